@@ -1,0 +1,77 @@
+cmake_minimum_required(VERSION 3.25)
+project(treemill LANGUAGES CXX)
+
+set(TREEMILL_CUDA AUTO CACHE STRING "AUTO (if nvcc is found), ON, OFF, or EMULATE (for tests)")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+include_directories(csrc)
+
+# Both devices must round alike, so neither compiler may fuse a multiply with an add.
+string(APPEND CMAKE_CXX_FLAGS " -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall")
+string(APPEND CMAKE_CUDA_FLAGS " --fmad=false -Xcompiler=-ffp-contract=off"
+       " --extended-lambda --expt-relaxed-constexpr")
+
+file(GLOB common_sources CONFIGURE_DEPENDS csrc/common/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/bind_*.cpp)
+file(GLOB portable_sources CONFIGURE_DEPENDS csrc/portable/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+
+# Host code that knows nothing of the backend is compiled once and linked into both modules.
+add_library(common OBJECT ${common_sources})
+add_library(bindings OBJECT ${binding_sources})
+target_link_libraries(bindings PRIVATE pybind11::module)
+target_compile_options(bindings PRIVATE -O1)
+
+function(add_backend name)
+  pybind11_add_module(${name} NO_EXTRAS csrc/python/module.cpp ${ARGN})
+  target_compile_definitions(${name} PRIVATE TREEMILL_MODULE=${name})
+  target_link_libraries(${name} PRIVATE common bindings Threads::Threads)
+  install(TARGETS ${name} DESTINATION treemill)
+endfunction()
+
+add_backend(_cpu ${cpu_sources} ${portable_sources})
+
+# CMake gives a file one language, so the CUDA build reaches portable code through a wrapper.
+foreach(source IN LISTS portable_sources)
+  cmake_path(GET source STEM stem)
+  file(CONFIGURE OUTPUT portable/${stem}.cu CONTENT "#include \"${source}\"\n")
+  list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/portable/${stem}.cu)
+endforeach()
+
+# The build environment's nvcc wheel wins over PATH; nothing else is searched.
+find_program(NVCC nvcc PATHS ${CMAKE_PREFIX_PATH} ENV PATH
+             PATH_SUFFIXES nvidia/cu13/bin NO_DEFAULT_PATH NO_CACHE)
+
+if(TREEMILL_CUDA STREQUAL EMULATE)
+  include(tests/emulator/emulator.cmake)
+elseif(TREEMILL_CUDA STREQUAL ON AND NOT NVCC)
+  message(FATAL_ERROR "nvcc is not on PATH. Set TREEMILL_FETCH_NVCC=1 to fetch NVIDIA's wheels.")
+elseif(NVCC AND NOT TREEMILL_CUDA STREQUAL OFF)
+  set(CMAKE_CUDA_COMPILER ${NVCC})
+  if(NVCC MATCHES "^(.*/nvidia/cu13)/bin/")  # wheels ship lib/, nvcc expects lib64/
+    string(APPEND CMAKE_CUDA_FLAGS " -L${CMAKE_MATCH_1}/lib")
+  endif()
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # This machine's cards; with none, the oldest supported, whose PTX runs on every later one.
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE cards ERROR_QUIET)
+    string(REGEX MATCHALL "[0-9]+\\.[0-9]\n" cards "${cards}")
+    list(TRANSFORM cards REPLACE "[.\n]" "")
+    list(REMOVE_DUPLICATES cards)
+    if(NOT cards)
+      set(cards 75)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES ${cards})
+  endif()
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+  add_backend(_cuda ${cuda_sources})
+endif()

@@ -1,0 +1,68 @@
+// What csrc/cpu and csrc/cuda each provide. A module links exactly one of them.
+#pragma once
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "common/base.hpp"
+
+namespace treemill {
+
+// Python sees these as the treemill errors of the same names.
+struct DeviceError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+struct DataError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+struct ConfigError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+// CUDA work is queued on the legacy default stream, and only `download` and `synchronize` wait.
+namespace backend {
+
+bool is_cuda();
+int device_count();            // A DeviceError says why CUDA cannot start.
+int set_threads(int count);    // For this thread's later calls; 0 is all. Returns the last value.
+void* allocate(size_t bytes);  // Aligned to 256.
+void release(void* memory, size_t bytes);
+size_t take_peak_bytes();  // The most that `allocate` has held since the last call.
+void zero(void* memory, size_t bytes);
+void upload(void* to, const void* host, size_t bytes);  // `host` may be reused on return.
+void download(void* host, const void* from, size_t bytes);
+void synchronize();
+
+}  // namespace backend
+
+// Owns uninitialised elements in the backend's memory.
+template <class T>
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(int64_t size)
+      : memory_(size ? static_cast<T*>(backend::allocate(size * sizeof(T))) : nullptr, {size}) {}
+  explicit Buffer(const std::vector<T>& host) : Buffer(int64_t(host.size())) { upload(host); }
+
+  T* data() const { return memory_.get(); }
+  int64_t size() const { return memory_ ? memory_.get_deleter().size : 0; }
+  Span<T> span() const { return {data(), size()}; }
+  void zero() { backend::zero(data(), size() * sizeof(T)); }
+  void upload(const std::vector<T>& host) {
+    backend::upload(data(), host.data(), host.size() * sizeof(T));
+  }
+  std::vector<T> download(int64_t count) const {
+    std::vector<T> host(count);
+    backend::download(host.data(), data(), count * sizeof(T));
+    return host;
+  }
+
+ private:
+  struct Release {
+    int64_t size;
+    void operator()(T* memory) const { backend::release(memory, size * sizeof(T)); }
+  };
+  std::unique_ptr<T, Release> memory_;
+};
+
+}  // namespace treemill

@@ -1,0 +1,65 @@
+// Binned rows, stored by column.
+//
+// Bin 0 of every feature is "missing". A numeric value's bin is 1 + the number of cuts below it,
+// and a category's is 1 + its code. A column packs one code a row, low bits first. A feature
+// either owns a column, whose codes are then its bins, or shares a bundle with features that are
+// never away from their default bins in the same row.
+#pragma once
+#include <vector>
+
+#include "common/base.hpp"
+
+namespace treemill {
+
+// Columns hold a multiple of this many rows. The padding is zeros.
+constexpr int64_t kRowPadding = 1024;
+
+struct StoredColumn {
+  int64_t offset;  // In bytes; a multiple of 256.
+  int32_t bits;    // 2, 4, 8 or 16. A bundle takes at most 8.
+  int32_t codes;
+};
+
+struct FeatureCoding {
+  int32_t column;
+  int32_t bins;
+  int32_t first_code;   // In a bundle, bins other than the default take `bins - 1` codes from here.
+  int32_t default_bin;  // -1 for a feature that owns its column.
+
+  TREEMILL_INLINE bool bundled() const { return default_bin >= 0; }
+
+  TREEMILL_INLINE int32_t bin_of(int32_t code) const {
+    if (!bundled()) return code;
+    const int32_t own = code - first_code;
+    return own < 0 || own >= bins - 1 ? default_bin : own + (own >= default_bin);
+  }
+};
+
+TREEMILL_INLINE int32_t stored_code(const uint8_t* column, int32_t bits, int64_t row) {
+  if (bits == 16) return reinterpret_cast<const uint16_t*>(column)[row];
+  const int64_t bit = row * bits;
+  return (column[bit >> 3] >> (bit & 7)) & ((1 << bits) - 1);
+}
+
+// All that a kernel needs to read one feature.
+struct FeatureView {
+  const uint8_t* column;
+  int32_t bits;
+  FeatureCoding coding;
+
+  TREEMILL_INLINE int32_t bin(int64_t row) const {
+    return coding.bin_of(stored_code(column, bits, row));
+  }
+};
+
+struct BinMatrix {
+  int64_t rows;
+  Span<uint8_t> data;
+  std::vector<StoredColumn> columns;
+  std::vector<FeatureCoding> features;
+
+  std::vector<FeatureView> views() const;
+  void validate() const;  // A DataError unless every column and code range lies in bounds.
+};
+
+}  // namespace treemill

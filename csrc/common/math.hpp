@@ -1,0 +1,38 @@
+// exp and log from IEEE basic operations, so that both devices return the same bits.
+#pragma once
+#include "common/base.hpp"
+
+namespace treemill {
+
+// Within 2 ulp. The argument is held to [-87, 88], where the result is a normal number.
+TREEMILL_INLINE float exact_exp(float x) {
+  constexpr float kRounder =
+      12582912.f;  // 1.5 * 2^23: adding it leaves an integer in the low bits.
+  x = clamped(x, -87.f, 88.f);
+  const float shifted = x * 1.44269504f + kRounder;
+  const float k = shifted - kRounder;
+  const float r = (x - k * 0.693145752f) - k * 1.42860682e-6f;
+  float series = 1.f / 5040;
+  series = series * r + 1.f / 720;
+  series = series * r + 1.f / 120;
+  series = series * r + 1.f / 24;
+  series = series * r + 1.f / 6;
+  series = series * r + 0.5f;
+  const float power = bit_cast<float>((bit_cast<uint32_t>(shifted) + 127) << 23);
+  return (1.f + (r + r * r * series)) * power;
+}
+
+// For positive normal numbers, to a relative 1e-15.
+TREEMILL_INLINE double exact_log(double x) {
+  constexpr uint64_t kSqrtHalf = 0x3fe6a09e667f3bcd;
+  const int64_t exponent = int64_t(bit_cast<uint64_t>(x) - kSqrtHalf) >> 52;
+  const double m = bit_cast<double>(bit_cast<uint64_t>(x) - (uint64_t(exponent) << 52));
+  const double s = (m - 1) / (m + 1), square = s * s;
+  double series = 0;
+  for (int odd = 19; odd >= 3; odd -= 2) series = (series + 1. / odd) * square;
+  return double(int32_t(exponent)) * 0.6931471805599453 + 2 * (s + s * series);
+}
+
+TREEMILL_INLINE float sigmoid(float x) { return 1.f / (1.f + exact_exp(-x)); }
+
+}  // namespace treemill

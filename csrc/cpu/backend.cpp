@@ -1,0 +1,42 @@
+#include "common/backend.hpp"
+
+#include <new>
+
+#include "common/usage.hpp"
+
+namespace treemill::backend {
+namespace {
+
+constexpr std::align_val_t kAlignment{256};
+Usage usage;
+
+}  // namespace
+
+bool is_cuda() { return false; }
+int device_count() { return 1; }
+
+void* allocate(size_t bytes) {
+  void* memory = operator new(bytes, kAlignment);
+  usage.add(bytes);
+  return memory;
+}
+
+void release(void* memory, size_t bytes) {
+  operator delete(memory, kAlignment);
+  usage.add(-int64_t(bytes));
+}
+
+size_t take_peak_bytes() { return usage.take_peak(); }
+
+void zero(void* memory, size_t bytes) {
+  if (bytes) memset(memory, 0, bytes);
+}
+
+void upload(void* to, const void* host, size_t bytes) {
+  if (bytes) memcpy(to, host, bytes);
+}
+
+void download(void* host, const void* from, size_t bytes) { upload(host, from, bytes); }
+void synchronize() {}
+
+}  // namespace treemill::backend

@@ -1,0 +1,85 @@
+// The GPU's side of portable/loops.hpp.
+#pragma once
+#include "cuda/runtime.cuh"
+
+namespace treemill {
+
+constexpr int kLoopThreads = 256;
+
+// Declared for the host too, so that shared lambdas may call them; only the device ever does.
+TREEMILL_INLINE void atomic_add(int64_t* total, int64_t value) {
+#if defined(__CUDA_ARCH__) || defined(TREEMILL_EMULATE_CUDA)
+  atomicAdd(reinterpret_cast<unsigned long long*>(total), static_cast<unsigned long long>(value));
+#endif
+}
+
+TREEMILL_INLINE void atomic_max(int64_t* most, int64_t value) {
+#if defined(__CUDA_ARCH__) || defined(TREEMILL_EMULATE_CUDA)
+  atomicMax(reinterpret_cast<long long*>(most), static_cast<long long>(value));
+#endif
+}
+
+template <class Body>
+__device__ __forceinline__ void grid_stride(int64_t count, const Body& body) {
+  const int64_t stride = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += stride) body(i);
+}
+
+// Thread 0 gets the result. The block has kLoopThreads threads.
+template <class Combine>
+__device__ int64_t block_reduce(int64_t value, Combine combine) {
+  __shared__ int64_t by_warp[kLoopThreads / kWarp];
+  value = warp_reduce(value, combine);
+  __syncthreads();
+  if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (int warp = 1; warp < kLoopThreads / kWarp; ++warp) value = combine(value, by_warp[warp]);
+  }
+  return value;
+}
+
+template <class Body>
+__global__ void __launch_bounds__(kLoopThreads) for_each_kernel(int64_t count, Body body) {
+  grid_stride(count, body);
+}
+
+template <int kCount, class Body>
+__global__ void __launch_bounds__(kLoopThreads)
+    sum_each_kernel(int64_t count, int64_t* totals, Body body) {
+  int64_t sums[kCount] = {};
+  grid_stride(count, [&](int64_t index) { body(index, sums); });
+  for (int i = 0; i < kCount; ++i) {
+    const int64_t sum = block_reduce(sums[i], [](int64_t a, int64_t b) { return a + b; });
+    if (threadIdx.x == 0) atomic_add(totals + i, sum);
+  }
+}
+
+template <class Body>
+__global__ void __launch_bounds__(kLoopThreads)
+    max_each_kernel(int64_t count, int64_t* most, Body body) {
+  int64_t local = INT64_MIN;
+  grid_stride(count, [&](int64_t index) { local = greater<int64_t>(local, body(index)); });
+  local = block_reduce(local, [](int64_t a, int64_t b) { return greater(a, b); });
+  if (threadIdx.x == 0) atomic_max(most, local);
+}
+
+template <class Body>
+void for_each(int64_t count, const Body& body, cudaStream_t stream = nullptr) {
+  launch(for_each_kernel<Body>, {blocks_for(count, kLoopThreads, 32), kLoopThreads, 0, stream},
+         count, body);
+}
+
+template <int kCount, class Body>
+void sum_each(int64_t count, int64_t* totals, const Body& body) {
+  launch(sum_each_kernel<kCount, Body>, {blocks_for(count, kLoopThreads, 8), kLoopThreads}, count,
+         totals, body);
+}
+
+template <class Body>
+void max_each(int64_t count, int64_t* most, const Body& body) {
+  launch(max_each_kernel<Body>, {blocks_for(count, kLoopThreads, 8), kLoopThreads}, count, most,
+         body);
+}
+
+}  // namespace treemill

@@ -1,0 +1,65 @@
+// Arrays, errors and the bin matrix: what the other bindings build on.
+#include "common/bin_matrix.hpp"
+#include "python/bindings.hpp"
+
+namespace treemill {
+namespace {
+
+using Table = py::array_t<int64_t, py::array::c_style | py::array::forcecast>;
+
+void raise(const char* name, const std::exception& error) {
+  py::set_error(py::module_::import("treemill.errors").attr(name), error.what());
+}
+
+void translate(std::exception_ptr thrown) {
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const DeviceError& error) {
+    raise("DeviceError", error);
+  } catch (const DataError& error) {
+    raise("DataError", error);
+  } catch (const ConfigError& error) {
+    raise("ConfigError", error);
+  }
+}
+
+BinMatrix make_bin_matrix(int64_t rows, Span<const uint8_t> data, Table columns, Table features) {
+  BinMatrix matrix{rows, {const_cast<uint8_t*>(data.data), data.size}, {}, {}};
+  const auto narrow = [](int64_t value) { return int32_t(clamped<int64_t>(value, -1, INT32_MAX)); };
+  for (py::ssize_t i = 0; i < columns.shape(0); ++i) {
+    matrix.columns.push_back(
+        {columns.at(i, 0), narrow(columns.at(i, 1)), narrow(columns.at(i, 2))});
+  }
+  for (py::ssize_t i = 0; i < features.shape(0); ++i) {
+    matrix.features.push_back({narrow(features.at(i, 0)), narrow(features.at(i, 1)),
+                               narrow(features.at(i, 2)), narrow(features.at(i, 3))});
+  }
+  matrix.validate();
+  return matrix;
+}
+
+}  // namespace
+
+Span<char> contiguous_array(py::handle array, const py::dtype& dtype, bool writable) {
+  const char* protocol = backend::is_cuda() ? "__cuda_array_interface__" : "__array_interface__";
+  const py::dict description = array.attr(protocol);
+  const auto [address, read_only] = description["data"].cast<std::pair<uintptr_t, bool>>();
+  if (!py::dtype::from_args(description["typestr"]).equal(dtype) ||
+      !array.attr("flags").attr("c_contiguous").cast<bool>() || (writable && read_only)) {
+    throw py::type_error(std::string("expected a ") + (writable ? "writable " : "") +
+                         "C-contiguous array of " + std::string(py::str(dtype)));
+  }
+  return {reinterpret_cast<char*>(address), array.attr("size").cast<int64_t>()};
+}
+
+void bind_backend(py::module_& module) {
+  py::register_local_exception_translator(translate);
+  module.def("device_count", backend::device_count);
+  module.def("set_threads", backend::set_threads);
+  module.def("take_peak_bytes", backend::take_peak_bytes);
+  module.def("synchronize", backend::synchronize, ReleaseGil());
+  py::class_<BinMatrix>(module, "BinMatrix", py::module_local())
+      .def(py::init(&make_bin_matrix), py::keep_alive<1, 3>());
+}
+
+}  // namespace treemill

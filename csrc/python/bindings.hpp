@@ -1,0 +1,50 @@
+// Bindings are compiled once and linked into both modules, so classes need py::module_local().
+#pragma once
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <string>
+#include <type_traits>
+
+#include "common/backend.hpp"
+
+namespace treemill {
+
+namespace py = pybind11;
+using ReleaseGil = py::call_guard<py::gil_scoped_release>;
+
+// The address and length of a C-contiguous array of `dtype` in the backend's memory.
+Span<char> contiguous_array(py::handle array, const py::dtype& dtype, bool writable);
+
+template <class T>
+py::array_t<T> to_numpy(const std::vector<T>& values) {
+  return py::array_t<T>(values.size(), values.data());
+}
+
+void bind_backend(py::module_& module);
+
+void bind_binning(py::module_& module);
+
+void bind_objectives(py::module_& module);
+
+void bind_grower(py::module_& module);
+
+void bind_predict(py::module_& module);
+
+}  // namespace treemill
+
+// A Span argument takes a NumPy array on the CPU, a CuPy array on the GPU, or None. It borrows:
+// an object that keeps one needs py::keep_alive.
+template <class T>
+struct pybind11::detail::type_caster<treemill::Span<T>> {
+  PYBIND11_TYPE_CASTER(treemill::Span<T>, const_name("Array"));
+
+  bool load(handle source, bool) {
+    if (source.is_none()) return true;
+    const auto [data, size] = treemill::contiguous_array(
+        source, dtype::of<std::remove_const_t<T>>(), !std::is_const_v<T>);
+    value = {reinterpret_cast<T*>(data), size};
+    return true;
+  }
+};

@@ -1,0 +1,13 @@
+#include "python/bindings.hpp"
+
+PYBIND11_MODULE(TREEMILL_MODULE, module) {
+  treemill::bind_backend(module);
+
+  // treemill::bind_binning(module);
+
+  // treemill::bind_objectives(module);
+
+  // treemill::bind_grower(module);
+
+  // treemill::bind_predict(module);
+}

@@ -1,0 +1,1 @@
+"""Model formats, their check, and batch scoring."""

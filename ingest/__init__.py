@@ -1,0 +1,1 @@
+"""Sources, their schema and encoding, and bins."""

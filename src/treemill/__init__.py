@@ -1,0 +1,24 @@
+"""Gradient-boosted trees on the GPU, from partitioned Parquet to FIL."""
+
+from treemill.errors import (
+    ConfigError,
+    DataError,
+    DeviceError,
+    ExportError,
+    TreemillError,
+    TreemillWarning,
+)
+from treemill.stage import Context, Stage
+from treemill.version import __version__
+
+__all__ = [
+    "ConfigError",
+    "Context",
+    "DataError",
+    "DeviceError",
+    "ExportError",
+    "Stage",
+    "TreemillError",
+    "TreemillWarning",
+    "__version__",
+]

@@ -1,0 +1,128 @@
+"""Choosing between the CPU and the GPU, and holding arrays on the one chosen."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.errors import ConfigError, DeviceError
+
+Array: TypeAlias = Any
+"""A NumPy array on the CPU, a CuPy array on the GPU."""
+
+DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
+
+log = logging.getLogger("treemill")
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where arrays live and native code runs. The GPU is CuPy's current one."""
+
+    kind: Literal["cpu", "cuda"]
+    reason: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.reason})" if self.reason else self.kind
+
+    @property
+    def xp(self) -> ModuleType:
+        """NumPy or CuPy."""
+        return import_module("cupy") if self.kind == "cuda" else np
+
+    @property
+    def native(self) -> ModuleType:
+        """The compiled backend."""
+        return import_module(f"treemill._{self.kind}")
+
+    def put(self, array: Array, dtype: Any = None) -> Array:
+        """Return `array` contiguous on this device, copying only if it must."""
+        return self.xp.asarray(to_host(array) if self.kind == "cpu" else array, dtype, order="C")
+
+    @contextmanager
+    def active(self, threads: int | None = None) -> Iterator[None]:
+        """Order CuPy's work with the backend's, cap the threads, and explain a lack of memory."""
+        with ExitStack() as stack:
+            if threads:
+                stack.callback(CPU.native.set_threads, CPU.native.set_threads(threads))
+            if self.kind == "cuda":
+                stack.enter_context(_default_stream(self.xp))
+            try:
+                yield
+            except MemoryError as error:
+                where = "GPU" if self.kind == "cuda" else "host"
+                raise DeviceError(
+                    f"There is too little {where} memory ({error}). Use fewer rows or columns, "
+                    "a lower max_bin or num_leaves, or more workers."
+                ) from error
+
+
+CPU = Device("cpu")
+CUDA = Device("cuda")
+
+
+@contextmanager
+def _default_stream(cupy: ModuleType) -> Iterator[None]:
+    """The backend uses the default stream; make it follow and precede the caller's."""
+    theirs, ours = cupy.cuda.get_current_stream(), cupy.cuda.Stream.null
+    if theirs.ptr != ours.ptr:
+        ours.wait_event(theirs.record())
+    with ours:
+        yield
+    if theirs.ptr != ours.ptr:
+        theirs.wait_event(ours.record())
+
+
+def device_of(array: object) -> Device:
+    """Return the device that holds `array`."""
+    return CUDA if hasattr(array, "__cuda_array_interface__") else CPU
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """Return `array` as a NumPy array."""
+    host: NDArray[Any] = CUDA.xp.asnumpy(array) if device_of(array) == CUDA else np.asarray(array)
+    return host
+
+
+def cuda_obstacle() -> str | None:
+    """Say what keeps this process from using a GPU, with the remedy; None if nothing does."""
+    if find_spec("treemill._cuda") is None:
+        return (
+            "treemill was built without CUDA; reinstall it with nvcc on PATH, "
+            "or with TREEMILL_FETCH_NVCC=1"
+        )
+    try:
+        CUDA.native.device_count()
+    except DeviceError as error:
+        return str(error).rstrip(".")
+    if find_spec("cupy") is None:
+        return "CuPy is not installed; install treemill's 'cuda' extra"
+    return None
+
+
+def check_device_name(name: object) -> None:
+    """Refuse anything but 'auto', 'cpu' and 'cuda'."""
+    if name not in ("auto", "cpu", "cuda"):
+        raise ConfigError(f"device is {name!r}; choose 'auto', 'cpu' or 'cuda'.")
+
+
+def choose_device(name: DeviceName) -> Device:
+    """Resolve a user's `device` argument, logging what 'auto' chose and why."""
+    check_device_name(name)
+    if name == "cpu":
+        return Device("cpu", "as requested")
+    obstacle = cuda_obstacle()
+    if obstacle and name == "cuda":
+        raise DeviceError(f"Cannot use the GPU: {obstacle}. Or use device='cpu'.")
+    if name == "cuda":
+        return Device("cuda", "as requested")
+    device = Device("cpu", obstacle) if obstacle else Device("cuda", "a GPU is available")
+    log.info("device 'auto' chose %s", device)
+    return device

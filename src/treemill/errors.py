@@ -1,0 +1,34 @@
+"""The errors and the warning that treemill raises. Each message names its cause and a remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TreemillError(Exception):
+    """The base of every error that treemill raises on purpose."""
+
+
+class ConfigError(TreemillError):
+    """A stage's settings, or a pipeline's definition, are wrong."""
+
+
+class DataError(TreemillError):
+    """A source, a column or a stored file cannot be used."""
+
+
+class DeviceError(TreemillError):
+    """The device is absent, out of memory or failing."""
+
+
+class ExportError(TreemillError):
+    """A model cannot be written, or what was written scores differently."""
+
+
+class TreemillWarning(UserWarning):
+    """The work goes on, but the result may not be what was meant."""
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest choice, or nothing if none is near."""
+    nearest = get_close_matches(name, list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Parameters, objectives, the boosting loop and the model."""
