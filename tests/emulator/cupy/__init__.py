@@ -1,0 +1,89 @@
+"""CuPy's interface on NumPy arrays, for the emulated backend."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy
+
+EMULATED = True
+__version__ = "0"
+
+
+class ndarray(numpy.ndarray):
+    @property
+    def __cuda_array_interface__(self):
+        return self.__array_interface__ | {"version": 3, "stream": None}
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.ctypes.data)
+
+    def get(self):
+        return numpy.array(self)
+
+    def set(self, host):
+        self[...] = host
+
+    def __array_function__(self, function, types, arguments, keywords):
+        return _on_device(super().__array_function__(function, types, arguments, keywords))
+
+
+def _on_device(value):
+    if type(value) is tuple:
+        return tuple(map(_on_device, value))
+    return value.view(ndarray) if isinstance(value, numpy.ndarray) else value
+
+
+def asarray(source, dtype=None, order=None):
+    if not hasattr(source, "__cuda_array_interface__"):
+        return numpy.array(source, dtype, order=order).view(ndarray)
+    if not isinstance(source, ndarray):
+        source = SimpleNamespace(__array_interface__=source.__cuda_array_interface__, owner=source)
+    return numpy.asarray(source, dtype, order).view(ndarray)
+
+
+def asnumpy(array):
+    return numpy.array(array)
+
+
+def empty(shape, dtype=float, order="C"):
+    array = numpy.empty(shape, dtype, order)
+    array.ravel("K").view(numpy.uint8)[:] = 0xCB
+    return array.view(ndarray)
+
+
+class _Stream(nullcontext):
+    ptr = 0
+
+    def __init__(self, *arguments, **options):
+        super().__init__(self)
+
+    def record(self, *arguments):
+        return self
+
+    def wait_event(self, event):
+        pass
+
+    def synchronize(self):
+        pass
+
+
+_Stream.null = _Stream()
+cuda = SimpleNamespace(
+    Stream=_Stream,
+    ExternalStream=_Stream,
+    Event=_Stream,
+    Device=_Stream,
+    get_current_stream=lambda: _Stream.null,
+)
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: None)
+
+
+def __getattr__(name):
+    original = getattr(numpy, name)
+    if isinstance(original, type) or not callable(original):
+        return original
+    return lambda *arguments, **keywords: _on_device(original(*arguments, **keywords))
