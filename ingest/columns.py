@@ -1,0 +1,212 @@
+"""Views of a batch of rows, in the caller's own buffers and types."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from treemill.device import CPU, CUDA, Array, Device
+from treemill.errors import DataError
+
+# These two mirror ColumnView and Storage in csrc/common/columns.hpp.
+VIEW = np.dtype(
+    [
+        ("address", np.int64),
+        ("stride", np.int64),
+        ("validity", np.int64),
+        ("first_bit", np.int64),
+        ("storage", np.int32),
+        ("reading", np.int32),
+        ("origin", np.int64),
+        ("unit", np.float64),
+        ("lookup_start", np.int32),
+        ("lookup_size", np.int32),
+    ]
+)
+STORAGES = ("i1", "u1", "b1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8", "bit", "null")
+_TIME, _INDEX, _CATEGORY = 1, 2, 3
+_DLPACK_HOST = (1, 3)  # Plain and pinned.
+
+Number = int | float | bool
+Lookup = tuple[NDArray[np.int64], NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Equally long columns on one device. Each reads as float32, with NaN for a missing value.
+
+    Methods return new views and copy no data.
+    """
+
+    device: Device
+    span: int
+    """The rows in view, kept or not."""
+    views: NDArray[np.void]
+    owners: tuple[Any, ...]
+    """Whatever keeps the buffers alive."""
+    lookups: Mapping[int, Lookup] = field(default_factory=dict)
+    kept: Array | None = None
+
+    @property
+    def rows(self) -> int:
+        """How many rows are kept."""
+        return self.span if self.kept is None else len(self.kept)
+
+    @property
+    def width(self) -> int:
+        """How many columns there are."""
+        return len(self.views)
+
+    def select(self, positions: ArrayLike) -> Self:
+        """Return the columns at `positions`, in that order."""
+        chosen = np.asarray(positions, np.int64)
+        places = np.flatnonzero(np.isin(chosen, list(self.lookups))) if self.lookups else ()
+        lookups = {int(place): self.lookups[chosen[place]] for place in places}
+        return replace(self, views=self.views[chosen], lookups=lookups)
+
+    def keep(self, rows: Array) -> Self:
+        """Keep only `rows`, which are ascending positions in the span."""
+        return replace(self, kept=self.device.put(rows, np.int64))
+
+    def slice(self, start: int, stop: int) -> Self:
+        """Return rows `start` to `stop` of the span."""
+        stop, views, kept = min(stop, self.span), self.views.copy(), self.kept
+        views["address"] += start * views["stride"]
+        views["first_bit"] += start
+        if kept is not None:
+            first, last = kept.searchsorted(self.device.xp.asarray([start, stop])).tolist()
+            kept = kept[first:last] - start
+        return replace(self, span=stop - start, views=views, kept=kept)
+
+    def with_origin(self, column: int, origin: int, unit: float = 1.0) -> Self:
+        """Read an integer column as `(x - origin) / unit`. The least int64 is NumPy's NaT."""
+        views = self.views.copy()
+        views[["reading", "origin", "unit"]][column] = (_TIME, origin, unit)
+        return replace(self, views=views)
+
+    def with_lookup(self, column: int, values: ArrayLike) -> Self:
+        """Read a column of dictionary indices as `values[index]`; NaN there means missing."""
+        table = np.asarray(values, np.float32)
+        return self._looking_up(column, _INDEX, (np.zeros(len(table), np.int64), table))
+
+    def with_categories(self, column: int, categories: Sequence[Number]) -> Self:
+        """Read a numeric column as each value's position in `categories`, or else as missing."""
+        storage = STORAGES[self.views["storage"][column]]
+        pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
+        known = np.array(sorted(p for p in pairs if p[0] is not None), np.int64).reshape(-1, 2)
+        return self._looking_up(column, _CATEGORY, (known[:, 0], known[:, 1].astype(np.float32)))
+
+    def _looking_up(self, column: int, reading: int, lookup: Lookup) -> Self:
+        views = self.views.copy()
+        views["reading"][column] = reading
+        return replace(self, views=views, lookups={**self.lookups, column: lookup})
+
+    def count_values(self, column: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """Return a column's distinct stored values, ascending, and how many kept rows hold each.
+
+        Missing values are left out. The values are float64, uint64 or int64.
+        """
+        keys, counts = self.device.native.count_values(self.select([column]).native())
+        storage = STORAGES[self.views["storage"][column]]
+        values = keys.view("f8" if storage[0] == "f" else "u8" if storage == "u8" else "i8")
+        order = np.argsort(values)
+        return values[order], counts[order]
+
+    def native(self) -> Any:
+        """Return the backend's description of these columns, which must not outlive them."""
+        views, keys, values = self.views, None, None
+        if self.lookups:
+            views, places = views.copy(), list(self.lookups)
+            sizes = np.array([len(table) for _, table in self.lookups.values()])
+            views["lookup_start"][places] = sizes.cumsum() - sizes
+            views["lookup_size"][places] = sizes
+            keys, values = map(np.concatenate, zip(*self.lookups.values(), strict=True))
+        described = (views.view(np.uint8), keys, values)
+        return self.device.native.Batch(*described, self.kept, self.rows)
+
+
+def _key_of(value: Number, storage: str) -> int | None:
+    """Return what `exact_key` gives for `value` in a column of `storage`; None if it cannot."""
+    if storage[0] == "f":
+        return int(np.float64(value + 0.0).view(np.int64)) if float(value) == value else None
+    low = 0 if storage == "u8" else -(2**63)
+    if not low <= value < low + 2**64 or value != int(value):
+        return None
+    return (int(value) + 2**63) % 2**64 - 2**63
+
+
+def join(parts: Sequence[Columns]) -> Columns:
+    """Put views of the same rows, on one device, side by side."""
+    starts = np.cumsum([0, *(part.width for part in parts)]).tolist()
+    lookups = {
+        start + column: lookup
+        for start, part in zip(starts, parts, strict=False)
+        for column, lookup in part.lookups.items()
+    }
+    if any((part.device, part.span) != (parts[0].device, parts[0].span) for part in parts):
+        raise DataError("The columns differ in length or in device. Give them the same rows.")
+    views = np.frombuffer(b"".join(part.views.tobytes() for part in parts), VIEW)
+    return replace(parts[0], views=views, owners=tuple(p.owners for p in parts), lookups=lookups)
+
+
+def view_arrow(batch: Any) -> Columns:
+    """View a record batch of numbers, booleans, times, nulls or dictionary indices."""
+    capsules = batch.__arrow_c_array__()
+    span, views = CPU.native.describe_arrow(*capsules)
+    return Columns(CPU, span, views.view(VIEW), capsules)
+
+
+def view_matrix(array: Any) -> Columns:
+    """View a matrix, or a vector as one column, from NumPy, CUDA's array interface or DLPack."""
+    if not isinstance(array, np.ndarray) and not hasattr(array, "__cuda_array_interface__"):
+        on_host = array.__dlpack_device__()[0] in _DLPACK_HOST
+        array = (CPU if on_host else CUDA).xp.from_dlpack(array)
+    if not isinstance(array, np.ndarray):
+        return _view_on_gpu(array)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    columns = _view_strided(CPU, array, array.__array_interface__)
+    if not np.ma.is_masked(array):
+        return columns
+    present = ~np.ma.getmaskarray(array).reshape(len(array), -1).T
+    bitmaps = np.ascontiguousarray(np.packbits(present, axis=1, bitorder="little"))
+    columns.views["validity"] = bitmaps.ctypes.data + np.arange(len(bitmaps)) * bitmaps.shape[1]
+    return replace(columns, owners=(array, bitmaps))
+
+
+def _view_on_gpu(array: Any) -> Columns:
+    interface, runtime = array.__cuda_array_interface__, CUDA.xp.cuda.runtime
+    columns = _view_strided(CUDA, array, interface)
+    places = columns.views["address"] | columns.views["stride"]
+    if (
+        interface.get("mask") is not None
+        or (places % np.dtype(interface["typestr"]).itemsize).any()
+    ):
+        raise DataError("The GPU array is masked or misaligned. Pass a plain copy, with NaN.")
+    if columns.span and columns.width:
+        holder, current = runtime.pointerGetAttributes(interface["data"][0]), runtime.getDevice()
+        if holder.device != current:
+            raise DataError(
+                f"The array is on GPU {holder.device}, but GPU {current} is current. "
+                f"Work inside `with cupy.cuda.Device({holder.device}):`."
+            )
+    if interface.get("stream") not in (None, 1):  # 1 is the stream that the kernels use.
+        runtime.streamSynchronize(interface["stream"])
+    return columns
+
+
+def _view_strided(device: Device, owner: Any, interface: dict[str, Any]) -> Columns:
+    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    storage = "i8" if dtype.kind in "mM" else dtype.str[1:]
+    if storage not in STORAGES or not dtype.isnative:
+        raise DataError(f"An array of {dtype} cannot be read. Use bool, integers or floats.")
+    if len(shape) not in (1, 2):
+        raise DataError(f"The array has shape {shape}. Give it as (rows, columns).")
+    span, width = (*shape, 1)[:2]
+    strides = interface.get("strides") or (width * dtype.itemsize, dtype.itemsize)
+    views = np.zeros(width, VIEW)
+    views["address"] = interface["data"][0] + np.arange(width) * strides[-1]
+    views["stride"], views["storage"] = strides[0], STORAGES.index(storage)
+    return Columns(device, span, views, (owner,))
