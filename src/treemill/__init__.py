@@ -1,6 +1,7 @@
 """Gradient-boosted trees on the GPU, from partitioned Parquet to FIL."""
 
 from treemill.errors import (
+    ClusterError,
     ConfigError,
     DataError,
     DeviceError,
@@ -12,6 +13,7 @@ from treemill.stage import Context, Stage
 from treemill.version import __version__
 
 __all__ = [
+    "ClusterError",
     "ConfigError",
     "Context",
     "DataError",

@@ -24,6 +24,10 @@ class ExportError(TreemillError):
     """A model cannot be written, or what was written scores differently."""
 
 
+class ClusterError(TreemillError):
+    """Workers are absent, keep dying, or cannot reach each other."""
+
+
 class TreemillWarning(UserWarning):
     """The work goes on, but the result may not be what was meant."""
 

@@ -1,6 +1,6 @@
 """The base of every stage, and the context that a stage runs in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -43,6 +43,10 @@ class Context:
     collective: Collective = field(default_factory=Collective)
     progress: Callable[[str, int | None], AbstractContextManager[Advance]] = _no_progress
     checkpoints: Checkpoints | None = None
+    definition: str = ""
+    """The pipeline that the stage is part of, as YAML."""
+    timings: Mapping[str, float] = field(default_factory=dict)
+    """The seconds that the pipeline's earlier stages took, by name."""
 
     def __post_init__(self) -> None:
         check_device_name(self.requested_device)
