@@ -71,6 +71,7 @@ struct GrowerInput {
   std::vector<ScoredRows> valid;
   Gradients values;  // One column for each output. These set the leaves.
   Gradients splits;  // These choose the structure. Only vector leaves may differ from `values`.
+  bool splits_are_values = true;
   Span<const int32_t> query_of_row;  // Numbered across workers. If given, bags hold whole queries.
   int64_t first_row = 0, total_rows = 0;
   AllReduce all_reduce;  // Empty for one process.

@@ -18,8 +18,10 @@ using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 Span<char> contiguous_array(py::handle array, const py::dtype& dtype, bool writable);
 
 template <class T>
-py::array_t<T> to_numpy(const std::vector<T>& values) {
-  return py::array_t<T>(values.size(), values.data());
+py::array_t<T> to_numpy(std::vector<T> values) {
+  auto* held = new std::vector<T>(std::move(values));
+  const py::capsule owner(held, [](void* vector) { delete static_cast<std::vector<T>*>(vector); });
+  return py::array_t<T>(held->size(), held->data(), owner);
 }
 
 void bind_backend(py::module_& module);

@@ -7,7 +7,7 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
 
   // treemill::bind_objectives(module);
 
-  // treemill::bind_grower(module);
+  treemill::bind_grower(module);
 
   // treemill::bind_predict(module);
 }
