@@ -1,7 +1,11 @@
 """What a model knows of its columns: enough to encode new data as training did."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+Kind: TypeAlias = Literal["number", "category", "time", "duration"]
+Category: TypeAlias = str | int | float
 
 
 @dataclass(frozen=True)
@@ -9,9 +13,38 @@ class Feature:
     """One input column of the model."""
 
     name: str
-    kind: Literal["number", "category", "time"] = "number"
-    categories: tuple[str | int | float | bool, ...] = ()
+    kind: Kind = "number"
+    categories: tuple[Category, ...] = ()
     """A category's code is its position here."""
+    origin: int = 0
+    """A time is encoded as the seconds since this many seconds after 1970-01-01T00:00Z."""
+    dtype: str = "float"
+    """The Arrow type that training read. New data may have another."""
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the categories are strings."""
+        return bool(self.categories) and isinstance(self.categories[0], str)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A column that a Polars SQL expression computes from others."""
+
+    name: str
+    expression: str
+    inputs: tuple[tuple[str, str], ...] = ()
+    """The name of each column read, and the Arrow type that the expression saw it in."""
+
+
+def inputs_of(derived: Sequence[Derived], wanted: Iterable[str]) -> list[str]:
+    """Return the columns from which `derived`, applied in order, gives the `wanted` ones."""
+    needed = dict.fromkeys(wanted)
+    for column in reversed(derived):
+        if column.name in needed:
+            del needed[column.name]
+            needed |= dict.fromkeys(name for name, _ in column.inputs)
+    return list(needed)
 
 
 @dataclass(frozen=True)
@@ -22,19 +55,93 @@ class Schema:
     labels: tuple[str, ...] = ("label",)
     label_values: tuple[str | bool, ...] | None = None
     """For text or boolean labels, the sorted values; such a label is stored as its position."""
+    derived: tuple[Derived, ...] = ()
+    matrix_columns: int | None = None
+    """The width of the training matrix, if training's columns had no names."""
+
+    @property
+    def names(self) -> list[str]:
+        """The features' names."""
+        return [feature.name for feature in self.features]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that new data must have."""
+        return inputs_of(self.derived, self.names)
+
+    @property
+    def text_columns(self) -> frozenset[str]:
+        """The inputs that held text, which a CSV file or a folder name cannot show by itself."""
+        text = {feature.name for feature in self.features if feature.is_text}
+        for column in reversed(self.derived):
+            text.discard(column.name)
+            text.update(name for name, dtype in column.inputs if dtype.endswith("string"))
+        return frozenset(text)
 
     def to_json(self) -> dict[str, Any]:
         """Return plain values that `from_json` turns back into an equal schema."""
-        features = [[f.name, f.kind, list(f.categories)] for f in self.features]
-        return {"features": features, "labels": self.labels, "label_values": self.label_values}
+        expressions = {column.name: column.expression for column in self.derived}
+        return {
+            "features": [_feature_to_json(f, expressions.get(f.name)) for f in self.features],
+            "derived": [
+                {"name": d.name, "expression": d.expression, "inputs": dict(d.inputs)}
+                for d in self.derived
+            ],
+            "labels": list(self.labels),
+            "label_values": None if self.label_values is None else list(self.label_values),
+            "matrix_columns": self.matrix_columns,
+        }
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Self:
-        """Rebuild a schema."""
-        features = tuple(Feature(n, kind, tuple(c)) for n, kind, c in document["features"])
-        values = document["label_values"]
-        return cls(features, tuple(document["labels"]), values and tuple(values))
+        """Rebuild a schema, refusing nonsense with a ValueError, a KeyError or a TypeError."""
+        values, width = document["label_values"], document["matrix_columns"]
+        return cls(
+            tuple(map(_feature_from_json, document["features"])),
+            _all_of(document["labels"], str),
+            None if values is None else _all_of(values, str, bool),
+            tuple(map(_derived_from_json, document["derived"])),
+            None if width is None else _all_of([width], int)[0],
+        )
 
     def identity(self) -> list[Any]:
         """Return, as plain values, what decides a prediction: no names and no storage types."""
-        return [list(feature.categories) for feature in self.features]
+        return [f.origin if f.kind == "time" else list(f.categories) for f in self.features]
+
+
+def _feature_to_json(feature: Feature, expression: str | None) -> dict[str, Any]:
+    document: dict[str, Any] = {"name": feature.name, "kind": feature.kind, "type": feature.dtype}
+    if feature.kind == "category":
+        document["categories"] = list(feature.categories)
+    if feature.kind == "time":
+        document["origin"] = feature.origin
+    if expression is not None:
+        document["expression"] = expression
+    return document
+
+
+def _feature_from_json(document: dict[str, Any]) -> Feature:
+    name, dtype = _all_of([document["name"], document["type"]], str)
+    (origin,) = _all_of([document.get("origin", 0)], int)
+    listed = document.get("categories", [])
+    is_text = any(isinstance(value, str) for value in listed)
+    categories = _all_of(listed, str) if is_text else _all_of(listed, int, float)
+    if document["kind"] not in get_args(Kind) or abs(origin) >= 2**62:
+        raise ValueError(f"feature {name!r} has an impossible kind or origin")
+    if len(set(categories)) < len(categories):
+        raise ValueError(f"feature {name!r} repeats a category")
+    return Feature(name, document["kind"], categories, origin, dtype)
+
+
+def _derived_from_json(document: dict[str, Any]) -> Derived:
+    name, expression = _all_of([document["name"], document["expression"]], str)
+    inputs = dict(document["inputs"])
+    return Derived(name, expression, tuple(zip(inputs, _all_of(inputs.values(), str), strict=True)))
+
+
+def _all_of(values: Iterable[Any], *types: type) -> tuple[Any, ...]:
+    checked = tuple(values)
+    for value in checked:
+        if not isinstance(value, types):
+            raise TypeError(f"{value!r} is not of type {types[0].__name__}")
+    return checked

@@ -1,0 +1,220 @@
+"""What each Arrow type means to a model, and the one type that holds a column of many files."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treemill.errors import DataError, TreemillWarning, suggestion
+
+Family: TypeAlias = Literal["null", "number", "text", "time", "duration", "other"]
+TEXT = pa.large_string()
+
+_TEXT_TYPES = {
+    *(pa.string(), pa.large_string(), pa.string_view()),
+    *(pa.binary(), pa.large_binary(), pa.binary_view()),
+}
+PLAIN_NUMBERS = {
+    *(pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.bool_()),
+    *(pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
+    *(pa.float16(), pa.float32(), pa.float64()),
+}
+"""The types that kernels read as they lie."""
+
+
+def value_type(dtype: pa.DataType) -> pa.DataType:
+    """Return the type of the values, however they are encoded."""
+    if isinstance(dtype, pa.DictionaryType | pa.RunEndEncodedType):
+        return value_type(dtype.value_type)
+    if isinstance(dtype, pa.BaseExtensionType):
+        return value_type(dtype.storage_type)
+    return dtype
+
+
+def family(dtype: pa.DataType) -> Family:
+    """Say what sort of values a type holds."""
+    dtype = value_type(dtype)
+    if dtype in PLAIN_NUMBERS or pa.types.is_decimal(dtype):
+        return "number"
+    if dtype in _TEXT_TYPES or pa.types.is_fixed_size_binary(dtype):
+        return "text"
+    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
+        return "time"
+    if pa.types.is_duration(dtype) or pa.types.is_time(dtype):
+        return "duration"
+    return "null" if pa.types.is_null(dtype) else "other"
+
+
+def row_bytes(schema: pa.Schema) -> int:
+    """Estimate the memory of one row."""
+    return sum(dtype_bytes(dtype) * count for dtype, count in Counter(schema.types).items())
+
+
+def dtype_bytes(dtype: pa.DataType) -> int:
+    """Estimate the memory of one value."""
+    if family(dtype) in ("text", "other", "null"):
+        return 32
+    return max(1, int(value_type(dtype).bit_width) // 8)
+
+
+def require_columns(names: Iterable[str], available: Sequence[str], role: str, where: str) -> None:
+    """Refuse the first of `names` that is not `available`."""
+    known = set(available)
+    for name in names:
+        if name not in known:
+            listed = ", ".join(map(repr, available[:12])) + (", ..." * (len(available) > 12))
+            raise DataError(
+                f"{role} {name!r} is not a column of {where}.{suggestion(name, available)} "
+                f"Its columns are: {listed or 'none'}."
+            )
+
+
+def unify(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
+    """Return a schema that holds every named schema's values, with columns as first seen.
+
+    A column whose types cannot be joined gets a stand-in type, and `select` refuses it:
+    it does no harm while it is excluded.
+    """
+    seen: dict[str, dict[pa.DataType, str]] = {}
+    previous = None
+    for where, schema in schemas:
+        if previous is not None and schema.equals(previous):
+            continue
+        previous = schema
+        if len(set(schema.names)) < len(schema):
+            twice = Counter(schema.names).most_common(1)[0][0]
+            raise DataError(f"{where} has more than one column named {twice!r}. Rename them.")
+        for name, dtype in zip(schema.names, schema.types, strict=True):
+            seen.setdefault(name, {}).setdefault(dtype, where)
+    return pa.schema([_unified_field(name, types) for name, types in seen.items()])
+
+
+def _unified_field(name: str, types: dict[pa.DataType, str]) -> pa.Field:
+    common, first = pa.null(), ""
+    for dtype, where in types.items():
+        joined = _join(common, dtype)
+        if joined is None:
+            conflict = f"is {common} in {first} but {dtype} in {where}"
+            return pa.field(name, pa.null(), metadata={"conflict": conflict})
+        if pa.types.is_null(common):
+            first = where
+        common = joined
+    if family(common) == "number" and any(pa.types.is_dictionary(dtype) for dtype in types):
+        common = pa.dictionary(pa.int32(), common)
+    return pa.field(name, common)
+
+
+def _join(known: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    other = value_type(other)
+    if other in (pa.string_view(), pa.binary_view()):
+        other = TEXT if other == pa.string_view() else pa.large_binary()
+    if pa.types.is_null(known) or pa.types.is_null(other) or known == other:
+        return known if pa.types.is_null(other) else other
+    if family(known) != family(other):
+        return None
+    if family(known) == "text":
+        return TEXT
+    if family(known) == "number":
+        return _join_numbers(known, other)
+    if family(known) == "time":
+        zones = [dtype.tz for dtype in (known, other) if pa.types.is_timestamp(dtype)]
+        units = [getattr(dtype, "unit", "ms") for dtype in (known, other)]
+        if len({zone is None for zone in zones}) > 1:
+            return None
+        return pa.timestamp(max(units, key=["s", "ms", "us", "ns"].index), (zones or [None])[0])
+    return _promote(known, other)
+
+
+def _join_numbers(known: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if pa.types.is_decimal(known) or pa.types.is_decimal(other):
+        exact = not (pa.types.is_floating(known) or pa.types.is_floating(other))
+        return (exact and _promote(known, other)) or pa.float64()
+    # NumPy's promotion keeps every value, where Arrow's joins int64 and uint64 as int64.
+    return pa.from_numpy_dtype(np.promote_types(numpy_dtype(known), numpy_dtype(other)))
+
+
+def _promote(known: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    schemas = [pa.schema([("", dtype)]) for dtype in (known, other)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
+
+
+def numpy_dtype(dtype: pa.DataType) -> np.dtype[Any]:
+    """Return the NumPy type of one of the `PLAIN_NUMBERS`."""
+    return np.dtype({"halffloat": "f2", "float": "f4", "double": "f8"}.get(str(dtype), str(dtype)))
+
+
+def has_conflict(field: pa.Field) -> bool:
+    """Say whether `unify` found no type for the column."""
+    return b"conflict" in (field.metadata or {})
+
+
+def select(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    """Return the named columns' schema, refusing a column whose types could not be joined."""
+    selected = pa.schema([schema.field(name) for name in names])
+    for field in selected:
+        if has_conflict(field):
+            raise DataError(
+                f"Column {field.name!r} {field.metadata[b'conflict'].decode()}. Rewrite one of "
+                f"them with the other's type, or leave the column out with exclude=[{field.name!r}]."
+            )
+    return selected
+
+
+def warn_of_absent_columns(schemas: Sequence[tuple[str, pa.Schema]], names: Sequence[str]) -> None:
+    """Warn of the columns among `names` that some of the named schemas lack."""
+    lacking: dict[str, list[str]] = {}
+    for where, schema in schemas:
+        for name in set(names).difference(schema.names):
+            lacking.setdefault(name, []).append(where)
+    for name in filter(lacking.__contains__, names):
+        warnings.warn(
+            f"Column {name!r} is absent from {len(lacking[name])} of {len(schemas)} files, such as "
+            f"{lacking[name][0]}, and counts as missing there. To leave it out, use exclude.",
+            TreemillWarning,
+            stacklevel=2,
+        )
+
+
+def conform(table: pa.Table, schema: pa.Schema, where: str, *, exact: bool) -> pa.Table:
+    """Give `table` the columns and types of `schema`; an absent column becomes nulls.
+
+    Unless `exact`, text keeps its encoding, so that a dictionary is not spelled out.
+    """
+    if table.schema.equals(schema):
+        return table
+    present = dict(zip(table.column_names, table.columns, strict=True))
+    columns = []
+    for name, dtype in zip(schema.names, schema.types, strict=True):
+        column = present.get(name)
+        if column is None:
+            column = pa.nulls(table.num_rows, dtype)
+        elif column.type != dtype and (exact or not family(column.type) == family(dtype) == "text"):
+            try:
+                column = convert(column, dtype)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise DataError(
+                    f"Column {name!r} of {where} is {column.type} and does not fit its type "
+                    f"elsewhere, {dtype} ({error}). Give it one type, or use exclude."
+                ) from error
+        columns.append(column)
+    return pa.table(columns, names=schema.names)
+
+
+def convert(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
+    """Cast a column of any encoding. Only rounding to float64 may change a value."""
+    if pa.types.is_dictionary(dtype):
+        return convert(column, dtype.value_type).dictionary_encode()
+    if isinstance(column.type, pa.RunEndEncodedType):
+        column = pc.run_end_decode(column)
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(pa.dictionary(column.type.index_type, dtype))
+    if column.type == pa.bool_() and dtype != pa.bool_():
+        column = column.cast(pa.int8())
+    return column.cast(options=pc.CastOptions(dtype, allow_float_truncate=dtype == pa.float64()))

@@ -1,0 +1,175 @@
+"""Many files as one source: one schema, with hive keys as columns."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import accumulate, pairwise
+
+import pyarrow as pa
+
+from treemill.collective import Collective
+from treemill.errors import DataError
+from treemill.ingest.arrow_types import conform, family, row_bytes, select, unify
+from treemill.ingest.frames import PIECE_BYTES, Frame, piece_rows
+from treemill.ingest.sources.csv import CsvReader
+from treemill.ingest.sources.partitions import own_share
+from treemill.ingest.sources.paths import File, FileFormat
+from treemill.ingest.sources.readers import ArrowReader, Layout, ParquetReader, Reader
+from treemill.ingest.sources.source import Source, SourceFile, clip, read_ahead, thread_count
+
+_KEY_TYPES = (pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.bool_())
+
+
+class FilesSource(Source):
+    """Files in order. The workers share the work of learning what is in them."""
+
+    def __init__(
+        self, files: Sequence[File], csv: CsvReader, collective: Collective, threads: int | None
+    ) -> None:
+        self.listing, self.threads = files, thread_count(threads)
+        self.name = files[0].path + (f" and {len(files) - 1} more files" if files[1:] else "")
+        self.readers: dict[FileFormat, Reader] = {
+            "parquet": ParquetReader(use_threads=min(self.threads, pa.cpu_count()) > 1),
+            "arrow": ArrowReader(),
+            "csv": csv,
+        }
+        self.layouts = self._scan(collective)
+        self.starts = [0, *accumulate(sum(layout.part_rows) for layout in self.layouts)]
+        self.boundaries = [0, *accumulate(n for layout in self.layouts for n in layout.part_rows)]
+        self.rows = self.starts[-1]
+        self.keys = _typed_keys(files, csv.text)
+        self.partition_keys = tuple(self.keys)
+        every = [(file.path, self._schema_with_keys(i)) for i, file in enumerate(files)]
+        # A writer with no rows to go by may have guessed its types.
+        filled = (start < stop for start, stop in pairwise(self.starts))
+        self.part_schemas = [part for part, full in zip(every, filled, strict=True) if full]
+        self.schema = unify(self.part_schemas or every)
+
+    @property
+    def files(self) -> tuple[SourceFile, ...]:
+        ranges = zip(self.listing, pairwise(self.starts), strict=True)
+        return tuple(SourceFile(file.path, file.partition, *rows) for file, rows in ranges)
+
+    def locate(self, row: int) -> str:
+        index = bisect_right(self.starts, row) - 1
+        return f"{super().locate(row - self.starts[index])} of {self.listing[index].path}"
+
+    def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
+        schema = select(self.schema, columns)
+        width = row_bytes(schema)
+        step = piece_rows(width)
+        readers = (
+            partial(self._read, index, parts, rows, range(start, stop), schema)
+            for index in range(len(self.listing))
+            for parts, rows in self._runs(index, range(start, stop), step)
+        )
+        fitting = self.threads * 3 * PIECE_BYTES // (2 * step * width)
+        return read_ahead(readers, max(1, min(self.threads, fitting)))
+
+    def _scan(self, collective: Collective) -> list[Layout]:
+        def scan(file: File) -> Layout:
+            if file.size == 0 and file.format == "csv":
+                return Layout(pa.schema([]), [])
+            with _explained(file):
+                return self.readers[file.format].scan(file)
+
+        layouts: list[Layout] = []
+        holds_rows = any(file.format == "csv" for file in self.listing)
+        with ThreadPoolExecutor(1 if holds_rows else min(self.threads * 2, 16)) as pool:
+            for layout in pool.map(scan, own_share(self.listing, collective)):
+                same = layouts and layout.schema.equals(layouts[-1].schema)
+                layouts.append(Layout(layouts[-1].schema, layout.part_rows) if same else layout)
+        paths = [file.path for file in self.listing]
+        shares = collective.gather((layouts, len(paths)))
+        if any(count != len(paths) for _, count in shares):
+            raise DataError(
+                f"The workers see different files in {self.name}. Use a filesystem that they "
+                "share, and wait until the files are written."
+            )
+        return [layout for share, _ in shares for layout in share]
+
+    def _schema_with_keys(self, index: int) -> pa.Schema:
+        schema = self.layouts[index].schema
+        for name in self.listing[index].keys:
+            if not schema.get_all_field_indices(name):
+                schema = schema.append(pa.field(name, self.keys[name].type))
+        return schema
+
+    def _runs(self, index: int, wanted: range, step: int) -> Iterator[tuple[range, range]]:
+        """Yield (parts, their rows) for a file's wanted parts, joining the small ones."""
+        edges = list(accumulate(self.layouts[index].part_rows, initial=self.starts[index]))
+        needed = [
+            part
+            for part, (first, last) in enumerate(pairwise(edges))
+            if max(first, wanted.start) < min(last, wanted.stop)
+        ]
+        begin = None
+        for part in needed:
+            begin = part if begin is None else begin
+            if part == needed[-1] or edges[part + 2] - edges[begin] > step:
+                yield range(begin, part + 1), range(edges[begin], edges[part + 1])
+                begin = None
+
+    def _read(
+        self, index: int, parts: range, rows: range, wanted: range, schema: pa.Schema
+    ) -> Iterator[pa.Table]:
+        file, stored = self.listing[index], self.layouts[index].schema
+        known = set(stored.names)
+        keys = [name for name in self.keys if name not in known and name in schema.names]
+        present = schema
+        if not known.issuperset(schema.names):
+            present = pa.schema([field for field in schema if field.name in known])
+
+        def tables() -> Iterator[pa.Table]:
+            if not len(present):
+                yield pa.table({"": pa.nulls(len(rows))})
+                return
+            count = 0
+            with _explained(file):
+                for table in self.readers[file.format].read(file, parts, present):
+                    count += table.num_rows
+                    if count > len(rows):
+                        break
+                    yield table
+            if count != len(rows):
+                raise DataError(f"{file.path} changed while it was being read. Run the job again.")
+
+        for table in clip(tables(), rows.start, wanted.start, wanted.stop):
+            for name in keys:
+                table = table.append_column(name, _repeated(self.keys[name], index, table.num_rows))
+            yield conform(table, schema, file.path, exact=False)
+
+
+@contextmanager
+def _explained(file: File) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise DataError(
+            f"Cannot read {file.path} as {file.format.title()}: {str(error).strip().rstrip('.')}. "
+            "If it is truncated or damaged, write it again or move it away. Other formats are "
+            "known by their names' endings: .parquet, .arrow, .feather, .csv and .tsv."
+        ) from error
+
+
+def _repeated(values: pa.Array, index: int, rows: int) -> pa.Array:
+    if family(values.type) == "text" and values[index].is_valid:
+        return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, "int8"), rows), values[index:][:1])
+    return pa.repeat(values[index], rows)
+
+
+def _typed_keys(files: Sequence[File], text: frozenset[str]) -> dict[str, pa.Array]:
+    """Return each hive key's value for every file, in the first type that fits them all."""
+    keys = [file.keys for file in files]
+    typed = {}
+    for name in dict.fromkeys(name for own in keys for name in own):
+        typed[name] = values = pa.array([own.get(name) for own in keys])
+        for dtype in () if name in text or pa.types.is_null(values.type) else _KEY_TYPES:
+            with suppress(pa.ArrowInvalid):
+                typed[name] = values.cast(dtype)
+                break
+    return typed

@@ -1,0 +1,105 @@
+"""The one interface behind which every kind of input lies."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+
+from treemill.device import CPU, Device
+from treemill.ingest.arrow_types import conform, row_bytes, select
+from treemill.ingest.frames import Frame, piece_rows, spans, to_table
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """The rows of a source that one file holds."""
+
+    path: str
+    partition: str
+    """The hive folders above the file, such as 'month=1/day=2'."""
+    start: int
+    stop: int
+
+
+class Source:
+    """Rows of one schema, any range of which can be read any number of times."""
+
+    schema: pa.Schema
+    rows: int
+    name: str = "the data"
+    device: Device = CPU
+    named: bool = True
+    """False for a matrix, whose columns get the names f0, f1 and so on."""
+    partition_keys: tuple[str, ...] = ()
+    boundaries: Sequence[int] = ()
+    """The ascending rows at which reading can start without decoding earlier ones."""
+    part_schemas: Sequence[tuple[str, pa.Schema]] = ()
+    """Each file's own columns."""
+
+    @property
+    def files(self) -> tuple[SourceFile, ...]:
+        """The files in order. Data in memory counts as one."""
+        return (SourceFile("data", "", 0, self.rows),)
+
+    def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
+        """Yield the rows from `start` to `stop`, with at least one column, in order.
+
+        Text may have any encoding, and a matrix may have further columns. A frame is either of
+        bounded size or a view of the caller's memory.
+        """
+        raise NotImplementedError
+
+    def tables(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Yield the same rows on the host, in bounded pieces, with exactly the schema's types."""
+        schema = select(self.schema, dict.fromkeys(columns))
+        step = piece_rows(row_bytes(schema))
+        for frame in self.frames(start, stop, schema.names):
+            for first, count in spans(0, frame.num_rows, step):
+                table = to_table(frame.slice(first, count), schema.names)
+                yield conform(table, schema, self.name, exact=True)
+
+    def locate(self, row: int) -> str:
+        """Say where a row is, for a message."""
+        return f"row {row} (counting from 0)"
+
+
+def thread_count(threads: int | None) -> int:
+    """Return the number of threads to read with."""
+    if threads:
+        return threads
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def read_ahead(readers: Iterable[Callable[[], Iterable[Frame]]], width: int) -> Iterator[Frame]:
+    """Chain the readers' frames, while `width` of the readers each prepare their next one."""
+
+    def frames(reader: Callable[[], Iterable[Frame]]) -> Iterator[Frame]:
+        yield from reader()
+
+    waiting = map(frames, readers)
+    active: deque[tuple[Iterator[Frame], Future[Frame]]] = deque()
+    with ThreadPoolExecutor(width, "treemill-read") as pool:
+        while True:
+            for reader in islice(waiting, width - len(active)):
+                active.append((reader, pool.submit(next, reader, None)))
+            if not active:
+                return
+            reader, future = active.popleft()
+            if (frame := future.result()) is not None:
+                active.appendleft((reader, pool.submit(next, reader, None)))
+                yield frame
+
+
+def clip(frames: Iterable[Frame], first: int, start: int, stop: int) -> Iterator[Frame]:
+    """Of frames that begin at row `first`, yield the rows from `start` to `stop`."""
+    for frame in frames:
+        low, high = max(first, start), min(first + frame.num_rows, stop)
+        if low < high:
+            yield frame if high - low == frame.num_rows else frame.slice(low - first, high - low)
+        first += frame.num_rows
+        if first >= stop:
+            return
