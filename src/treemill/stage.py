@@ -63,7 +63,9 @@ class Stage(BaseModel):
     A subclass declares its settings as fields, sets `takes` and `gives`, and implements `apply`.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", arbitrary_types_allowed=True, use_attribute_docstrings=True
+    )
 
     takes: ClassVar[type | tuple[type, ...]] = type(None)
     gives: ClassVar[type] = type(None)
