@@ -1,6 +1,7 @@
 """Views of a batch of rows, in the caller's own buffers and types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from treemill.device import CPU, CUDA, Array, Device
 from treemill.errors import DataError
+from treemill.ingest.memory import address_of
 
-# These two mirror ColumnView and Storage in csrc/common/columns.hpp.
+# These mirror the types of csrc/common/columns.hpp.
 VIEW = np.dtype(
     [
         ("address", np.int64),
@@ -21,16 +23,16 @@ VIEW = np.dtype(
         ("reading", np.int32),
         ("origin", np.int64),
         ("unit", np.float64),
-        ("lookup_start", np.int32),
-        ("lookup_size", np.int32),
+        ("lookup", np.int64),
+        ("lookup_size", np.int64),
     ]
 )
+_LOOKUP = np.dtype([("key", np.int64), ("value", np.float32)], align=True)
 STORAGES = ("i1", "u1", "b1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8", "bit", "null")
 _TIME, _INDEX, _CATEGORY = 1, 2, 3
 _DLPACK_HOST = (1, 3)  # Plain and pinned.
 
 Number = int | float | bool
-Lookup = tuple[NDArray[np.int64], NDArray[np.float32]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Columns:
     views: NDArray[np.void]
     owners: tuple[Any, ...]
     """Whatever keeps the buffers alive."""
-    lookups: Mapping[int, Lookup] = field(default_factory=dict)
+    lookups: Mapping[int, NDArray[np.void]] = field(default_factory=dict)
     kept: Array | None = None
 
     @property
@@ -88,19 +90,19 @@ class Columns:
 
     def with_lookup(self, column: int, values: ArrayLike) -> Self:
         """Read a column of dictionary indices as `values[index]`; NaN there means missing."""
-        table = np.asarray(values, np.float32)
-        return self._looking_up(column, _INDEX, (np.zeros(len(table), np.int64), table))
+        return self._looking_up(column, _INDEX, 0, values)
 
     def with_categories(self, column: int, categories: Sequence[Number]) -> Self:
         """Read a numeric column as each value's position in `categories`, or else as missing."""
         storage = STORAGES[self.views["storage"][column]]
         pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
         known = np.array(sorted(p for p in pairs if p[0] is not None), np.int64).reshape(-1, 2)
-        return self._looking_up(column, _CATEGORY, (known[:, 0], known[:, 1].astype(np.float32)))
+        return self._looking_up(column, _CATEGORY, known[:, 0], known[:, 1])
 
-    def _looking_up(self, column: int, reading: int, lookup: Lookup) -> Self:
-        views = self.views.copy()
-        views["reading"][column] = reading
+    def _looking_up(self, column: int, reading: int, keys: ArrayLike, values: ArrayLike) -> Self:
+        views, lookup = self.views.copy(), np.zeros(np.size(values), _LOOKUP)
+        views["reading"][column], views["lookup_size"][column] = reading, len(lookup)
+        lookup["key"], lookup["value"] = keys, values
         return replace(self, views=views, lookups={**self.lookups, column: lookup})
 
     def count_values(self, column: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
@@ -108,23 +110,31 @@ class Columns:
 
         Missing values are left out. The values are float64, uint64 or int64.
         """
-        keys, counts = self.device.native.count_values(self.select([column]).native())
+        with self.select([column]).described() as batch:
+            keys, counts = self.device.native.count_values(batch)
         storage = STORAGES[self.views["storage"][column]]
         values = keys.view("f8" if storage[0] == "f" else "u8" if storage == "u8" else "i8")
         order = np.argsort(values)
         return values[order], counts[order]
 
-    def native(self) -> Any:
-        """Return the backend's description of these columns, which must not outlive them."""
-        views, keys, values = self.views, None, None
-        if self.lookups:
-            views, places = views.copy(), list(self.lookups)
-            sizes = np.array([len(table) for _, table in self.lookups.values()])
-            views["lookup_start"][places] = sizes.cumsum() - sizes
-            views["lookup_size"][places] = sizes
-            keys, values = map(np.concatenate, zip(*self.lookups.values(), strict=True))
-        described = (views.view(np.uint8), keys, values)
-        return self.device.native.Batch(*described, self.kept, self.rows)
+    def place_lookups(self, device: Device) -> tuple[NDArray[np.void], Array]:
+        """Return views that find their lookups on `device`, and the array that holds those."""
+        if not self.lookups:
+            return self.views, None
+        views, places = self.views.copy(), list(self.lookups)
+        tables = [table.tobytes() for table in self.lookups.values()]
+        placed = device.put(np.frombuffer(b"".join(tables), np.int64))
+        views["lookup"][places] = address_of(placed) + np.cumsum([0, *map(len, tables)])[:-1]
+        return views, placed
+
+    @contextmanager
+    def described(self) -> Iterator[Any]:
+        """Yield the backend's description of these columns, then wait until it is done with it."""
+        views, _lookups = self.place_lookups(self.device)
+        raw, native = views.view(np.uint8), self.device.native
+        placed = self.device.put(raw)
+        yield native.Batch(raw, address_of(placed), self.span, self.rows, address_of(self.kept), 0)
+        native.synchronize()
 
 
 def _key_of(value: Number, storage: str) -> int | None:

@@ -1,0 +1,162 @@
+#include "common/survey.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/columns.hpp"
+
+namespace treemill {
+namespace {
+
+// Columns of single bytes are checked by their range first, which vector instructions find at the
+// speed of memory: once every value of a range has been seen, its rows hold nothing new.
+constexpr int64_t kRangeRows = 8 * kTileRows, kRangeColumns = 4096, kLongestRange = 64;
+
+bool is_bytes(const ColumnView& column) {
+  return column.plain() && cell_bytes(column.storage) == 1;
+}
+
+// XORed into a byte, it makes unsigned order the order of the values.
+uint8_t sign_flip(const ColumnView& column) { return column.storage == Storage::kInt8 ? 0x80 : 0; }
+
+// The range of each of `width` columns that lie side by side from `column`.
+TREEMILL_VECTORIZED void find_ranges(const ColumnView column, int64_t width, int64_t begin,
+                                     int64_t end, uint8_t* __restrict lows,
+                                     uint8_t* __restrict highs) {
+  const uint8_t flip = sign_flip(column);
+  if (width == 1 && column.stride == 1) {
+    uint8_t low = 255, high = 0;
+    for (int64_t row = begin; row < end; ++row) {
+      low = lesser<uint8_t>(low, column.address[row] ^ flip);
+      high = greater<uint8_t>(high, column.address[row] ^ flip);
+    }
+    *lows = low, *highs = high;
+    return;
+  }
+  std::fill_n(lows, width, 255);
+  std::fill_n(highs, width, 0);
+  for (int64_t row = begin; row < end; ++row) {
+    const uint8_t* const cells = column.cell(row);
+    for (int64_t i = 0; i < width; ++i) {
+      lows[i] = lesser<uint8_t>(lows[i], cells[i] ^ flip);
+      highs[i] = greater<uint8_t>(highs[i], cells[i] ^ flip);
+    }
+  }
+}
+
+bool has_range(DistinctSet set, const ColumnView& column, int low, int high) {
+  if (high - low >= kLongestRange) return set.overflowed();
+  for (; low <= high; ++low) {
+    const uint8_t cell[8] = {uint8_t(low ^ sign_flip(column))};
+    if (!set.contains(sort_key(widen(column.storage, cell)))) return false;
+  }
+  return true;
+}
+
+void insert_bytes(DistinctSet set, const ColumnView column, const TileRows rows) {
+  bool seen[256] = {};
+  rows.each([&](int64_t, int64_t row) {
+    if (column.present(row)) seen[*column.cell(row)] = true;
+  });
+  for (int pattern = 0; pattern < 256; ++pattern) {
+    const uint8_t cell[8] = {uint8_t(pattern)};
+    if (seen[pattern]) set.insert(sort_key(widen(column.storage, cell)));
+  }
+}
+
+void find_distinct_bytes(const Batch& batch, DistinctSets sets) {
+  std::vector<std::pair<int64_t, int64_t>> runs;  // Of columns side by side: the first, how many.
+  for (int64_t i = 0; i < batch.width(); ++i) {
+    const ColumnView& column = batch.columns[i];
+    if (!is_bytes(column)) continue;
+    const auto [first, width] = runs.empty() ? std::pair<int64_t, int64_t>{} : runs.back();
+    const ColumnView& leader = batch.columns[first];
+    if (width && width < kRangeColumns && i == first + width && column.storage == leader.storage &&
+        column.stride == leader.stride && column.address == leader.address + width) {
+      ++runs.back().second;
+    } else {
+      runs.emplace_back(i, 1);
+    }
+  }
+  const int64_t across = runs.size(), tasks = across * ceil_div(batch.view.rows, kRangeRows);
+  parallel_ranges(tasks, 1, [&](int64_t first_task, int64_t last_task, int) {
+    uint8_t lows[kRangeColumns], highs[kRangeColumns];
+    for (int64_t task = first_task; task < last_task; ++task) {
+      const auto [first, width] = runs[task % across];
+      const int64_t begin = task / across * kRangeRows;
+      const int64_t end = lesser(begin + kRangeRows, batch.view.rows);
+      find_ranges(batch.columns[first], width, batch.view.row(begin), batch.view.row(end - 1) + 1,
+                  lows, highs);
+      for (int64_t i = 0; i < width; ++i) {
+        const ColumnView& column = batch.columns[first + i];
+        if (has_range(sets[first + i], column, lows[i], highs[i])) continue;
+        insert_bytes(sets[first + i], column, {batch.view, begin, end});
+      }
+    }
+  });
+}
+
+void insert_floats(const DistinctSet set, const ColumnView column, const TileRows rows) {
+  float values[kTileRows];
+  read_floats(column, rows, values);
+  if (column.rounds()) {
+    return rows.each([&](int64_t i, int64_t row) { set.insert_cell(column, row, values[i]); });
+  }
+  uint32_t keys[kTileRows];
+  for (int64_t i = 0; i < rows.count; ++i) keys[i] = sort_key(values[i]);
+  for (int64_t i = 0; i < rows.count; ++i) {
+    if (keys[i] && !set.insert(keys[i])) return;
+  }
+}
+
+// Three passes, on 11 bits each from the lowest.
+void radix_sort(uint32_t* keys, int64_t count, std::vector<uint32_t>& spare) {
+  std::vector<uint32_t> starts(3 << 11);
+  const auto digit = [](uint32_t key, int pass) { return pass << 11 | (key >> 11 * pass & 2047); };
+  for (int64_t i = 0; i < count; ++i) {
+    for (int pass = 0; pass < 3; ++pass) ++starts[digit(keys[i], pass)];
+  }
+  spare.assign(keys, keys + count);
+  uint32_t *from = spare.data(), *to = keys;
+  for (int pass = 0; pass < 3; ++pass, std::swap(from, to)) {
+    const auto first = starts.begin() + (pass << 11);
+    std::exclusive_scan(first, first + 2048, first, 0u);
+    for (int64_t i = 0; i < count; ++i) to[starts[digit(from[i], pass)]++] = from[i];
+  }
+}
+
+}  // namespace
+
+void find_distinct(const Batch& batch, DistinctSets sets) {
+  find_distinct_bytes(batch, sets);
+  if (std::ranges::all_of(batch.columns, is_bytes)) return;
+  for_each_tile(batch, batch.view.rows, 0, [&](int64_t column, int64_t begin, int64_t end) {
+    if (is_bytes(batch.columns[column]) || sets[column].overflowed()) return;
+    insert_floats(sets[column], batch.columns[column], {batch.view, begin, end});
+  });
+}
+
+void fill_sample(const Batch& batch, Sample sample) {
+  std::vector<int64_t> slots, rows;
+  for (int64_t i = 0, count = sample.slots_in(batch.view); i < count; ++i) {
+    const int64_t slot = sample.first_slot() + i, row = sample.row(slot);
+    if (batch.view.keeps(row)) slots.push_back(slot), rows.push_back(row);
+  }
+  for_each_tile(batch, rows.size(), 0, [&](int64_t column, int64_t begin, int64_t end) {
+    float values[kTileRows];
+    read_floats(batch.columns[column], {&rows[begin], end - begin}, values);
+    uint32_t* const keys = sample.keys.data + column * sample.slots;
+    for (int64_t i = begin; i < end; ++i) keys[slots[i]] = sort_key(values[i - begin]);
+  });
+}
+
+const uint32_t* sort_columns(Span<uint32_t> keys, int64_t slots,
+                             const std::vector<int64_t>& columns, Buffer<uint32_t>&) {
+  std::vector<std::vector<uint32_t>> spares(thread_count());
+  parallel_tasks(columns.size(), [&](int64_t task, int thread) {
+    radix_sort(keys.data + columns[task] * slots, slots, spares[thread]);
+  });
+  return keys.data;
+}
+
+}  // namespace treemill

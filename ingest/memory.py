@@ -1,0 +1,42 @@
+"""Large arrays that bypass CuPy's pool, which would keep their memory from training."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from treemill.device import CPU, Array, Device
+
+_ALIGNMENT = 256
+
+
+class _Unpooled:
+    """Zeroed GPU memory that goes back to the driver with the last array on it."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self._memory = device.native.Scratch(max(size, 1))
+        self._memory.zero()
+        self.__cuda_array_interface__ = {
+            "version": 3,
+            "shape": (max(size, 1),),
+            "typestr": "|u1",
+            "data": (self._memory.address(), False),
+        }
+
+
+def zeros(device: Device, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Return zeros that start at a multiple of 256 bytes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if device == CPU:
+        block = np.zeros(size + _ALIGNMENT, np.uint8)
+        block = block[-address_of(block) % _ALIGNMENT :]
+    else:
+        block = device.xp.asarray(_Unpooled(device, size))
+    return block[:size].view(dtype).reshape(shape)
+
+
+def address_of(array: Array | None) -> int:
+    """Return where an array starts on its device; 0 for None."""
+    if array is None:
+        return 0
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

@@ -1,0 +1,109 @@
+"""The first pass over the rows, which chooses each numeric column's cuts.
+
+A column with at most `max_bin` distinct values gets a bin for each. Any other is cut at the
+quantiles of a sample that row numbers alone choose.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.collective import Collective
+from treemill.device import CPU, Array, Device
+from treemill.errors import DataError
+from treemill.ingest.columns import Columns
+from treemill.ingest.memory import zeros
+
+# These decide the sample, so they are part of every fingerprint.
+_SAMPLE_CELLS = 3 << 24
+_FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 13, 1 << 18
+
+
+class Survey:
+    """Takes this worker's batches in any order. `rows` counts the row numbers of all workers."""
+
+    def __init__(self, width: int, max_bin: int, device: Device, rows: int) -> None:
+        self._width, self._rows, self._device = width, rows, device
+        self._max_bin = max(min(max_bin, rows), 1)
+        wanted = max(_SAMPLE_CELLS // max(width, 1), _FEWEST_SAMPLED, 4 * max_bin)
+        self._step = max(-(-rows // min(wanted, _MOST_SAMPLED)), 1)
+        self._slots = -(-rows // self._step)
+        # Each batch is surveyed where it lies: reading host memory is faster than sending it.
+        self._distinct: dict[Device, Any] = {}
+        self._samples: dict[Device, Array] = {}
+
+    def add(self, columns: Columns, first_row: int) -> None:
+        """Survey the kept rows of a span whose first row has the number `first_row`."""
+        if first_row + columns.span > self._rows:
+            raise DataError("The source changed while it was being read. Read it again.")
+        place = columns.device
+        if place not in self._distinct:
+            self._distinct[place] = place.native.DistinctValues(self._width, self._max_bin)
+            self._samples[place] = self._empty_sample(place)
+        with columns.described() as batch:
+            self._distinct[place].add(batch)
+            sample = self._samples[place]
+            place.native.fill_sample(batch, sample, self._slots, self._step, first_row)
+
+    def finish(self, collective: Collective) -> tuple[list[NDArray[np.float32]], list[int]]:
+        """Return every column's cuts, and the columns that lost bins by rounding to float32."""
+        own = [values.result() for values in self._distinct.values()]
+        parts = [part for worker in collective.gather(own) for part in worker]
+        self._distinct.clear()
+        keys, sizes, overflowed, merged = self._unite(parts)
+        between, ends = CPU.native.cuts_between(keys), sizes.cumsum()
+        bounds = zip((ends - sizes).tolist(), ends.tolist(), strict=True)
+        cuts = [between[start : max(start, end - 1)] for start, end in bounds]
+        crowded = np.flatnonzero(overflowed)
+        if len(crowded):
+            quantiles = self._quantiles(crowded, collective)
+            counts = np.count_nonzero(quantiles == quantiles, axis=1)
+            for column, row, count in zip(crowded.tolist(), quantiles, counts, strict=True):
+                cuts[column] = row[:count]
+        self._samples.clear()
+        return cuts, np.flatnonzero(merged & ~overflowed & (sizes < self._max_bin)).tolist()
+
+    def _unite(
+        self, parts: list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]
+    ) -> tuple[NDArray[np.uint32], NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return the keys by column, how many each has, which has too many, and which has merges."""
+        status = np.zeros((self._width, 2), np.int64)
+        for sets, _ in parts:
+            np.maximum(status, sets.reshape(-1, 2), out=status)
+        entries = np.concatenate([np.zeros(0, np.uint32), *(listed for _, listed in parts)])
+        column, key, remainder = entries.reshape(-1, 3).T
+        order = np.argsort(column.astype(np.int64) << 32 | key)
+        column, key, remainder = column[order], key[order], remainder[order]
+        repeat = np.flatnonzero((column[1:] == column[:-1]) & (key[1:] == key[:-1])) + 1
+        status[column[repeat[remainder[repeat] != remainder[repeat - 1]]], 1] = 1
+        column, key = np.delete(column, repeat), np.delete(key, repeat)
+        sizes = np.bincount(column, minlength=self._width)
+        return key, sizes, np.maximum(sizes, status[:, 0]) > self._max_bin, status[:, 1] > 0
+
+    def _quantiles(self, columns: NDArray[np.int64], collective: Collective) -> NDArray[np.float32]:
+        """Return a row of cuts for each column, padded with NaN."""
+        device, sample = self._device, self._samples.pop(self._device, None)
+        if sample is None:
+            sample = self._empty_sample(device)
+            if self._samples:
+                sample.set(self._samples.pop(CPU))
+        # A slot is zero except where its row was seen, so adding samples unites them.
+        for other in self._samples.values():
+            sample += device.put(other)
+        collective.sum(sample.view(np.int32))
+        cuts = device.native.quantile_cuts(sample, self._slots, columns, self._max_bin)
+        return np.reshape(cuts, (len(columns), self._max_bin - 1))
+
+    def _empty_sample(self, device: Device) -> Array:
+        return zeros(device, (self._width * self._slots,), np.uint32)
+
+
+def held_out(device: Device, numbers: range | Array, fraction: float, seed: int = 0) -> Array:
+    """Say, on `device`, which row or query numbers a validation fraction takes."""
+    flags = device.xp.empty(len(numbers), bool)
+    if isinstance(numbers, range):
+        device.native.hold_out(None, numbers.start, fraction, seed, flags)
+    else:
+        device.native.hold_out(device.put(numbers, np.int64), 0, fraction, seed, flags)
+    return flags
