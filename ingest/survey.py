@@ -67,7 +67,7 @@ class Survey:
     def _unite(
         self, parts: list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]
     ) -> tuple[NDArray[np.uint32], NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_]]:
-        """Return the keys by column, how many each has, which has too many, and which has merges."""
+        """Return the keys by column, how many each has, and which overflowed and merged."""
         status = np.zeros((self._width, 2), np.int64)
         for sets, _ in parts:
             np.maximum(status, sets.reshape(-1, 2), out=status)

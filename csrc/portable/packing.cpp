@@ -63,7 +63,7 @@ void Packer::add(const Batch& batch, int64_t at) {
 }
 
 void Packer::tabulate(const std::vector<Storage>& storages) {
-  const auto wide = std::ranges::count(storages, 2, cell_bytes);
+  const auto wide = std::ranges::count_if(storages, [](Storage s) { return cell_bytes(s) == 2; });
   std::vector<TablePage> pages;
   for (int32_t feature = 0; feature < int32_t(storages.size()); ++feature) {
     const int bytes = cell_bytes(storages[feature]);
