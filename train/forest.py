@@ -83,6 +83,11 @@ class Forest:
         """For each node, the number of its tree."""
         return np.repeat(np.arange(self.trees), np.diff(self.tree_starts))
 
+    @property
+    def right_children(self) -> NDArray[np.int64]:
+        """For each split, its right child, counted from the forest's first node."""
+        return self.right + self.tree_starts[self.tree_of_node]
+
     def number_within_trees(self, chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
         """For each node, count the `chosen` nodes that come before it in its tree."""
         before = np.cumsum(chosen) - chosen
@@ -102,10 +107,19 @@ class Forest:
     @classmethod
     def empty(cls, width: int = 1) -> Self:
         """Return no trees, with leaves of `width` values."""
-        arrays: dict[str, Any] = {name: np.zeros(0, dtype) for name, dtype in _TYPES.items()}
-        arrays["tree_starts"] = arrays["category_starts"] = np.zeros(1, np.int64)
-        arrays["value"] = np.zeros((0, width), np.float32)
-        return cls(**arrays)
+        return cls.of_leaves(np.zeros((0, width), np.float32))
+
+    @classmethod
+    def of_leaves(cls, values: NDArray[np.float32]) -> Self:
+        """Return a tree of one leaf for each row of `values`."""
+        trees = len(values)
+        arrays: dict[str, Any] = {name: np.zeros(trees, t) for name, t in _NODE_TYPES.items()}
+        return cls(
+            tree_starts=np.arange(trees + 1),
+            category_starts=np.zeros(trees + 1, np.int64),
+            categories=np.zeros(0, np.int32),
+            **arrays | {"feature": np.full(trees, -1, np.int32), "value": values},
+        )
 
     @classmethod
     def concatenate(cls, forests: Sequence["Forest"]) -> Self:
@@ -150,6 +164,7 @@ class Forest:
         require(self.feature >= -1, "a feature is negative")
         require(self.count >= 0, "a count is negative")
         require(self.missing_left[np.isnan(self.threshold)], "a split sends every row right")
+        require(self.threshold != np.inf, "a split sends every present value left")
         categorical = self.is_categorical
         require(~(self.is_leaf | self.missing_left)[categorical], "a category list is misplaced")
         ascending = np.diff(self.categories, prepend=-1) > 0

@@ -9,5 +9,5 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
 
   treemill::bind_grower(module);
 
-  // treemill::bind_predict(module);
+  treemill::bind_predict(module);
 }

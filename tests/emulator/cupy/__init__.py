@@ -54,7 +54,7 @@ def empty(shape, dtype=float, order="C"):
 
 
 class _Stream(nullcontext):
-    ptr = 0
+    ptr = id = 0
 
     def __init__(self, *arguments, **options):
         super().__init__(self)

@@ -1,0 +1,47 @@
+#include "common/predictor.hpp"
+#include "python/bindings.hpp"
+
+namespace treemill {
+namespace {
+
+template <class T>
+using Host = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+Predictor make_predictor(py::handle forest, const std::vector<float>& base_scores,
+                         int32_t features) {
+  const Host<int64_t> starts(forest.attr("tree_starts")), lists(forest.attr("category_starts"));
+  const Host<int32_t> feature(forest.attr("feature")), right(forest.attr("right")),
+      categories(forest.attr("categories"));
+  const Host<float> threshold(forest.attr("threshold")), value(forest.attr("value"));
+  const Host<bool> missing_left(forest.attr("missing_left"));
+  const ForestArrays arrays{.tree_starts = {starts.data(), starts.data() + starts.size()},
+                            .feature = feature.data(),
+                            .right = right.data(),
+                            .categories = categories.data(),
+                            .category_starts = lists.data(),
+                            .threshold = threshold.data(),
+                            .value = value.data(),
+                            .missing_left = missing_left.data(),
+                            .width = int32_t(value.shape(1))};
+  const py::gil_scoped_release release;
+  return Predictor(arrays, base_scores, features);
+}
+
+template <Link kLink>
+void link(Span<float> scores, int32_t outputs) {
+  apply_link(kLink, scores, outputs);
+}
+
+}  // namespace
+
+void bind_predict(py::module_& module) {
+  py::class_<Predictor>(module, "Predictor", py::module_local())
+      .def(py::init(&make_predictor))
+      .def("score", &Predictor::score, ReleaseGil())
+      .def("locate", &Predictor::locate, ReleaseGil());
+  module.def("link_sigmoid", link<Link::kSigmoid>, ReleaseGil());
+  module.def("link_softmax", link<Link::kSoftmax>, ReleaseGil());
+  module.def("link_exp", link<Link::kExp>, ReleaseGil());
+}
+
+}  // namespace treemill
