@@ -1,19 +1,26 @@
 """Rows as training reads them: bins, labels and weights on one device."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import Array, Device, device_of
+from treemill.archive import Arrays, FilePath, Format
+from treemill.device import CPU, Array, Device, DeviceName, choose_device, device_of, to_host
+from treemill.ingest.memory import moved
 from treemill.ingest.schema import Schema
 
 Cuts = tuple[NDArray[np.float32], ...]
 """Ascending cuts for each feature, none for a category. `x <= cuts[i]` means a bin <= i + 1."""
 
+FORMAT = Format("binned data", version=1)
+_ROW_ARRAYS = ("labels", "weights", "offsets")
+_COUNTS = ("first_row", "first_query", "total_rows")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class BinMatrix:
     """Bins packed by column, as csrc/common/bin_matrix.hpp describes."""
 
@@ -30,7 +37,7 @@ class BinMatrix:
         return backend.BinMatrix(self.rows, self.data, self.columns, self.features)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class BinnedRows:
     """This worker's share of the training rows, or of one validation set."""
 
@@ -49,8 +56,17 @@ class BinnedRows:
     total_rows: int
     """The rows of all workers."""
 
+    def arrays(self) -> dict[str, Array]:
+        """Return the labels, and the weights and offsets if there are any."""
+        return {name: a for name in _ROW_ARRAYS if (a := getattr(self, name)) is not None}
 
-@dataclass(frozen=True, kw_only=True)
+    def on(self, device: Device) -> Self:
+        """Return a copy on `device`."""
+        arrays = {name: moved(array, device) for name, array in self.arrays().items()}
+        return replace(self, bins=replace(self.bins, data=moved(self.bins.data, device)), **arrays)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BinnedDataset:
     """What `Bin` gives and `Train` takes."""
 
@@ -63,3 +79,111 @@ class BinnedDataset:
     def device(self) -> Device:
         """Where the bins are."""
         return device_of(self.train.bins.data)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that this worker's bins, labels, weights and offsets take."""
+        sets = (self.train, *self.valid.values())
+        return sum(a.nbytes for rows in sets for a in (rows.bins.data, *rows.arrays().values()))
+
+    def __repr__(self) -> str:
+        valid = "".join(f", {rows.total_rows:,} in {name!r}" for name, rows in self.valid.items())
+        return (
+            f"<BinnedDataset of {len(self.cuts):,} features, {self.train.total_rows:,} training "
+            f"rows{valid}; {self.nbytes / 2**20:,.1f} MiB on {self.device}>"
+        )
+
+    def to(self, device: DeviceName) -> Self:
+        """Return the same data on `device`: itself if it is there, or else a copy."""
+        target = choose_device(device)
+        return self if target == self.device else self._on(target)
+
+    def _on(self, device: Device) -> Self:
+        with self.device.active(), device.active():
+            valid = {name: rows.on(device) for name, rows in self.valid.items()}
+            return replace(self, train=self.train.on(device), valid=valid)
+
+    def save(self, path: FilePath) -> None:
+        """Write this worker's share to one file, which appears whole or not at all."""
+        arrays = {
+            "cuts": np.concatenate(self.cuts, dtype=np.float32),
+            "cut_counts": np.array([len(cuts) for cuts in self.cuts], np.int64),
+        }
+        sets = []
+        with self.device.active():
+            for number, (name, rows) in enumerate([(None, self.train), *self.valid.items()]):
+                counts = {key: int(getattr(rows, key)) for key in _COUNTS}
+                sets.append({"name": name, "rows": int(rows.bins.rows), **counts})
+                arrays |= {f"{number}.{key}": to_host(a) for key, a in _stored(rows).items()}
+        FORMAT.save(path, {"schema": self.schema.to_json(), "sets": sets}, arrays)
+
+    @classmethod
+    def load(cls, path: FilePath, device: DeviceName = "auto") -> Self:
+        """Read what `save` wrote, on either device."""
+        target = choose_device(device)
+
+        def build(document: Any, arrays: Arrays) -> Self:
+            schema, cuts = stored_binning(document, arrays)
+            sets = {
+                entry["name"]: _restored(entry, _with_prefix(arrays, f"{number}."), schema, cuts)
+                for number, entry in enumerate(document["sets"])
+            }
+            return cls(schema=schema, cuts=cuts, train=sets.pop(None), valid=sets)
+
+        with CPU.active():
+            return FORMAT.load(path, build)._on(target)
+
+
+def count_bins(schema: Schema, cuts: Cuts) -> NDArray[np.int64]:
+    """Return each feature's number of bins, the one for missing values included."""
+    counts = [
+        len(feature.categories) + 1 if feature.kind == "category" else len(own) + 2
+        for feature, own in zip(schema.features, cuts, strict=True)
+    ]
+    return np.array(counts, np.int64)
+
+
+def stored_binning(document: Any, arrays: Arrays) -> tuple[Schema, Cuts]:
+    """Return the schema and the cuts of a stored file."""
+    schema, counts = Schema.from_json(document["schema"]), arrays["cut_counts"]
+    joined = arrays["cuts"].copy()
+    _require(len(counts) == len(schema.features) and (counts >= 0).all(), "cut counts")
+    _require(joined.dtype == np.float32 and joined.shape == (counts.sum(),), "cuts")
+    cuts = tuple(joined[start:stop] for start, stop in pairwise([0, *counts.cumsum()]))
+    _require(all((own[:-1] < own[1:]).all() for own in cuts), "cuts")
+    return schema, cuts
+
+
+def _stored(rows: BinnedRows) -> dict[str, Array]:
+    bins = rows.bins
+    queries = {} if rows.query_starts is None else {"query_starts": rows.query_starts}
+    layout = {"bins": bins.data, "columns": bins.columns, "features": bins.features}
+    return layout | rows.arrays() | queries
+
+
+def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
+def _restored(entry: dict[str, Any], arrays: Arrays, schema: Schema, cuts: Cuts) -> BinnedRows:
+    """Return one set, as views of the file, having checked every size that kernels rely on."""
+    rows, starts = entry["rows"], arrays.get("query_starts")
+    _require(all(type(entry[key]) is int and entry[key] >= 0 for key in _COUNTS), "row counts")
+    _require(entry["first_row"] + rows <= entry["total_rows"], "row counts")
+    bins = BinMatrix(rows, arrays["bins"], arrays["columns"].copy(), arrays["features"].copy())
+    bins.native()
+    _require(np.array_equal(bins.features[:, 1], count_bins(schema, cuts)), "bins")
+    if starts is not None:
+        starts = starts.astype(np.int64)
+        _require(starts[0] == 0 and starts[-1] == rows and (np.diff(starts) > 0).all(), "queries")
+    values = {name: arrays[name] for name in _ROW_ARRAYS if name in arrays}
+    for name, array in values.items():
+        shaped = array.ndim == (1 if name == "weights" else 2) and array.shape[-1] == rows
+        _require(shaped and array.dtype == np.float32, name)
+    counts = {key: entry[key] for key in _COUNTS}
+    return BinnedRows(bins=bins, query_starts=starts, **values, **counts)
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise ValueError(f"the {what} do not fit the rest")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treemill.device import CPU, Array, Device
+from treemill.device import CPU, Array, Device, device_of
 
 _ALIGNMENT = 256
 
@@ -33,6 +33,18 @@ def zeros(device: Device, shape: tuple[int, ...], dtype: Any) -> Array:
     else:
         block = device.xp.asarray(_Unpooled(device, size))
     return block[:size].view(dtype).reshape(shape)
+
+
+def moved(array: Array, device: Device) -> Array:
+    """Return a copy of a contiguous array on `device`, allocated as `zeros` does."""
+    copy = zeros(device, array.shape, array.dtype)
+    if device_of(array) == device:
+        copy[...] = array
+    elif device == CPU:
+        array.get(out=copy)
+    else:
+        copy.set(array)
+    return copy
 
 
 def address_of(array: Array | None) -> int:

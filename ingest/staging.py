@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import CPU, CUDA, Device
-from treemill.errors import DeviceError
-from treemill.ingest.columns import STORAGES, Columns
+from treemill.device import CPU, CUDA, Device, to_host
+from treemill.ingest.columns import STORAGES, Columns, view_matrix
 from treemill.ingest.memory import address_of
 
 SLOT_BYTES = 32 << 20
@@ -36,7 +35,7 @@ class Feeder:
             with columns.described() as batch:
                 consume(batch, 0, columns.rows)
         elif self._device == CPU:
-            raise DeviceError("The data is on the GPU. Use device='cuda', or copy it to the host.")
+            _fetch(columns, consume)
         elif columns.rows and columns.width:
             self._stream(columns, consume)
 
@@ -70,6 +69,21 @@ class Feeder:
         if position == len(self._ring) or self._ring[position].size < size:
             self._ring[position : position + 1] = [_Slot(1 << (size - 1).bit_length())]
         return self._ring[position]
+
+
+def _fetch(columns: Columns, consume: Consume) -> None:
+    """Bring rows from the GPU to the CPU's kernels, a piece of float32 at a time."""
+    step, done = max(SLOT_BYTES // (4 * max(columns.width, 1)), 1), 0
+    for start in range(0, columns.span, step):
+        with CUDA.active():
+            piece = columns.slice(start, start + step)
+            floats = CUDA.xp.empty((piece.rows, piece.width), np.float32)
+            with piece.described() as batch:
+                CUDA.native.write_floats(batch, floats)
+            fetched = view_matrix(to_host(floats))
+        with fetched.described() as batch:
+            consume(batch, done, piece.rows)
+        done += piece.rows
 
 
 class _Slot:

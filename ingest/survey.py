@@ -13,7 +13,7 @@ from treemill.collective import Collective
 from treemill.device import CPU, Array, Device
 from treemill.errors import DataError
 from treemill.ingest.columns import Columns
-from treemill.ingest.memory import zeros
+from treemill.ingest.memory import moved, zeros
 
 # These decide the sample, so they are part of every fingerprint.
 _SAMPLE_CELLS = 3 << 24
@@ -85,9 +85,8 @@ class Survey:
         """Return a row of cuts for each column, padded with NaN."""
         device, sample = self._device, self._samples.pop(self._device, None)
         if sample is None:
-            sample = self._empty_sample(device)
-            if self._samples:
-                sample.set(self._samples.pop(CPU))
+            seen = self._samples.popitem()[1] if self._samples else None
+            sample = self._empty_sample(device) if seen is None else moved(seen, device)
         # A slot is zero except where its row was seen, so adding samples unites them.
         for other in self._samples.values():
             sample += device.put(other)

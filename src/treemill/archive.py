@@ -93,6 +93,15 @@ class Format:
             raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         return self.loads(data, str(path), build)
 
+    def is_kind_of(self, path: FilePath) -> bool:
+        """Say whether `path` is a readable file that starts as this kind does."""
+        start = f"treemill {self.kind} ".encode()
+        try:
+            with open(path, "rb") as file:
+                return file.read(len(start)) == start
+        except OSError:
+            return False
+
     def _check_first_line(self, data: bytes, where: str) -> int:
         line = _FIRST_LINE.match(data)
         if line is None or line[1].decode() != self.kind:

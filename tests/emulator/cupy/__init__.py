@@ -19,8 +19,11 @@ class ndarray(numpy.ndarray):
     def data(self):
         return SimpleNamespace(ptr=self.ctypes.data)
 
-    def get(self):
-        return numpy.array(self)
+    def get(self, out=None):
+        if out is None:
+            return numpy.array(self)
+        out[...] = self
+        return out
 
     def set(self, host):
         self[...] = host
