@@ -16,7 +16,10 @@ include_directories(csrc)
 # Both devices must round alike, so neither compiler may fuse a multiply with an add.
 string(APPEND CMAKE_CXX_FLAGS " -ffp-contract=off -fno-math-errno -fno-trapping-math -Wall")
 string(APPEND CMAKE_CUDA_FLAGS " --fmad=false -Xcompiler=-ffp-contract=off"
-       " --extended-lambda --expt-relaxed-constexpr")
+       " --extended-lambda --expt-relaxed-constexpr -diag-suppress=554")
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which ignores CMAKE_CUDA_STANDARD 20
+  string(APPEND CMAKE_CUDA_FLAGS " -std=c++20")
+endif()
 
 file(GLOB common_sources CONFIGURE_DEPENDS csrc/common/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/bind_*.cpp)

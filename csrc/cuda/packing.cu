@@ -155,9 +155,9 @@ void pack_rows(const Batch& batch, Span<const PackTarget> targets, int32_t wides
   const bool bytes = std::ranges::all_of(batch.columns, [](const ColumnView& column) {
     return column.plain() && cell_bytes(column.storage) == 1;
   });
-  const auto kernel = !by_row ? pack_column_kernel
-                      : bytes ? pack_row_kernel<ByteReader>
-                              : pack_row_kernel<FloatReader>;
+  auto kernel = pack_column_kernel;
+  if (by_row) kernel = pack_row_kernel<FloatReader>;
+  if (by_row && bytes) kernel = pack_row_kernel<ByteReader>;
   const int64_t rows = at % kGroupRows + batch.view.rows;
   const unsigned across = by_row ? ceil_div(batch.width(), kWarp) : batch.width();
   const int64_t down = ceil_div(current_card().multiprocessors * 64, across);
