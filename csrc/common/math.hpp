@@ -35,4 +35,18 @@ TREEMILL_INLINE double exact_log(double x) {
 
 TREEMILL_INLINE float sigmoid(float x) { return 1.f / (1.f + exact_exp(-x)); }
 
+TREEMILL_INLINE float magnitude(float x) {
+  return bit_cast<float>(bit_cast<uint32_t>(x) << 1 >> 1);
+}
+
+// Integers that sort as their floats do. Both zeros get the same one.
+TREEMILL_INLINE uint32_t sortable_bits(float x) {
+  const uint32_t bits = bit_cast<uint32_t>(x + 0.f);
+  return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+TREEMILL_INLINE float from_sortable_bits(uint32_t bits) {
+  return bit_cast<float>(bits >> 31 ? bits ^ 1u << 31 : ~bits);
+}
+
 }  // namespace treemill

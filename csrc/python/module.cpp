@@ -5,7 +5,7 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
 
   treemill::bind_binning(module);
 
-  // treemill::bind_objectives(module);
+  treemill::bind_objectives(module);
 
   treemill::bind_grower(module);
 
