@@ -10,6 +10,7 @@ from treemill.errors import (
     TreemillWarning,
 )
 from treemill.stage import Context, Stage
+from treemill.train import Round, Rows, Train
 from treemill.version import __version__
 
 __all__ = [
@@ -19,7 +20,10 @@ __all__ = [
     "DataError",
     "DeviceError",
     "ExportError",
+    "Round",
+    "Rows",
     "Stage",
+    "Train",
     "TreemillError",
     "TreemillWarning",
     "__version__",

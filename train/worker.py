@@ -1,0 +1,65 @@
+"""One worker's device and collective, and the totals that all workers agree on."""
+
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+from treemill.collective import Collective
+from treemill.device import CUDA, Array, Device, to_host
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What all workers' values have in common. With no values, the ends are NaN."""
+
+    lowest: float
+    highest: float
+    missing: int
+    fractional: int
+
+
+class Worker:
+    """Where this process computes, and how it reaches the others."""
+
+    def __init__(self, device: Device, collective: Collective) -> None:
+        self.device, self.collective = device, collective
+        self.xp, self.native = device.xp, device.native
+
+    def survey(self, values: Array) -> Survey:
+        """Describe float32 `values` over all workers."""
+        found = self.xp.zeros(4, np.int64)
+        self.native.survey_values(values, found)
+        shares = np.array(self.collective.gather(to_host(found).tolist()))
+        highest, complement = shares[:, :2].max(axis=0).tolist()
+        ends = map(self.native.from_sortable_bits, (complement ^ 0xFFFFFFFF, highest))
+        return Survey(*ends, *shares[:, 2:].sum(axis=0).tolist())
+
+    def reduce_in_place(self, how: str, address: int, count: int, width: int) -> None:
+        """Take the 'sum' or the 'max' over all workers of integers that the grower holds."""
+        protocol = "__cuda_array_interface__" if self.device == CUDA else "__array_interface__"
+        layout = {"shape": (count,), "typestr": f"<i{width}", "data": (address, False)}
+        memory = SimpleNamespace(**{protocol: layout | {"version": 3}})
+        getattr(self.collective, how)(self.xp.asarray(memory))
+
+
+class Ledger:
+    """Sums on the device that no order of rows or workers changes (csrc/common/exact_sum.hpp)."""
+
+    def __init__(self, worker: Worker, slots: int) -> None:
+        limbs, bits, lowest = worker.native.LIMBS
+        self._collective = worker.collective
+        self._units = np.ldexp(1.0, lowest + bits * np.arange(limbs))
+        self._limbs = worker.xp.zeros((slots, limbs), np.int64)
+        self.native = worker.native.Ledger(self._limbs)
+
+    def take(self, slots: int | None = None) -> list[float]:
+        """Wait for the leading slots, return their totals over all workers, and empty them."""
+        used = self._limbs[:slots]
+        if not len(used):
+            return []
+        self._collective.sum(used)
+        rows = (to_host(used) * self._units).tolist()
+        used.fill(0)
+        return [math.inf if row[-1] else math.fsum(row) for row in rows]
