@@ -2,7 +2,8 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -61,14 +62,15 @@ def dtype_bytes(dtype: pa.DataType) -> int:
     return max(1, int(value_type(dtype).bit_width) // 8)
 
 
-def require_columns(names: Iterable[str], available: Sequence[str], role: str, where: str) -> None:
-    """Refuse the first of `names` that is not `available`."""
-    known = set(available)
+def require_columns(names: Iterable[str], known: Collection[str], role: str, where: str) -> None:
+    """Refuse the first of `names` that is not `known`."""
     for name in names:
         if name not in known:
-            listed = ", ".join(map(repr, available[:12])) + (", ..." * (len(available) > 12))
+            listed = ", ".join(f"{n!r:.60}" for n in islice(known, 12)) + ", ..." * (
+                len(known) > 12
+            )
             raise DataError(
-                f"{role} {name!r} is not a column of {where}.{suggestion(name, available)} "
+                f"{role} {name!r} is not a column of {where}.{suggestion(name, known)} "
                 f"Its columns are: {listed or 'none'}."
             )
 
@@ -162,7 +164,7 @@ def select(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
         if has_conflict(field):
             raise DataError(
                 f"Column {field.name!r} {field.metadata[b'conflict'].decode()}. Rewrite one of "
-                f"them with the other's type, or leave the column out with exclude=[{field.name!r}]."
+                f"them with the other's type, or leave it out with exclude=[{field.name!r}]."
             )
     return selected
 
@@ -207,8 +209,10 @@ def conform(table: pa.Table, schema: pa.Schema, where: str, *, exact: bool) -> p
     return pa.table(columns, names=schema.names)
 
 
-def convert(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
-    """Cast a column of any encoding. Only rounding to float64 may change a value."""
+def convert(column: Any, dtype: pa.DataType) -> Any:
+    """Cast an Arrow column of any encoding. Only rounding to float64 may change a value."""
+    if column.type == dtype:
+        return column
     if pa.types.is_dictionary(dtype):
         return convert(column, dtype.value_type).dictionary_encode()
     if isinstance(column.type, pa.RunEndEncodedType):

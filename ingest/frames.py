@@ -9,13 +9,17 @@ import pyarrow as pa
 
 from treemill.device import CUDA, Array, device_of, to_host
 from treemill.errors import DataError, DeviceError
+from treemill.ingest.arrow_types import PLAIN_NUMBERS
 
 Column: TypeAlias = Any
-"""A one-dimensional NumPy or CuPy array, or a chunked Arrow array."""
+"""A one-dimensional NumPy or CuPy array, or an Arrow array, chunked or not."""
 
 PIECE_BYTES = 16 << 20
 """The memory that a piece of converted or decoded rows aims for."""
 
+_MATRIX_ROWS = {"cpu": 1 << 22, "cuda": 1 << 24}
+_FEWEST_CHUNK_ROWS = 1024
+"""Shorter chunks cost more in calls than joining them does."""
 _DLPACK_HOST = (1, 3)
 
 
@@ -41,7 +45,7 @@ class Matrix:
 
 
 Frame: TypeAlias = Any
-"""A `pyarrow.Table` or a `Matrix`."""
+"""A `Matrix`, or an Arrow table or record batch."""
 
 
 def piece_rows(bytes_per_row: float) -> int:
@@ -60,24 +64,53 @@ def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
 
 def to_table(frame: Frame, names: Sequence[str]) -> pa.Table:
     """Return the named columns as an Arrow table on the host."""
-    if isinstance(frame, pa.Table):
-        return frame.select(names)
+    if not isinstance(frame, Matrix):
+        return pa.table(frame.select(names))
     columns = np.asfortranarray(to_host(frame.values[:, [frame.positions[n] for n in names]]))
     return pa.table(list(columns.T), names=list(names))
 
 
-def to_arrow(column: Column) -> pa.ChunkedArray:
-    """Return a column as Arrow data on the host."""
-    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([to_host(column)])
+def to_arrow(column: Column) -> pa.Array:
+    """Return a column as one Arrow array on the host."""
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column if isinstance(column, pa.Array) else pa.array(to_host(column))
 
 
-def take(rows: Frame | Column, indices: Array) -> Frame | Column:
-    """Return the rows at `indices`, which may be on either device."""
-    if isinstance(rows, Matrix):
-        return Matrix(take(rows.values, indices), rows.positions)
-    if isinstance(rows, pa.Table | pa.ChunkedArray):
-        return rows.take(to_host(indices))
-    return rows[device_of(rows).put(indices)]
+def pieces(frame: Frame, *, converted: bool) -> Iterator[Frame]:
+    """Cut a frame into matrices or record batches, each short enough to mask and to encode.
+
+    With `converted`, they are short enough to copy whole.
+    """
+    if isinstance(frame, Matrix):
+        row = frame.values.shape[1] * frame.values.itemsize
+        step = piece_rows(row) if converted else _MATRIX_ROWS[device_of(frame.values).kind]
+        if frame.num_rows <= step:
+            yield frame
+        else:
+            yield from (frame.slice(*span) for span in spans(0, frame.num_rows, step))
+        return
+    coded = 0
+    if frame.num_rows > piece_rows(16 + 8 * frame.num_columns):
+        coded = sum(converted or dtype not in PLAIN_NUMBERS for dtype in frame.schema.types)
+    for span in spans(0, frame.num_rows, piece_rows(16 + 8 * coded)):
+        table = frame if span[1] == frame.num_rows else frame.slice(*span)
+        if table.column(0).num_chunks <= 1 + table.num_rows // _FEWEST_CHUNK_ROWS:
+            yield from (batch for batch in table.to_batches() if batch.num_rows)
+            continue
+        for first, count in spans(0, table.num_rows, piece_rows(8 * table.num_columns)):
+            yield from table.slice(first, count).combine_chunks().to_batches()
+
+
+def with_column(batch: pa.RecordBatch, name: str, column: pa.Array) -> pa.RecordBatch:
+    """Return `batch` with `column` added, or in place of its namesake."""
+    index = batch.schema.get_field_index(name)
+    return batch.append_column(name, column) if index < 0 else batch.set_column(index, name, column)
+
+
+def to_batch(frame: Frame, names: Sequence[str]) -> pa.RecordBatch:
+    """Return a piece as a record batch on the host that has at least the named columns."""
+    return to_table(frame, names).to_batches()[0] if isinstance(frame, Matrix) else frame
 
 
 def is_array(value: object) -> bool:

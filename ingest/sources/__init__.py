@@ -10,10 +10,10 @@ from treemill.ingest.sources.csv import CsvReader
 from treemill.ingest.sources.files import FilesSource
 from treemill.ingest.sources.memory import library_of, open_memory
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource, spool
-from treemill.ingest.sources.paths import as_paths, list_files
+from treemill.ingest.sources.paths import as_paths, list_files, relative_source
 from treemill.ingest.sources.source import Source, SourceFile
 
-__all__ = ["Partitions", "Source", "SourceFile", "open_source"]
+__all__ = ["Partitions", "Source", "SourceFile", "open_source", "relative_source"]
 
 
 def open_source(

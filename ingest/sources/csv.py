@@ -32,7 +32,9 @@ class CsvReader:
                 f"{file.path} has one column, named {names[0]!r:.60}. If its fields are separated "
                 f"by {min(other)!r}, pass delimiter={min(other)!r}. {_HEADER}"
             )
-        unnamed = [i for i, name in enumerate(names) if not name and table[i].null_count < len(table)]
+        unnamed = [
+            i for i, name in enumerate(names) if not name and table[i].null_count < len(table)
+        ]
         if unnamed == [0]:
             message = f"Skipping the first column of {file.path}, which has no name."
             warnings.warn(f"{message} To use it, name it.", TreemillWarning, stacklevel=2)

@@ -158,7 +158,9 @@ def _explained(file: File) -> Iterator[None]:
 
 def _repeated(values: pa.Array, index: int, rows: int) -> pa.Array:
     if family(values.type) == "text" and values[index].is_valid:
-        return pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, "int8"), rows), values[index:][:1])
+        return pa.DictionaryArray.from_arrays(
+            pa.repeat(pa.scalar(0, "int8"), rows), values[index:][:1]
+        )
     return pa.repeat(values[index], rows)
 
 

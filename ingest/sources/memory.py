@@ -10,8 +10,16 @@ import pyarrow as pa
 from treemill.device import Array, device_of
 from treemill.errors import DataError
 from treemill.ingest.arrow_types import TEXT, conform, dtype_bytes, row_bytes, select, unify
-from treemill.ingest.frames import Column, Frame, Matrix, adopt, is_array, is_numeric, piece_rows
-from treemill.ingest.frames import spans
+from treemill.ingest.frames import (
+    Column,
+    Frame,
+    Matrix,
+    adopt,
+    is_array,
+    is_numeric,
+    piece_rows,
+    spans,
+)
 from treemill.ingest.sources.source import Source
 
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -38,7 +46,7 @@ class DenseSource(Source):
         self.values, self.rows, self.device = values, values.shape[0], device_of(values)
         names = matrix_names(values.shape[1])
         self.positions = dict(zip(names, range(len(names)), strict=True))
-        self.schema = pa.schema(dict.fromkeys(names, pa.from_numpy_dtype(values.dtype)))
+        self.types = dict.fromkeys(names, pa.from_numpy_dtype(values.dtype))
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
         if start < stop:
@@ -57,7 +65,9 @@ class SparseSource(DenseSource):
         wanted = [self.positions[name] for name in columns]
         every = wanted == list(range(len(self.positions)))
         positions = {name: position for position, name in enumerate(columns)}
-        for first, count in spans(start, stop, piece_rows(len(wanted) * self.values.dtype.itemsize)):
+        for first, count in spans(
+            start, stop, piece_rows(len(wanted) * self.values.dtype.itemsize)
+        ):
             rows = self.values[first : first + count]
             yield Matrix((rows if every else rows[:, wanted]).toarray(), positions)
 
@@ -177,7 +187,9 @@ def _numpy_column(values: Any) -> LazyColumn:
     kind = values.dtype.kind
     if kind in "OUST":
         return _object_column(values)
-    native = np.dtype("f8") if kind == "f" and values.itemsize > 8 else values.dtype.newbyteorder("=")
+    native = (
+        np.dtype("f8") if kind == "f" and values.itemsize > 8 else values.dtype.newbyteorder("=")
+    )
     if kind in "mM" and np.datetime_data(native)[0] not in ("s", "ms", "us", "ns"):
         native = np.dtype(f"{kind}8[s]")
     shared = is_numeric(values) and kind != "b" and values.flags.c_contiguous

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 from urllib.parse import unquote
 
@@ -64,6 +66,19 @@ def is_url(path: str) -> bool:
     return _SCHEME.match(path) is not None
 
 
+def relative_source(source: Any, folder: os.PathLike[str]) -> Any:
+    """Return `source` with any relative paths in it starting at `folder`."""
+
+    def rebase(path: Any) -> Any:
+        if not isinstance(path, str):
+            return Path(folder, Path(path).expanduser())
+        return path if is_url(path) else os.path.join(folder, os.path.expanduser(path))
+
+    if as_paths(source) is None:
+        return source
+    return type(source)(map(rebase, source)) if isinstance(source, list | tuple) else rebase(source)
+
+
 def list_files(paths: Sequence[str], filesystem: Any = None) -> list[File]:
     """Return the data files of each path in turn; those of a folder or glob sort naturally."""
     found, roots = [], []
@@ -80,7 +95,7 @@ def list_files(paths: Sequence[str], filesystem: Any = None) -> list[File]:
             ) from error
         roots.append(root.split("/"))
         found += [(system, info) for info in infos]
-    depth = len(os.path.commonprefix(roots))
+    depth = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*roots, strict=False))))
     return [
         File(system, info.path, info.size, info.mtime_ns, _hive_folders(info.path, depth))
         for system, info in found

@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import pyarrow as pa
 
 from treemill.device import CPU, Device
 from treemill.ingest.arrow_types import conform, row_bytes, select
-from treemill.ingest.frames import Frame, piece_rows, spans, to_table
+from treemill.ingest.frames import Frame, Matrix, piece_rows, spans, to_table
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class SourceFile:
 class Source:
     """Rows of one schema, any range of which can be read any number of times."""
 
-    schema: pa.Schema
     rows: int
     name: str = "the data"
     device: Device = CPU
@@ -62,9 +62,38 @@ class Source:
                 table = to_table(frame.slice(first, count), schema.names)
                 yield conform(table, schema, self.name, exact=True)
 
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The columns. A subclass sets either this or `types`."""
+        return pa.schema(self.types)
+
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        """Each column's type, by name."""
+        return dict(zip(self.schema.names, self.schema.types, strict=True))
+
     def locate(self, row: int) -> str:
         """Say where a row is, for a message."""
         return f"row {row} (counting from 0)"
+
+
+class NamedMatrix(Source):
+    """A matrix whose columns take the given names, by position."""
+
+    def __init__(self, matrix: Source, names: Sequence[str]) -> None:
+        self.matrix, self.own_names = matrix, dict(zip(names, matrix.types, strict=True))
+        self.rows, self.name, self.device = matrix.rows, matrix.name, matrix.device
+        self.boundaries = matrix.boundaries
+        self.types = dict(zip(names, matrix.types.values(), strict=True))
+
+    def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
+        own = [self.own_names[name] for name in columns]
+        for frame in self.matrix.frames(start, stop, own):
+            if isinstance(frame, Matrix):
+                places = map(frame.positions.__getitem__, own)
+                yield Matrix(frame.values, dict(zip(columns, places, strict=True)))
+            else:
+                yield frame.select(own).rename_columns(columns)
 
 
 def thread_count(threads: int | None) -> int:

@@ -9,6 +9,7 @@ from treemill.errors import (
     TreemillError,
     TreemillWarning,
 )
+from treemill.ingest import Dataset, Read, Transform
 from treemill.stage import Context, Stage
 from treemill.train import Round, Rows, Train
 from treemill.version import __version__
@@ -18,12 +19,15 @@ __all__ = [
     "ConfigError",
     "Context",
     "DataError",
+    "Dataset",
     "DeviceError",
     "ExportError",
+    "Read",
     "Round",
     "Rows",
     "Stage",
     "Train",
+    "Transform",
     "TreemillError",
     "TreemillWarning",
     "__version__",

@@ -1,0 +1,253 @@
+"""The Read stage."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from treemill.errors import ConfigError, DataError
+from treemill.ingest.arrow_types import family, require_columns, select, warn_of_absent_columns
+from treemill.ingest.dataset import Dataset, make_part
+from treemill.ingest.encoding import match_columns
+from treemill.ingest.features import draft_features
+from treemill.ingest.parts import TRAINING, Part
+from treemill.ingest.roles import ROLES, check_role_types, resolve_roles
+from treemill.ingest.schema import Schema
+from treemill.ingest.sources import Source, open_source, relative_source
+from treemill.ingest.sources.paths import as_paths, list_files
+from treemill.stage import Context, Stage
+
+_PANDAS_INDEX = "__index_level_"
+
+
+class Read(Stage):
+    """Open a source and say what its columns are for. No rows are read until `Bin` needs them."""
+
+    gives: ClassVar[type] = Dataset
+
+    source: Any
+    """Paths, folders, globs or URLs of Parquet, Arrow or CSV; or a table, stream or matrix."""
+    label: Any = None
+    """A column's name or an array. Several names, or a 2-D array, mean several targets."""
+    weight: Any = None
+    """Each row's weight: a column's name or an array."""
+    query: Any = None
+    """For ranking, each row's query id: a column's name or an array."""
+    offset: Any = None
+    """What each row's raw score starts from: a name or an array, or one for each output."""
+    features: tuple[str | int, ...] | None = None
+    """The columns to learn from, by name or position. By default, all that have no other role."""
+    exclude: tuple[str | int, ...] = ()
+    """Columns not to learn from."""
+    categorical: tuple[str | int, ...] = ()
+    """Columns whose values name categories. Text and dictionary columns do so anyway."""
+    valid: Any = None
+    """A fraction of the rows, a source, a `Read`, or a mapping of names to those."""
+    delimiter: str | None = Field(default=None, pattern=r"^[\t\x20\x21\x23-\x7e]$")
+    """What separates a CSV file's fields. By default a comma, or a tab in a .tsv file."""
+    decimal: str = Field(default=".", pattern=r"^[.,]$")
+    """A CSV file's decimal mark."""
+    filesystem: Any = None
+    """A pyarrow or fsspec filesystem in which to look the paths up."""
+
+    @field_validator("features", "exclude", "categorical", mode="before")
+    @classmethod
+    def _columns(cls, value: Any, info: Any) -> Any:
+        if value is None:
+            return None if info.field_name == "features" else ()
+        items = [value] if isinstance(value, str | Integral) else value
+        items = items.tolist() if hasattr(items, "tolist") else items
+        if isinstance(items, list | tuple) and any(isinstance(item, bool) for item in items):
+            raise ValueError("give names or positions, not booleans")
+        return sorted(items, key=str) if isinstance(items, set | frozenset) else items
+
+    @field_validator(*ROLES)
+    @classmethod
+    def _role(cls, value: Any) -> Any:
+        if isinstance(value, Real | Mapping):
+            raise ValueError("give a column's name, as text, or an array")
+        return list(value) if isinstance(value, tuple) else value
+
+    @field_validator("valid", mode="before")
+    @classmethod
+    def _validation(cls, valid: Any) -> Any:
+        if isinstance(valid, tuple) and as_paths(valid) is None:
+            raise ValueError("give labels held in an array as valid=Read(x, label=y)")
+        if isinstance(valid, Mapping) and "source" in valid:
+            return cls(**valid)
+        if isinstance(valid, Mapping):
+            if not all(isinstance(name, str) and name for name in valid):
+                raise ValueError("name each validation set with text")
+            nested = {n: v for n, v in valid.items() if isinstance(v, Mapping) and "source" in v}
+            return {**valid, **{name: cls(**settings) for name, settings in nested.items()}}
+        return valid
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        fractions = self._fractions()
+        if any(not 0 < value < 1 for value in fractions.values()) or sum(fractions.values()) >= 1:
+            raise ValueError("valid's fractions, and their sum, must be above 0 and below 1")
+        for name, value in self._sets().items():
+            if value is None or (isinstance(value, Read) and value.valid is not None):
+                raise ValueError(f"valid {name!r} must be a fraction, a source or a plain Read")
+        return self
+
+    def relative_to(self, folder: Path) -> Self:
+        """Return this stage with relative paths starting at `folder`."""
+
+        def rebase(value: Any) -> Any:
+            if isinstance(value, Read):
+                return value.relative_to(folder)
+            return relative_source(value, folder)
+
+        if self.filesystem is not None:
+            return self
+        update = {"source": rebase(self.source)}
+        if isinstance(self.valid, Mapping):
+            update["valid"] = {name: rebase(value) for name, value in self.valid.items()}
+        elif self.valid is not None:
+            update["valid"] = rebase(self.valid)
+        return self.model_copy(update=update)
+
+    def identity(self) -> list[Any] | None:
+        """Return the path, size and time of every file read; None if any rows are in memory."""
+        stamps = []
+        for read in (self, *self._validation_reads().values()):
+            if (paths := as_paths(read.source)) is None:
+                return None
+            files = list_files(paths, read.filesystem)
+            if any(file.modified is None for file in files):
+                return None
+            stamps.append([[file.path, file.size, file.modified] for file in files])
+        return stamps
+
+    def apply(self, value: None, context: Context) -> Dataset:
+        source = self._open(context, frozenset())
+        roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
+        part = make_part(source, TRAINING, roles, arrays, self._fractions(), context.collective)
+        declared = frozenset(_resolve(self.categorical, "categorical", source))
+        names = self._feature_names(part)
+        _check_columns(part, names)
+        schema = Schema(
+            draft_features(names, source.types, declared),
+            roles.labels,
+            matrix_columns=None if source.named else len(source.types),
+        )
+        reads = self._validation_reads()
+        others = [read._validation_part(n, schema, part, context) for n, read in reads.items()]
+        sets = tuple(self._sets())
+        return Dataset(schema, (part, *others), sets, declared, {}, context.collective)
+
+    def _open(self, context: Context, text: frozenset[str]) -> Source:
+        return open_source(
+            self.source,
+            text=text,
+            filesystem=self.filesystem,
+            delimiter=self.delimiter,
+            decimal=self.decimal,
+            collective=context.collective,
+            threads=context.threads,
+        )
+
+    def _feature_names(self, part: Part) -> list[str]:
+        source, roles = part.source, part.roles
+        left_out = set(_resolve(self.exclude, "exclude", source))
+        if self.features is None:
+            left_out.update(roles.names)
+            chosen = [name for name in source.types if not name.startswith(_PANDAS_INDEX)]
+        else:
+            chosen = list(dict.fromkeys(_resolve(self.features, "features", source)))
+        names = [name for name in chosen if name not in left_out]
+        if leaked := set(roles.labels).intersection(names):
+            raise ConfigError(f"features names the label {min(leaked)!r}. Leave it out.")
+        if not names:
+            raise DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
+        return names
+
+    def _sets(self) -> dict[str, Any]:
+        if isinstance(self.valid, Mapping):
+            return dict(self.valid)
+        return {} if self.valid is None else {"valid": self.valid}
+
+    def _fractions(self) -> dict[str, float]:
+        return {name: float(v) for name, v in self._sets().items() if isinstance(v, Real)}
+
+    def _validation_reads(self) -> dict[str, "Read"]:
+        """Return each validation source as a Read, with this one's column names and options."""
+        shared = {name: getattr(self, name) for name in ("delimiter", "decimal", "filesystem")}
+        shared |= {role: getattr(self, role) for role in ROLES if _is_names(getattr(self, role))}
+        reads = {}
+        for name, value in self._sets().items():
+            if not isinstance(value, Real):
+                read = value if isinstance(value, Read) else Read(value)
+                own = read.model_fields_set
+                reads[name] = read.model_copy(update={k: shared[k] for k in shared.keys() - own})
+        return reads
+
+    def _validation_part(self, name: str, schema: Schema, train: Part, context: Context) -> Part:
+        text = frozenset(n for n, dtype in train.types.items() if family(dtype) == "text")
+        try:
+            source = match_columns(schema, self._open(context, text))
+            roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
+            part = make_part(source, name, roles, arrays, {}, context.collective)
+            _check_columns(part, schema.names)
+            _check_like_training(part, train)
+        except DataError as error:
+            raise DataError(f"{error} This is in the validation set {name!r}.") from error
+        return part
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, str) or (
+        isinstance(value, list)
+        and all(isinstance(item, str) for item in value)
+        and len(set(value)) == len(value)
+    )
+
+
+def _resolve(columns: Sequence[str | int], setting: str, source: Source) -> list[str]:
+    """Return the names of columns that are given by name or by position."""
+    known = list(source.types)
+    for column in columns:
+        if isinstance(column, int) and not -len(known) <= column < len(known):
+            raise DataError(
+                f"{setting} has the position {column}, but {source.name} has {len(known)} "
+                "columns. Count from 0."
+            )
+    names = [known[column] if isinstance(column, int) else column for column in columns]
+    require_columns(names, source.types, f"In {setting},", source.name)
+    return names
+
+
+def _check_columns(part: Part, features: list[str]) -> None:
+    source = part.source
+    if source.part_schemas:
+        stored = features + [name for name in part.roles.names if name not in part.arrays]
+        select(source.schema, stored)
+        warn_of_absent_columns(source.part_schemas, stored)
+    check_role_types(part.roles, part.types)
+
+
+def _check_like_training(part: Part, train: Part) -> None:
+    def counts(of: Part) -> dict[str, int]:
+        roles = of.roles
+        return {
+            "label": len(roles.labels),
+            "query": roles.query is not None,
+            "offset": len(roles.offsets),
+        }
+
+    for (role, own), theirs in zip(counts(part).items(), counts(train).values(), strict=True):
+        if own != theirs:
+            raise DataError(
+                f"The rows have {own:d} {role} column(s), but the training rows have {theirs:d}. "
+                f"Give them as valid=Read(source, {role}=...)."
+            )
+    for own_label, label in zip(part.roles.labels, train.roles.labels, strict=True):
+        own_type, dtype = part.types[own_label], train.types[label]
+        if (family(own_type) == "text") != (family(dtype) == "text"):
+            raise DataError(
+                f"The label {own_label!r} is {own_type}, but {dtype} in training. Use one type."
+            )

@@ -1,0 +1,162 @@
+"""The two passes that `Bin` makes over a data set, and what the first learns of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from treemill.device import to_host
+from treemill.errors import ConfigError, DataError
+from treemill.ingest.arrow_types import value_type
+from treemill.ingest.categories import ValueCounts, check_text, merge_counts, most_frequent
+from treemill.ingest.columns import Columns
+from treemill.ingest.dataset import Dataset
+from treemill.ingest.parts import TRAINING, Batch, Part, SetName, own_rows
+from treemill.ingest.schema import Feature, Schema
+from treemill.ingest.targets import TargetCollector, Targets
+from treemill.ingest.views import TICKS_PER_SECOND, Viewer, time_ticks
+from treemill.stage import Advance, Context
+
+__all__ = ["TRAINING", "Scan", "Targets"]
+
+_ORIGIN_SAMPLE = 1024
+"""A time's origin is the median of this many first values, so it is part of the fingerprint."""
+
+
+class Scan:
+    """Every worker makes the same calls. With `like`, nothing is learned but the labels."""
+
+    def __init__(
+        self, dataset: Dataset, context: Context, *, max_categories: int, like: Schema | None = None
+    ) -> None:
+        if not dataset.schema.labels:
+            raise ConfigError("There is no label to learn. Name one with Read(..., label=...).")
+        self._dataset = dataset if like is None else dataset.like(like)
+        self._context, self._max_categories, self._like = context, max_categories, like
+        self._features = list(self._dataset.schema.features)
+        self.numeric = [i for i, f in enumerate(self._features) if f.kind != "category"]
+        """The positions of the features that get cuts."""
+        self.row_numbers = self._dataset.parts[0].source.rows
+        """How many rows the training source has, before any is filtered or held out."""
+
+    def first_pass(
+        self, survey: Callable[[Columns, int], None] | None
+    ) -> tuple[Schema, dict[SetName, Targets]]:
+        """Give `survey` the training rows' numeric features, with each batch's first row number.
+
+        Returns the finished schema and each set's targets.
+        """
+        dataset, learning = self._dataset, self._like is None
+        counts = {}
+        if learning:
+            self._choose_origins()
+            counts = {
+                i: ValueCounts(f.name, checked=f.name not in dataset.declared)
+                for i, f in enumerate(self._features)
+                if f.kind == "category"
+            }
+        viewer = Viewer([self._features[i] for i in self.numeric])
+        collectors: dict[SetName, TargetCollector] = {}
+        with self._progress("Survey") as advance:
+            for part in dataset.parts:
+                collectors |= {n: TargetCollector(part, n, self._context.device) for n in part.sets}
+                features = dataset.schema.names if learning and part.name is TRAINING else []
+                for batch in self._batches(part, features + part.roles.names, advance):
+                    for name in part.sets:
+                        kept = batch.kept(name)
+                        collectors[name].add(batch, kept)
+                        if name is not TRAINING:
+                            continue
+                        for count in counts.values():
+                            count.add(batch.column(count.name), kept)
+                        if survey is not None and learning and self.numeric:
+                            survey(_keeping(viewer.view(batch.frame), kept), batch.first_row)
+        self._choose_categories(counts)
+        label_values = self._label_values(collectors)
+        targets = {
+            name: collectors[name].finish(label_values, self._context.collective)
+            for name in (TRAINING, *dataset.valid)
+        }
+        for name, found in targets.items():
+            if not found.total_rows:
+                which = "to train on" if name is TRAINING else f"in the validation set {name!r}"
+                raise DataError(f"There are no rows {which}. Check the source, filter and valid.")
+        schema = replace(dataset.schema, features=tuple(self._features), label_values=label_values)
+        return schema, targets
+
+    def second_pass(self) -> Iterator[tuple[SetName, Columns]]:
+        """Yield every set's rows in order, with all features and with categories as codes."""
+        viewer = Viewer(self._features)
+        with self._progress("Bin") as advance:
+            for part in self._dataset.parts:
+                for batch in self._batches(part, viewer.names, advance):
+                    columns = viewer.view(batch.frame)
+                    for name in part.sets:
+                        yield name, _keeping(columns, batch.kept(name))
+
+    def _progress(self, title: str) -> Any:
+        shares = [own_rows(part.source, self._context.collective) for part in self._dataset.parts]
+        return self._context.progress(title, sum(stop - start for start, stop in shares))
+
+    def _batches(self, part: Part, columns: Sequence[str], advance: Advance) -> Iterator[Batch]:
+        for batch in part.share(columns, self._context.collective):
+            yield batch
+            advance(batch.frame.num_rows, "")
+
+    def _choose_origins(self) -> None:
+        """Put each time's zero among its values, where float32 is finest."""
+        part, collective = self._dataset.parts[0], self._context.collective
+        for position, feature in enumerate(self._features):
+            if feature.kind == "time":
+                own = _first_seconds(part, feature, *own_rows(part.source, collective))
+                first = np.sort(np.concatenate(collective.gather(own))[:_ORIGIN_SAMPLE])
+                origin = int(first[len(first) // 2]) if len(first) else 0
+                self._features[position] = replace(feature, origin=origin)
+
+    def _choose_categories(self, counts: dict[int, ValueCounts]) -> None:
+        for position, count in counts.items():
+            total = merge_counts(self._context.collective.gather(count.table()))
+            if total is not None and count.checked:
+                check_text(count.name, total)
+            categories = most_frequent(total, self._max_categories)
+            self._features[position] = replace(self._features[position], categories=categories)
+
+    def _label_values(self, collectors: dict[SetName, TargetCollector]) -> tuple[Any, ...] | None:
+        training, (label, *others) = collectors[TRAINING], self._dataset.schema.labels
+        if not training.is_text:
+            is_bool = not others and value_type(training.part.types[label]) == pa.bool_()
+            return (False, True) if is_bool else None
+        gather = self._context.collective.gather
+        counts = {name: merge_counts(gather(c.text_counts())) for name, c in collectors.items()}
+        seen = {name: set(c["value"].to_pylist() if c else ()) for name, c in counts.items()}
+        if counts[TRAINING] is not None and label not in self._dataset.declared:
+            check_text(label, counts[TRAINING], is_label=True)
+        known = seen[TRAINING]
+        if self._like is not None and known.issubset(self._like.label_values or ()):
+            known = set(self._like.label_values or ())
+        for name, values in seen.items():
+            if known and (unknown := values - known):
+                raise DataError(
+                    f"The label {label!r} is {min(unknown)!r:.80} in the validation set {name!r}, "
+                    "but in no training row. Add such rows to training, or filter them out."
+                )
+        return tuple(sorted(known))
+
+
+def _keeping(columns: Columns, kept: Any) -> Columns:
+    return columns if kept is None else columns.keep(kept)
+
+
+def _first_seconds(part: Part, feature: Feature, start: int, stop: int) -> Any:
+    """Return the whole seconds of the first training rows that have a time."""
+    seconds = np.zeros(0, np.int64)
+    for batch in part.batches([feature.name], start, stop):
+        times, kept = time_ticks(batch.column(feature.name)), batch.kept(TRAINING)
+        times = (times if kept is None else times.take(to_host(kept))).drop_null()
+        ticks = times[:_ORIGIN_SAMPLE].cast(pa.int64()).to_numpy()
+        seconds = np.append(seconds, ticks // TICKS_PER_SECOND[times.type.unit])
+        if len(seconds) >= _ORIGIN_SAMPLE:
+            break
+    return seconds

@@ -1,0 +1,82 @@
+"""The Transform stage."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+import pyarrow as pa
+
+from treemill.errors import ConfigError
+from treemill.ingest.arrow_types import require_columns, select
+from treemill.ingest.dataset import Dataset
+from treemill.ingest.expressions import UnknownColumn, define
+from treemill.ingest.features import draft_features
+from treemill.ingest.parts import Filter
+from treemill.ingest.schema import Derived
+from treemill.stage import Context, Stage
+
+
+class Transform(Stage):
+    """Derive columns and choose rows, with row-wise Polars SQL expressions that run on the host."""
+
+    takes: ClassVar[type] = Dataset
+    gives: ClassVar[type] = Dataset
+
+    filter: str | None = None
+    """Keeps the training and validation rows where it is true. It sees the derived columns."""
+    columns: Mapping[str, str] = {}
+    """Features to add or replace, in order. They travel with the model, which derives them too."""
+
+    def apply(self, value: Dataset, context: Context) -> Dataset:
+        train, schema = value.parts[0], value.schema
+        derived_types = dict(value.derived_types)
+        steps: list[Derived] = []
+        for name, expression in self.columns.items():
+            step, dtype = _define(name, expression, train.types | derived_types, value)
+            _check_derived(step, value)
+            steps.append(step)
+            derived_types[name] = dtype
+        features = {feature.name: feature for feature in schema.features}
+        features |= {f.name: f for f in draft_features(self.columns, derived_types, value.declared)}
+        schema = replace(schema, features=(*features.values(),), derived=(*schema.derived, *steps))
+        if self.filter is not None:
+            step, dtype = _define("", self.filter, train.types | derived_types, value)
+            if dtype != pa.bool_():
+                raise ConfigError(f"filter {self.filter!r} gives {dtype}. Write a condition.")
+            # Where it can go first, it spares the other expressions the rows that it drops.
+            at = len(steps) if any(name in self.columns for name, _ in step.inputs) else 0
+            steps.insert(at, Filter("", step.expression, step.inputs))
+        for part in value.parts:
+            known = {*value.derived_types, *part.arrays}
+            for step in steps:
+                stored = [name for name, _ in step.inputs if name not in known]
+                require_columns(stored, part.types, f"In {step.expression!r},", part.source.name)
+                select(part.source.schema, stored)
+                known.add(step.name)
+        parts = tuple(replace(part, steps=(*part.steps, *steps)) for part in value.parts)
+        return replace(value, schema=schema, parts=parts, derived_types=derived_types)
+
+
+def _define(
+    name: str, expression: str, types: Mapping[str, pa.DataType], dataset: Dataset
+) -> tuple[Derived, pa.DataType]:
+    try:
+        return define(name, expression, types)
+    except UnknownColumn as error:
+        require_columns(error.args, types, "An expression's input", dataset.parts[0].source.name)
+        raise ConfigError(f"The expression {expression!r} is wrong: {error.__cause__}") from error
+
+
+def _check_derived(step: Derived, dataset: Dataset) -> None:
+    for part in dataset.parts:
+        if not step.name or step.name in part.roles.names:
+            raise ConfigError(
+                f"Transform cannot derive {step.name!r}, which is a label, weight, query or offset "
+                "or is no name. Derive features only, under other names."
+            )
+        for name, _ in step.inputs:
+            if name in part.roles.labels or name in part.arrays:
+                raise ConfigError(
+                    f"The derived column {step.name!r} reads {name!r}, which is the label or is "
+                    "not in the source, so new data will not have it. Derive it from other columns."
+                )

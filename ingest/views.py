@@ -1,0 +1,194 @@
+"""From a frame's columns to the views that read as a schema's features."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treemill.device import device_of
+from treemill.errors import DataError
+from treemill.ingest.arrow_types import PLAIN_NUMBERS, TEXT, convert, family, value_type
+from treemill.ingest.columns import Columns, join, view_arrow, view_matrix
+from treemill.ingest.frames import Column, Frame, Matrix
+from treemill.ingest.schema import Category, Feature
+
+Unseen: TypeAlias = Literal["missing", "error"]
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_HOLDS = {"number": "numbers", "text": "text", "time": "dates or times", "duration": "durations"}
+
+
+class Viewer:
+    """Views matrices and record batches. Numbers are never copied."""
+
+    def __init__(self, features: Sequence[Feature], unseen: Unseen = "missing") -> None:
+        self.names = [feature.name for feature in features]
+        self._features, self._unseen = features, unseen
+        self._coded = {
+            position: _FeatureViewer(feature, unseen)
+            for position, feature in enumerate(features)
+            if feature.kind != "number" or feature.dtype == "null"
+        }
+        self._layout: tuple[object, list[int], list[int]] = (None, [], [])
+
+    def is_encoded(self, frame: Frame) -> bool:
+        """Say whether `frame` already is the C-ordered float32 matrix of the features."""
+        if not isinstance(frame, Matrix) or self._coded or frame.values.dtype != np.float32:
+            return False
+        flags, every = frame.values.flags, list(range(frame.values.shape[1]))
+        aligned = getattr(flags, "aligned", True)
+        return flags.c_contiguous and aligned and self._split(frame)[0] == every
+
+    def view(self, frame: Frame) -> Columns:
+        """Return the features' columns, in order."""
+        plain, others = self._split(frame)
+        if isinstance(frame, Matrix):
+            views = [view_matrix(frame.values).select(plain)]
+        else:
+            views = [view_arrow(frame.select(plain))]
+        if not others:
+            return views[0]
+        for position in others:
+            feature = self._features[position]
+            viewer = self._coded.get(position) or _FeatureViewer(feature, self._unseen)
+            views.append(viewer.view(frame.column(feature.name)))
+        places = np.r_[np.delete(np.arange(len(self.names)), others), others]
+        return join(views).select(np.argsort(places))
+
+    def _split(self, frame: Frame) -> tuple[list[int], list[int]]:
+        """Return where the plain numbers are in `frame`, and which features are something else."""
+        key = frame.positions if isinstance(frame, Matrix) else frame.schema
+        if type(key) is not type(self._layout[0]) or key != self._layout[0]:
+            others = set(self._coded)
+            if isinstance(frame, Matrix):
+                places = [key[name] for name in self.names]
+            else:
+                index, types = {name: i for i, name in enumerate(key.names)}, key.types
+                places = [index[name] for name in self.names]
+                others.update(f for f, i in enumerate(places) if types[i] not in PLAIN_NUMBERS)
+            plain = [place for feature, place in enumerate(places) if feature not in others]
+            self._layout = key, plain, sorted(others)
+        return self._layout[1:]
+
+
+class _FeatureViewer:
+    """Views one column that takes more than rounding to float32."""
+
+    def __init__(self, feature: Feature, unseen: Unseen) -> None:
+        self.feature, self.unseen = feature, unseen
+
+    def view(self, column: Column) -> Columns:
+        feature = self.feature
+        holds = family(column.type) if isinstance(column, pa.Array) else "number"
+        needs = "text" if feature.is_text else feature.kind.replace("category", "number")
+        unused = feature.dtype == "null" or (feature.kind == "category" and not feature.categories)
+        if unused or (holds != needs and _is_all_missing(column)):
+            return _missing(column)
+        if holds != needs:
+            raise DataError(
+                f"Column {feature.name!r} holds {_HOLDS.get(holds) or column.type} here, but held "
+                f"{_HOLDS[needs]} in training. Give it as {_HOLDS[needs]}, in a table."
+            )
+        if needs == "text":
+            return self._text(column)
+        if needs != "number":
+            return self._time(column)
+        return self._number_category(column) if feature.categories else view_numbers(column)
+
+    @cached_property
+    def _known(self) -> pa.Array:
+        return pa.array(self.feature.categories, TEXT)
+
+    def _text(self, column: pa.Array) -> Columns:
+        indices, values = text_dictionary(self.feature.name, column)
+        codes = pc.index_in(values, self._known)
+        if self.unseen == "error" and codes.null_count > values.null_count:
+            used = values.take(indices.unique()).drop_null()
+            self._refuse(used.filter(pc.invert(pc.is_in(used, self._known))).to_pylist())
+        return _view_one(indices).with_lookup(0, codes.to_numpy(zero_copy_only=False))
+
+    def _number_category(self, column: Column) -> Columns:
+        view = view_category_numbers(column)
+        if self.unseen == "error":
+            known = set(self.feature.categories)
+            self._refuse([v for v in view.count_values(0)[0].tolist() if v not in known])
+        return view.with_categories(0, self.feature.categories)  # type: ignore[arg-type]
+
+    def _time(self, column: pa.Array) -> Columns:
+        column, origin = time_ticks(column), self.feature.origin
+        if abs(origin) * TICKS_PER_SECOND[column.type.unit] >= 2**63:
+            column = column.cast(pa.timestamp("s", column.type.tz), safe=False)
+        unit = TICKS_PER_SECOND[column.type.unit]
+        return _view_one(column).with_origin(0, origin * unit, unit)
+
+    def _refuse(self, values: Sequence[Category]) -> None:
+        if values:
+            raise DataError(
+                f"Column {self.feature.name!r} holds {values[0]!r:.80}, which is not one of the "
+                "model's categories. To score it as missing, use unseen='missing'."
+            )
+
+
+def _view_one(column: Column) -> Columns:
+    if isinstance(column, pa.Array):
+        return view_arrow(pa.record_batch([column], [""]))
+    return view_matrix(column)
+
+
+def _missing(column: Column) -> Columns:
+    if isinstance(column, pa.Array):
+        return _view_one(pa.nulls(len(column)))
+    return view_matrix(column).with_categories(0, ())
+
+
+def _is_all_missing(column: Column) -> bool:
+    if isinstance(column, pa.Array):
+        return not pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py()
+    return not (column == column).any()
+
+
+def plain_numbers(column: Column) -> Column:
+    """Return a column of numbers in a type that kernels read."""
+    if not isinstance(column, pa.Array) or column.type in PLAIN_NUMBERS:
+        return column
+    dtype = value_type(column.type)
+    return convert(column, dtype if dtype in PLAIN_NUMBERS else pa.float64())
+
+
+def view_numbers(column: Column) -> Columns:
+    """View a column of numbers, however they are stored."""
+    return _view_one(plain_numbers(column))
+
+
+def view_category_numbers(column: Column) -> Columns:
+    """View numbers that name categories: whole ones exactly, and others as float32."""
+    column = plain_numbers(column)
+    if isinstance(column, pa.Array) and column.type == pa.float64():
+        column = column.to_numpy(zero_copy_only=False)
+    if not isinstance(column, pa.Array) and column.dtype == np.float64:
+        xp = device_of(column).xp
+        fractional = xp.floor(column) < column
+        if fractional.any():
+            column = xp.where(fractional, xp.where(fractional, column, 0).astype("f4"), column)
+    return _view_one(column)
+
+
+def text_dictionary(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return a text column's indices and the values that they point to, some perhaps unused."""
+    if not pa.types.is_dictionary(column.type):
+        column = convert(column, value_type(column.type)).dictionary_encode()
+    try:
+        return column.indices, column.dictionary.cast(TEXT)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {name!r} holds bytes that are not UTF-8 text. Decode it, or leave it out "
+            f"with exclude=[{name!r}]."
+        ) from error
+
+
+def time_ticks(column: pa.Array) -> pa.Array:
+    """Return dates, times or durations in a type that has a `unit`."""
+    column = convert(column, value_type(column.type))
+    return column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column
