@@ -124,11 +124,11 @@ class Read(Stage):
         return stamps
 
     def apply(self, value: None, context: Context) -> Dataset:
-        source = self._open(context, frozenset())
+        source = self.open(context)
         roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
         part = make_part(source, TRAINING, roles, arrays, self._fractions(), context.collective)
-        declared = frozenset(_resolve(self.categorical, "categorical", source))
-        names = self._feature_names(part)
+        declared = frozenset(column_names(self.categorical, "categorical", source))
+        names = self.feature_names(part)
         _check_columns(part, names)
         schema = Schema(
             draft_features(names, source.types, declared),
@@ -140,7 +140,8 @@ class Read(Stage):
         sets = tuple(self._sets())
         return Dataset(schema, (part, *others), sets, declared, {}, context.collective)
 
-    def _open(self, context: Context, text: frozenset[str]) -> Source:
+    def open(self, context: Context, text: frozenset[str] = frozenset()) -> Source:
+        """Open the source. CSV columns and hive keys named in `text` stay text."""
         return open_source(
             self.source,
             text=text,
@@ -151,14 +152,15 @@ class Read(Stage):
             threads=context.threads,
         )
 
-    def _feature_names(self, part: Part) -> list[str]:
+    def feature_names(self, part: Part) -> list[str]:
+        """Return the columns of an opened source that are features."""
         source, roles = part.source, part.roles
-        left_out = set(_resolve(self.exclude, "exclude", source))
+        left_out = set(column_names(self.exclude, "exclude", source))
         if self.features is None:
             left_out.update(roles.names)
             chosen = [name for name in source.types if not name.startswith(_PANDAS_INDEX)]
         else:
-            chosen = list(dict.fromkeys(_resolve(self.features, "features", source)))
+            chosen = list(dict.fromkeys(column_names(self.features, "features", source)))
         names = [name for name in chosen if name not in left_out]
         if leaked := set(roles.labels).intersection(names):
             raise ConfigError(f"features names the label {min(leaked)!r}. Leave it out.")
@@ -189,7 +191,7 @@ class Read(Stage):
     def _validation_part(self, name: str, schema: Schema, train: Part, context: Context) -> Part:
         text = frozenset(n for n, dtype in train.types.items() if family(dtype) == "text")
         try:
-            source = match_columns(schema, self._open(context, text))
+            source = match_columns(schema, self.open(context, text))
             roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
             part = make_part(source, name, roles, arrays, {}, context.collective)
             _check_columns(part, schema.names)
@@ -207,9 +209,9 @@ def _is_names(value: Any) -> bool:
     )
 
 
-def _resolve(columns: Sequence[str | int], setting: str, source: Source) -> list[str]:
+def column_names(columns: Sequence[str | int], setting: str, source: Source) -> list[str]:
     """Return the names of columns that are given by name or by position."""
-    known = list(source.types)
+    known = list(source.types) if columns else []
     for column in columns:
         if isinstance(column, int) and not -len(known) <= column < len(known):
             raise DataError(

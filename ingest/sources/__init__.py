@@ -10,7 +10,7 @@ from treemill.ingest.sources.csv import CsvReader
 from treemill.ingest.sources.files import FilesSource
 from treemill.ingest.sources.memory import library_of, open_memory
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource, spool
-from treemill.ingest.sources.paths import as_paths, list_files, relative_source
+from treemill.ingest.sources.paths import as_paths, list_files, relative_source, without_secrets
 from treemill.ingest.sources.source import Source, SourceFile
 
 __all__ = ["Partitions", "Source", "SourceFile", "open_source", "relative_source"]
@@ -35,7 +35,8 @@ def open_source(
         return data
     if (paths := as_paths(data)) is not None:
         csv = CsvReader(delimiter, decimal, text)
-        return FilesSource(list_files(paths, filesystem), csv, collective, threads)
+        name = ", ".join(map(without_secrets, paths[:2])) + ", ..." * (len(paths) > 2)
+        return FilesSource(name, list_files(paths, filesystem), csv, collective, threads)
     if isinstance(data, Partitions):
         return PartitionsSource(data, collective)
     if library_of(data) == "dask":

@@ -26,10 +26,14 @@ class FilesSource(Source):
     """Files in order. The workers share the work of learning what is in them."""
 
     def __init__(
-        self, files: Sequence[File], csv: CsvReader, collective: Collective, threads: int | None
+        self,
+        name: str,
+        files: Sequence[File],
+        csv: CsvReader,
+        collective: Collective,
+        threads: int | None,
     ) -> None:
-        self.listing, self.threads = files, thread_count(threads)
-        self.name = files[0].path + (f" and {len(files) - 1} more files" if files[1:] else "")
+        self.name, self.listing, self.threads = name, files, thread_count(threads)
         self.readers: dict[FileFormat, Reader] = {
             "parquet": ParquetReader(use_threads=min(self.threads, pa.cpu_count()) > 1),
             "arrow": ArrowReader(),

@@ -20,7 +20,7 @@ BatchFunction: TypeAlias = Callable[[pa.Table], Any]
 class MappedSource(Source):
     """Results are never kept. Each worker counts those of `rows`, its own range of the input."""
 
-    name = "what map_batches's function returns"
+    name = "the mapped rows"
 
     def __init__(
         self,

@@ -66,6 +66,11 @@ def is_url(path: str) -> bool:
     return _SCHEME.match(path) is not None
 
 
+def without_secrets(path: str) -> str:
+    """Return a path for a message, which must not repeat a URL's password or token."""
+    return re.sub(r"(?<=://)[^?]*@|\?.*", "", path) if is_url(path) else path
+
+
 def relative_source(source: Any, folder: os.PathLike[str]) -> Any:
     """Return `source` with any relative paths in it starting at `folder`."""
 
@@ -83,8 +88,7 @@ def list_files(paths: Sequence[str], filesystem: Any = None) -> list[File]:
     """Return the data files of each path in turn; those of a folder or glob sort naturally."""
     found, roots = [], []
     for given in paths:
-        # A URL may hold a password or a token, which no message should repeat.
-        shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", given) if is_url(given) else given
+        shown = without_secrets(given)
         try:
             system, path = _resolve(given, filesystem)
             root, infos = _expand(system, path, shown)
