@@ -1,0 +1,68 @@
+"""schema.json: how a client in any language encodes a row and reads a score."""
+
+import json
+import re
+
+from treemill.export.lightgbm import feature_names
+from treemill.export.standalone import exported_link
+from treemill.train.model import Model
+
+NAME = "schema.json"
+
+_INFINITY = re.compile(r"^( +-?)Infinity", re.MULTILINE)
+_ENCODING = {
+    "row": (
+        "A row is one IEEE float32 for each entry of 'features', in that order. Take the column "
+        "called 'name' and apply the rule for its 'kind'. Rounding is to nearest, ties to even."
+    ),
+    "missing": "A null or a NaN becomes NaN, whatever the kind. Never send 0 or -1 in its place.",
+    "number": (
+        "Round the value to float32. False is 0 and true is 1. Infinities are ordinary values, "
+        "and a value beyond float32's range becomes one."
+    ),
+    "category": (
+        "Send the value's position in 'categories', counting from 0, or NaN if it is not there. "
+        "Text matches exactly, with no trimming, case folding or normalisation. Whole numbers "
+        "match by value (false is 0, true is 1), and other numbers after rounding to float32."
+    ),
+    "time": (
+        "Take the seconds since 1970-01-01T00:00:00Z, with their fraction, as a float64; subtract "
+        "'origin'; round to float32. A time without a zone is UTC, and a date is its midnight."
+    ),
+    "duration": "Take the seconds, with their fraction, as a float64; round to float32.",
+    "derived": (
+        "A feature with an 'expression' is an input for the client to compute. 'derived' lists "
+        "the Polars SQL expressions in the order in which they apply, with the columns that each "
+        "reads. Encode the result by the feature's kind."
+    ),
+    "outputs": (
+        "A model gives one score for each of 'output.names'. 'output.link' is the function that "
+        "turns raw scores into predictions. The exported files apply it themselves if "
+        "'output.link_is_applied'; otherwise the client must. With two 'output.classes' and one "
+        "score, it is the probability of the second class."
+    ),
+}
+
+
+def render(model: Model) -> str:
+    """Return the document."""
+    schema = model.schema.to_json()
+    for feature, name in zip(schema["features"], feature_names(model.schema.features), strict=True):
+        feature["lightgbm_name"] = name
+    document = {
+        "format": "treemill schema",
+        "version": 1,
+        "fingerprint": model.fingerprint,
+        "encoding": _ENCODING,
+        "output": {
+            "objective": model.objective,
+            "names": model.output_names,
+            "classes": model.classes,
+            "link": model.link,
+            "link_is_applied": exported_link(model) == model.link,
+        },
+        "features": schema["features"],
+        "derived": schema["derived"],
+    }
+    # JSON has no infinity, which a category may be, but readers round this number to it.
+    return _INFINITY.sub(r"\g<1>1e999", json.dumps(document, indent=2)) + "\n"

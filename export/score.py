@@ -1,0 +1,158 @@
+"""The Score stage."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import field_validator
+
+from treemill.errors import ConfigError, DataError, ExportError, suggestion
+from treemill.export.bundle import Bundle
+from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
+from treemill.ingest.encoding import match_columns
+from treemill.ingest.sources import Source, SourceFile, open_source, relative_source
+from treemill.ingest.views import Unseen
+from treemill.stage import Advance, Context, Stage
+from treemill.train.model import Model, load
+
+SCORES = FolderKind("treemill's scores", "_manifest.json", version=1)
+
+
+class Score(Stage):
+    """Stream a source through a model into Parquet, one file for each of the source's."""
+
+    takes: ClassVar[tuple[type, ...]] = (Model, Bundle, type(None))
+    gives: ClassVar[type] = Path
+    positional: ClassVar[int] = 2
+
+    source: Any
+    """Anything that `Read` takes."""
+    output: LocalPath
+    """The folder: a new one, an empty one, or an earlier run's, which is replaced."""
+    keep: tuple[str, ...] = ()
+    """Columns to copy beside the predictions. Partition keys stay in the folders' names."""
+    model: LocalPath | None = None
+    """A model file or an export folder, if no earlier stage gives the model."""
+    raw: bool = False
+    """Leave out the link, such as the sigmoid."""
+    engine: Literal["native", "fil"] = "native"
+    """Our own predictor, or nvForest."""
+    unseen: Unseen = "missing"
+    """Whether a category that the model lacks counts as missing or is an error."""
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _one_name(cls, keep: Any) -> Any:
+        return (keep,) if isinstance(keep, str) else keep or ()
+
+    def relative_to(self, folder: Path) -> Self:
+        """Return this stage with relative paths starting at `folder`."""
+        paths = {
+            "source": relative_source(self.source, folder),
+            "output": folder / self.output,
+            "model": self.model and folder / self.model,
+        }
+        return self.model_copy(update=paths)
+
+    def check_target(self) -> None:
+        """Refuse now an `output` that could not be published to later."""
+        for source in self.source if isinstance(self.source, list | tuple) else [self.source]:
+            if isinstance(source, str | os.PathLike):
+                inner, outer = sorted(map(os.path.realpath, (source, self.output)), key=len)[::-1]
+                if Path(inner).is_relative_to(outer):
+                    raise ConfigError(
+                        f"Score's source {source} and output {self.output} overlap, so scores "
+                        "would be taken for input. Choose an output beside the source."
+                    )
+        SCORES.check_target(self.output)
+
+    def apply(self, value: Model | Bundle | None, context: Context) -> Path:
+        model, collective = self._choose_model(value), context.collective
+        source = open_source(self.source, text=model.schema.text_columns, collective=collective)
+        job = _Job(self, model, match_columns(model.schema, source), context)
+        with ExitStack() as stack:
+            draft = None
+            if collective.rank == 0:
+                self.check_target()
+                draft = stack.enter_context(SCORES.publishing(self.output))
+            draft = collective.gather(draft)[0]
+            if draft is None or not draft.is_dir():
+                raise ExportError(f"Not all workers see {self.output}; choose a shared folder.")
+            written = collective.gather(job.write_share(draft))
+            if collective.rank == 0:
+                files = {name: {"rows": rows} for share in written for name, rows in share.items()}
+                SCORES.write_manifest(draft, files, fingerprint=model.fingerprint, raw=self.raw)
+        collective.gather(None)  # No worker goes on before the folder is in place.
+        return self.output
+
+    def _choose_model(self, value: Model | Bundle | None) -> Model:
+        if value is None and self.model is not None:
+            return load(self.model)
+        if value is None or self.model is not None:
+            raise ConfigError(
+                f"Score needs one model, but has {'two' if value else 'none'}: either put it "
+                "after Train or Export, or give it the path in model."
+            )
+        return value.model if isinstance(value, Bundle) else value
+
+
+class _Job:
+    """One worker's part in a Score."""
+
+    def __init__(self, stage: Score, model: Model, source: Source, context: Context) -> None:
+        self.stage, self.model, self.source, self.context = stage, model, source, context
+        several = [f"prediction_{name}" for name in model.output_names]
+        self.outputs = several if model.outputs > 1 else ["prediction"]
+        self.keep = list(dict.fromkeys(stage.keep))
+        for name in self.keep:
+            if name not in source.schema.names:
+                hint = suggestion(name, source.schema.names)
+                raise DataError(f"keep names {name!r}, which the source lacks.{hint}")
+            if name in self.outputs:
+                raise ConfigError(f"keep names {name!r}, which Score writes itself; leave it out.")
+
+    def write_share(self, draft: Path) -> dict[str, int]:
+        """Score the files that start within this worker's share of the rows; count their rows."""
+        collective, files = self.context.collective, self.source.files
+        digits = max(5, len(str(len(files))))
+        mine = {
+            os.path.join(file.partition, f"part-{number:0{digits}}.parquet"): file
+            for number, file in enumerate(files)
+            if file.start * collective.size // (self.source.rows + 1) == collective.rank
+        }
+        rows = {name: file.stop - file.start for name, file in mine.items()}
+        with self.context.progress("Score", sum(rows.values())) as advance:
+            for name, file in mine.items():
+                with write_errors_explained(self.stage.output):
+                    self._write(draft / name, file, advance)
+        return rows
+
+    def _write(self, path: Path, file: SourceFile, advance: Advance) -> None:
+        keys = {unquote(part.partition("=")[0]) for part in file.partition.split("/")}
+        kept = [self.source.schema.field(name) for name in self.keep if name not in keys]
+        schema = pa.schema(kept + [(name, pa.float32()) for name in self.outputs])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with pq.ParquetWriter(path, schema, use_dictionary=[f.name for f in kept]) as writer:
+            for table, scores in self._score(file):
+                columns = [table[field.name] for field in kept] + list(scores.T)
+                writer.write_table(pa.table(columns, schema=schema))
+                advance(len(table), "")
+
+    def _score(self, file: SourceFile) -> Iterator[tuple[pa.Table, Any]]:
+        stage, context = self.stage, self.context
+        columns = list(dict.fromkeys([*self.model.schema.inputs, *self.keep]))
+        for table in self.source.tables(file.start, file.stop, columns):
+            scores = self.model.predict(
+                table,
+                raw=stage.raw,
+                engine=stage.engine,
+                unseen=stage.unseen,
+                device=context.device.kind,
+                threads=context.threads,
+            )
+            yield table, scores.reshape(len(table), self.model.outputs)

@@ -1,0 +1,64 @@
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+
+import treemill as tm
+from tests.train.random_models import leaf, model_of, random_model, split
+from treemill.ingest.schema import Feature
+
+pytest.importorskip("matplotlib")
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.links, self.texts = [], [], []
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("src", "href"))]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def report_of(model, tmp_path, **context):
+    stage = tm.Export(tmp_path / "out", formats=["treelite", "report"])
+    bundle = stage.run_in(tm.Context(requested_device="cpu", **context), model)
+    return bundle, Page((bundle.path / "report.html").read_text(encoding="utf-8"))
+
+
+def test_the_report_tells_the_whole_run_and_needs_no_other_file(tmp_path):
+    history = {"test": {"auc": [0.6, 0.75, 0.7], "loss": [0.5, 0.4, float("inf")]}}
+    model = random_model("binary", rounds=2, history=history, parameters={"num_leaves": 24})
+    timings = {"Read": 0.25, "Train": 12.5}
+    bundle, page = report_of(model, tmp_path, timings=timings, definition="stages: []")
+    assert page.tags.count("svg") == 4
+    assert all(link.startswith("#") for link in page.links)
+    expected = {"test auc", "0.75", "kept: round 2", "12.5", "stages: []", "num_leaves"}
+    assert expected | {model.fingerprint, bundle.checks[0].outcome} <= set(page.texts)
+    assert "3 categories: 0, 1, 2" in page.texts
+
+
+def test_names_and_values_stay_text(tmp_path):
+    name = r"<b>$\x$ & 名"
+    model = model_of([Feature(name, "category", (name,))], [split(0, leaf(1), leaf(2), 0, 0, [0])])
+    model = replace(model, history={name: {name: [1.0]}}, parameters={name: name}, classes=(name,))
+    bundle, page = report_of(model, tmp_path / "<b>", timings={name: 1}, definition=name)
+    assert "b" not in page.tags + Page(bundle._repr_html_()).tags
+    assert page.texts.count(name) == 7
+
+
+def test_a_bare_model_has_a_report_too(tmp_path):
+    _, page = report_of(random_model("no-rounds"), tmp_path)
+    assert {"There was no validation set.", "No tree has a split."} <= set(page.texts)
+
+
+def test_without_matplotlib_the_report_says_so(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "treemill.export.charts", raising=False)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    _, page = report_of(random_model(rounds=1), tmp_path)
+    assert any(text.endswith("Install matplotlib.") for text in page.texts)
