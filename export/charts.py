@@ -4,15 +4,17 @@ import io
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
 _COLOURS = ["#1f6fb2", "#d9730d", "#2e8b57", "#8e5bb5", "#b8324b", "#6b7280"]
-_STYLE = {
-    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+_STYLE: Any = {
+    "axes.prop_cycle": cycler(color=_COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.axisbelow": True,

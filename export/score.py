@@ -63,8 +63,8 @@ class Score(Stage):
         """Refuse now an `output` that could not be published to later."""
         for source in self.source if isinstance(self.source, list | tuple) else [self.source]:
             if isinstance(source, str | os.PathLike):
-                inner, outer = sorted(map(os.path.realpath, (source, self.output)), key=len)[::-1]
-                if Path(inner).is_relative_to(outer):
+                given, output = Path(source).expanduser().resolve(), self.output.resolve()
+                if given.is_relative_to(output) or output.is_relative_to(given):
                     raise ConfigError(
                         f"Score's source {source} and output {self.output} overlap, so scores "
                         "would be taken for input. Choose an output beside the source."

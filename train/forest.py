@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-_NODE_TYPES = {
+_NODE_TYPES: dict[str, Any] = {
     "feature": np.int32,
     "right": np.int32,
     "threshold": np.float32,
@@ -17,8 +17,7 @@ _NODE_TYPES = {
     "hessian": np.float64,
     "gain": np.float64,
 }
-_TYPES = {"tree_starts": np.int64, "category_starts": np.int64, "categories": np.int32}
-_TYPES |= _NODE_TYPES
+_TYPES = dict(tree_starts=np.int64, category_starts=np.int64, categories=np.int32, **_NODE_TYPES)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -114,11 +113,12 @@ class Forest:
         """Return a tree of one leaf for each row of `values`."""
         trees = len(values)
         arrays: dict[str, Any] = {name: np.zeros(trees, t) for name, t in _NODE_TYPES.items()}
+        arrays.update(feature=np.full(trees, -1, np.int32), value=values)
         return cls(
             tree_starts=np.arange(trees + 1),
             category_starts=np.zeros(trees + 1, np.int64),
             categories=np.zeros(0, np.int32),
-            **arrays | {"feature": np.full(trees, -1, np.int32), "value": values},
+            **arrays,
         )
 
     @classmethod

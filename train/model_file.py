@@ -34,7 +34,7 @@ class _Description(BaseModel):
 def save(path: FilePath, model: "Model") -> None:
     """Write `model` at the newest version."""
     document = dict(_Description.model_validate(model), schema=model.schema.to_json())
-    arrays = model.forest.to_arrays() | {
+    arrays: dict[str, Any] = model.forest.to_arrays() | {
         "base_scores": np.asarray(model.base_scores, np.float32),
         "cuts": np.concatenate(model.cuts, dtype=np.float32),
         "cut_counts": np.array([len(cuts) for cuts in model.cuts], np.int64),

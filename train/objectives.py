@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from treemill.errors import suggestion
-from treemill.train.model import Link
+from treemill.train.engines import Link
 
 ObjectiveName: TypeAlias = Literal[
     "regression",
