@@ -168,11 +168,13 @@ def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
 def _restored(entry: dict[str, Any], arrays: Arrays, schema: Schema, cuts: Cuts) -> BinnedRows:
     """Return one set, as views of the file, having checked every size that kernels rely on."""
     rows, starts = entry["rows"], arrays.get("query_starts")
-    _require(all(type(entry[key]) is int and entry[key] >= 0 for key in _COUNTS), "row counts")
+    _require(all(type(entry[k]) is int and 0 <= entry[k] < 2**48 for k in _COUNTS), "row counts")
     _require(entry["first_row"] + rows <= entry["total_rows"], "row counts")
     bins = BinMatrix(rows, arrays["bins"], arrays["columns"].copy(), arrays["features"].copy())
+    _require(bins.columns.dtype == bins.features.dtype == np.int64, "layout's types")
     bins.native()
     _require(np.array_equal(bins.features[:, 1], count_bins(schema, cuts)), "bins")
+    _require(all(_codes_fit(bins, *column) for column in bins.columns.tolist()), "codes")
     if starts is not None:
         starts = starts.astype(np.int64)
         _require(starts[0] == 0 and starts[-1] == rows and (np.diff(starts) > 0).all(), "queries")
@@ -180,8 +182,23 @@ def _restored(entry: dict[str, Any], arrays: Arrays, schema: Schema, cuts: Cuts)
     for name, array in values.items():
         shaped = array.ndim == (1 if name == "weights" else 2) and array.shape[-1] == rows
         _require(shaped and array.dtype == np.float32, name)
+        _require(name == "labels" or np.isfinite(array).all(), name)
+    _require(0 < len(values["labels"]) == len(schema.labels), "labels")
+    _require("weights" not in values or (values["weights"] >= 0).all(), "weights")
+    if schema.label_values is not None:
+        named = np.isin(values["labels"], range(len(schema.label_values)))
+        _require((named | np.isnan(values["labels"])).all(), "labels")
     counts = {key: entry[key] for key in _COUNTS}
     return BinnedRows(bins=bins, query_starts=starts, **values, **counts)
+
+
+def _codes_fit(bins: BinMatrix, offset: int, bits: int, codes: int) -> bool:
+    """Say whether a column holds only its own codes, which kernels index with unchecked."""
+    words = bins.data[offset : offset + -(-bins.rows * bits // 16) * 2]
+    if bits >= 8:
+        return bool(words.view(f"u{bits // 8}").max(initial=0) < codes)
+    mask = (1 << bits) - 1
+    return all((words & mask << at).max(initial=0) >> at < codes for at in range(0, 8, bits))
 
 
 def _require(holds: object, what: str) -> None:

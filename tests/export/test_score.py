@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import treemill as tm
+from tests.ingest.engine import on_workers
 from tests.train.random_models import edge_rows, leaf, model_of, random_model, split
 from treemill.ingest.schema import Feature
 
@@ -55,6 +56,19 @@ def test_rows_partitions_and_kept_columns_stay_as_they_were(model, source, tmp_p
     assert table.column_names == ["id", "prediction", "city"]
     assert table.schema.types[:2] == [pa.int16(), pa.float32()]
     assert json.loads((output / "_manifest.json").read_text())["fingerprint"] == model.fingerprint
+
+
+@pytest.mark.parametrize("workers", [2, 6])
+def test_workers_write_what_one_process_does(model, source, tmp_path, workers):
+    def work(collective):
+        context = tm.Context(requested_device="cpu", collective=collective)
+        bundle = tm.Export(tmp_path / "bundle", formats=["treelite"]).run_in(context, model)
+        scores = tm.Score(source, tmp_path / "many", keep="id").run_in(context, bundle)
+        return bundle.checks, written(scores)
+
+    alone = written(tm.Score(source, tmp_path / "one", keep="id").run(model))
+    results = on_workers(workers, work)
+    assert results == [(tm.verify(tmp_path / "bundle", device="cpu").checks, alone)] * workers
 
 
 def test_the_model_may_be_a_bundle_a_folder_or_a_file(model, source, tmp_path):

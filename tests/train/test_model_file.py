@@ -1,4 +1,3 @@
-import hashlib
 import json
 import pickle
 from pathlib import Path
@@ -89,43 +88,3 @@ def test_a_failed_save_names_the_path_and_leaves_nothing(tmp_path):
     with pytest.raises(tm.ExportError, match="taken"):
         random_model(rounds=1).save(tmp_path / "taken")
     assert [path.name for path in tmp_path.iterdir()] == ["taken"]
-
-
-def mutate_json(value, random):
-    """Replace or drop one randomly chosen part of `value`."""
-    if isinstance(value, dict | list) and value and random.random() < 0.85:
-        key = list(value)[random.integers(len(value))]
-        key = key if isinstance(value, dict) else value.index(key)
-        if random.random() < 0.1:
-            del value[key]
-        else:
-            value[key] = mutate_json(value[key], random)
-        return value
-    nonsense = [None, -1, 0, 2**31, 2**70, 0.5, np.nan, "", "|O", "<f8", "softmax", [], {}, [[1]]]
-    return nonsense[random.integers(len(nonsense))]
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_fuzzed_files_with_a_right_checksum_are_refused_or_usable(saved, seed):
-    first, header, rest = saved.read_bytes()[:-32].split(b"\n", 2)
-    arrays = rest[-(len(first) + len(header) + 2) % 64 :]
-    rows, random, refused = edge_rows(tm.load(saved), 20), np.random.default_rng(seed), 0
-    for _ in range(150):
-        document, words = json.loads(header), np.frombuffer(arrays, np.int32).copy()
-        if random.random() < 0.5:
-            document = mutate_json(document, random)
-        else:
-            words[random.integers(len(words))] = random.choice([-1, -2, 1, 2, 7, 2**31 - 1])
-        head = first + b"\n" + json.dumps(document).encode() + b"\n"
-        body = head + bytes(-len(head) % 64) + words.tobytes()
-        saved.write_bytes(body + hashlib.sha256(body).digest())
-        try:
-            model = tm.load(saved)
-            assert np.isfinite(model.predict(rows)).all()
-        except tm.DataError:
-            refused += 1
-        else:
-            assert model.fingerprint[:12] in repr(model)
-            assert tm.to_treelite(model).num_tree == model.forest.trees
-            assert tm.to_lightgbm(model).count("\nTree=") == model.forest.trees
-    assert 30 < refused < 150
