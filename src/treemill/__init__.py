@@ -10,13 +10,15 @@ from treemill.errors import (
     TreemillWarning,
 )
 from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
-from treemill.ingest import Dataset, Read, Transform
+from treemill.ingest import Bin, BinnedDataset, Dataset, Read, Transform
 from treemill.stage import Context, Stage
 from treemill.train import Round, Rows, Train
 from treemill.train.model import Model, load
 from treemill.version import __version__
 
 __all__ = [
+    "Bin",
+    "BinnedDataset",
     "Bundle",
     "ClusterError",
     "ConfigError",
