@@ -10,11 +10,19 @@ struct alignas(16) Test {
   int32_t feature, left, right;
   uint16_t bin;
   bool missing_left, categorical;
+
+  TREEMILL_INLINE bool sends_left(int32_t row_bin, const uint16_t* listed) const {
+    if (!categorical) return row_bin ? row_bin <= bin : missing_left;
+    bool found = false;
+    for (int32_t i = 0; i < bin; ++i) found |= listed[i] == row_bin;
+    return found;
+  }
 };
 
 struct TreeRecord {
   int32_t* leaves;
-  Test* tests;  // Branch 0 is the root.
+  int32_t* bad_gradients;  // How the GPU reports them, since it cannot throw.
+  Test* tests;             // Branch 0 is the root.
   double *gains, *hessians;
   int32_t* counts;
   float* values;         // (leaves, width)
@@ -30,6 +38,7 @@ struct TreeRecord {
       : width(setup.values.columns), category_limit(setup.category_limit) {
     const int64_t most = setup.rules.num_leaves;
     leaves = static_cast<int32_t*>(memory);
+    bad_gradients = leaves + 1;
     tests = static_cast<Test*>(memory) + 1;
     gains = reinterpret_cast<double*>(tests + most);
     hessians = gains + most;
@@ -72,14 +81,8 @@ struct TreeRecord {
     int32_t at = *leaves > 1 ? 0 : ~0;
     while (at >= 0) {
       const Test test = tests[at];
-      const int32_t bin = features[test.feature].bin(row);
-      bool left = bin ? bin <= test.bin : test.missing_left;
-      if (test.categorical) {
-        const uint16_t* listed = categories + int64_t{at} * category_limit;
-        left = false;
-        for (int32_t i = 0; i < test.bin; ++i) left |= listed[i] == bin;
-      }
-      at = left ? test.left : test.right;
+      const uint16_t* listed = categories + int64_t{at} * category_limit;
+      at = test.sends_left(features[test.feature].bin(row), listed) ? test.left : test.right;
     }
     return ~at;
   }

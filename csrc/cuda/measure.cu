@@ -1,0 +1,142 @@
+// The scales and the width of one tree's integer gradients, and its first job.
+#include "cuda/chunks.cuh"
+#include "cuda/steps.cuh"
+
+namespace treemill {
+namespace {
+
+constexpr int kThreads = 256, kRowsEach = 8;
+
+__global__ void __launch_bounds__(kThreads)
+    measure_kernel(TREEMILL_WORKSPACE work, TreeId id, void* record) {
+  __shared__ int32_t by_warp[kThreads / kWarp];
+  const Setup& setup = work.setup;
+  if (blockIdx.x == 0 && threadIdx.x == 0) work.control->id = id, work.control->record = record;
+  clear_words(work.pool, work.most.histogram_words, blockIdx.x, gridDim.x);
+
+  const uint32_t index = blockIdx.x % setup.sources(), parts = gridDim.x / setup.sources();
+  const Source source = setup.source(id, index);
+  int32_t most = 0;
+  for (int64_t first = blockIdx.x / setup.sources() * kThreads * kRowsEach + threadIdx.x;
+       first < setup.rows; first += parts * kThreads * kRowsEach) {
+#pragma unroll
+    for (int i = 0; i < kRowsEach; ++i) {
+      const int64_t row = lesser<int64_t>(first + i * kThreads, setup.rows - 1);
+      most = greater(most, magnitude(source.values[row], source.hessian));
+    }
+  }
+  most = warp_max(most);
+  if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp] = most;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (const int32_t other : by_warp) most = greater(most, other);
+    atomicMax(work.magnitudes + index, most);
+  }
+}
+
+__device__ void count_drowned(const Workspace& work) {
+  const Setup& setup = work.setup;
+  const TreeId id = work.control->id;
+  const int32_t row = Census::row(setup, id, threadIdx.x);
+  for (int32_t index = 0; index < setup.splits.size(); ++index) {
+    const Source source = setup.source(id, index);
+    const float value = row < 0 ? 0 : source.values[row];
+    const Plane plane(source, work.magnitudes[index], 16);
+    const int32_t nonzero = __syncthreads_count(value != 0);
+    const int32_t drowned = __syncthreads_count(value != 0 && plane.is_below_one_step(value));
+    if (threadIdx.x == 0) work.census[index] = {nonzero, drowned};
+  }
+  __syncthreads();
+}
+
+__global__ void __launch_bounds__(Census::kSample) census_kernel(TREEMILL_WORKSPACE work) {
+  count_drowned(work);
+}
+
+__device__ int32_t choose_bits(const Workspace& work) {
+  if (work.setup.rules.gradient_bits) return work.setup.rules.gradient_bits;
+  if (!work.distributed) count_drowned(work);
+  bool wide = false;
+  for (int32_t index = threadIdx.x; index < work.setup.splits.size(); index += blockDim.x) {
+    wide |= work.census[index].wants_32_bits();
+  }
+  return __syncthreads_or(wide) ? 32 : 16;
+}
+
+// Leaves `magnitudes` at zero for the next tree, and says whether all were usable.
+__device__ bool set_scales(const Workspace& work, TreeId id, int32_t bits) {
+  const Setup& setup = work.setup;
+  bool unusable = false;
+  for (int32_t index = threadIdx.x; index < setup.sources(); index += blockDim.x) {
+    const Source source = setup.source(id, index);
+    const int32_t most = work.magnitudes[index], value_plane = index - setup.first_value_source;
+    work.magnitudes[index] = 0;
+    unusable |= !is_usable(most);
+    if (index < setup.splits.size()) work.planes[index] = {source, most, bits};
+    if (value_plane >= 0) work.value_planes[value_plane] = {source, most, setup.total_rows};
+  }
+  return !__syncthreads_or(unusable);
+}
+
+__device__ void plant_root(const Workspace& work, TreeId id, int32_t bits) {
+  const Setup& setup = work.setup;
+  Control control{id, work.control->record, *work.layout.counts};
+  control.passes = Pass::count(setup.splits.size(), bits);
+  if (bits < 32 && setup.splits.size() % 2) {
+    control.count_pass = control.passes - 1;
+  } else if (work.most.tables == 2) {
+    control.count_pass = control.passes++;
+  }
+  control.narrow_rows = bits == 32 ? 0 : (1 << (32 - bits)) - 1;
+  control.free_places = work.most.places - 1;
+  control.jobs = 1;
+
+  const HistogramId histogram{0, setup.total_rows > control.narrow_rows};
+  const int32_t sweeps = greater(tiles_of(control.layout), 1) * control.passes;
+  control.chunks = ceil_div(setup.rows, chunk_rows(work.most, sweeps, 1, setup.rows));
+  work.jobs[0] = {{0, -1}, {histogram}, {setup.total_rows}, 0, setup.rows, 0, 0, control.chunks};
+  work.nodes[0] = root_node(setup, id);
+  work.marks[0] = {float(kUnbounded), 0, histogram, kUnnamed};
+  *work.control = control;
+}
+
+__global__ void __launch_bounds__(Census::kSample) start_kernel(TREEMILL_WORKSPACE work) {
+  const Setup& setup = work.setup;
+  const TreeId id = work.control->id;
+  const TreeRecord record = work.record();
+  for (int32_t i = threadIdx.x; i < work.layout.counts->features; i += blockDim.x) {
+    work.feature_places[i] = setup.feature_place(id, work.layout.features[i].feature);
+  }
+  for (int32_t i = threadIdx.x; i < work.most.places - 1; i += blockDim.x) {
+    work.free_places[i] = work.most.places - 1 - i;
+  }
+  const int32_t bits = choose_bits(work);
+  const bool usable = set_scales(work, id, bits);
+  for (int32_t i = threadIdx.x; i <= Pass::count(setup.splits.size(), bits); i += blockDim.x) {
+    work.passes[i] = {setup, id, work.planes, bits, i};
+  }
+  if (threadIdx.x == blockDim.x - 1) {
+    *record.bad_gradients = !usable;
+    plant_root(work, id, bits);
+  }
+}
+
+}  // namespace
+
+void measure_gradients(const Workspace& work, TreeId id, void* record, cudaStream_t stream) {
+  const int64_t sources = work.setup.sources();
+  const int64_t wanted = greater(ceil_div(work.setup.rows, kThreads * kRowsEach),
+                                 ceil_div(work.most.histogram_words, 64 * kThreads * sources));
+  const int64_t parts = lesser(wanted, ceil_div(8 * work.most.multiprocessors, sources));
+  launch(measure_kernel, {unsigned(parts * sources), kThreads, 0, stream}, work, id, record);
+}
+
+void take_census(const Workspace& work, cudaStream_t stream) {
+  launch(census_kernel, {1, Census::kSample, 0, stream}, work);
+}
+
+void start_tree(const Workspace& work, cudaStream_t stream) {
+  launch(start_kernel, {1, Census::kSample, 0, stream}, work);
+}
+
+}  // namespace treemill
