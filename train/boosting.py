@@ -18,14 +18,13 @@ from treemill.errors import ConfigError, TreemillWarning
 from treemill.ingest.binned import BinnedDataset
 from treemill.stage import Advance, Context
 from treemill.train import checkpoint
-from treemill.train import model as models
 from treemill.train.constants import base_scores
 from treemill.train.forest import Forest
 from treemill.train.functions import Round
 from treemill.train.growth import Growth
 from treemill.train.history import EarlyStopping, History
 from treemill.train.labels import Labels
-from treemill.train.model import Model
+from treemill.train.model import Model, load
 from treemill.train.scores import Replay, ScoredSet
 from treemill.train.task import check_continuation, infer_task
 from treemill.train.worker import Worker
@@ -60,7 +59,7 @@ class Booster:
         self._settings, self._checkpoints = settings, context.checkpoints
         self._worker = worker = Worker(data.device, context.collective)
         given = settings.init_model
-        initial = given if given is None or isinstance(given, Model) else models.load(given)
+        initial = given if given is None or isinstance(given, Model) else load(given)
 
         sets = [(None, data.train), *data.valid.items()]
         labels = [Labels(name, rows, data.schema, worker) for name, rows in sets]

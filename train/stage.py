@@ -1,13 +1,21 @@
 """The `Train` stage: its settings, and the checks that need no data."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BeforeValidator, Field, InstanceOf, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    InstanceOf,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from treemill.errors import suggestion
 from treemill.ingest.binned import BinnedDataset
@@ -33,8 +41,14 @@ Amount = Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)]
 Factor = Annotated[float, Field(gt=0, le=1e30, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False)]
 Direction = Annotated[int, Field(ge=-1, le=1)]
+Directions = Annotated[
+    Annotated[tuple[Direction, ...], Tag("list")]
+    | Annotated[dict[str | int, Direction], Tag("mapping")],
+    Discriminator(lambda value: "mapping" if isinstance(value, Mapping) else "list"),
+]
 OneOrMore = BeforeValidator(_listed)
 
+_EVAL_AT = (1, 2, 3, 4, 5)
 _READ_BY = {
     "alpha": ("quantile", "huber"),
     "tweedie_variance_power": ("tweedie",),
@@ -44,7 +58,6 @@ _READ_BY = {
     "lambdarank_truncation_level": ("lambdarank",),
     "lambdarank_norm": ("lambdarank",),
     "label_gain": ("lambdarank", "ndcg"),
-    "eval_at": ("ndcg",),
 }
 """Settings that only some objectives or metrics read."""
 
@@ -99,7 +112,7 @@ class Train(Stage):
     cat_l2: Amount = 10.0
     """Added to `lambda_l2` when a split between sets of categories is judged."""
 
-    monotone_constraints: tuple[Direction, ...] | dict[str | int, Direction] | None = None
+    monotone_constraints: Directions | None = None
     """1 (rising), -1 (falling) or 0 for every feature in order, or by name or position."""
     interaction_constraints: tuple[tuple[str | int, ...], ...] | None = None
     """Groups of features, by name or position. The splits above a leaf all lie in one group."""
@@ -137,7 +150,7 @@ class Train(Stage):
 
     metric: Annotated[tuple[str | Function, ...] | None, OneOrMore] = None
     """Names, or your own `metric(scores, data) -> float`. By default the objective's loss."""
-    eval_at: Annotated[tuple[Positive, ...], OneOrMore, Field(min_length=1)] = (1, 2, 3, 4, 5)
+    eval_at: Annotated[tuple[Positive, ...], OneOrMore, Field(min_length=1)] = _EVAL_AT
     """The depths that the metric 'ndcg' stands for."""
     early_stopping_round: Count | None = None
     """Keep the best round, and stop when this many after it have not improved the first metric."""
@@ -245,6 +258,9 @@ class Train(Stage):
                     f"{name} would have no effect, since only {' and '.join(readers)} can use it; "
                     "leave it out"
                 )
+        bare_ndcg = objective == "lambdarank" if self.metric is None else "ndcg" in self.metric
+        if self.eval_at != _EVAL_AT and not bare_ndcg:
+            raise ValueError("eval_at would have no effect without the metric 'ndcg'; leave it out")
         if "quantile" in {objective} | kinds and self.alpha >= 1:
             raise ValueError(f"alpha is {self.alpha}; a quantile lies between 0 and 1")
         if self.early_stopping_round and not metrics:
