@@ -7,12 +7,17 @@ import numpy as np
 import treemill as tm
 from tests.ingest.engine import on_workers, pack, survey
 from treemill.collective import Collective
-from treemill.device import CPU, Device
+from treemill.device import CPU, Device, to_host
 from treemill.ingest.binned import BinnedDataset, BinnedRows
 from treemill.ingest.bundles import bundle
 from treemill.ingest.columns import view_matrix
 from treemill.ingest.schema import Feature, Schema
 from treemill.train.engines import NativeEngine
+from treemill.train.gradients import Gradients
+from treemill.train.labels import Labels
+from treemill.train.scores import ScoredSet
+from treemill.train.task import infer_task
+from treemill.train.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -138,3 +143,21 @@ def raw_scores(model, x, rounds=None):
     chosen = range(model.rounds if rounds is None else rounds)
     scores = engine.score(np.ascontiguousarray(x, np.float32), chosen).astype(np.float64)
     return scores[:, 0] if model.outputs == 1 else scores
+
+
+def scored(rows, scores, device="cpu", **settings):
+    """The learner's view of `rows` at the given scores, for tests that grow no tree."""
+    data, train = binned(rows, device=device, max_bin=2), tm.Train(**settings)
+    labels = Labels(None, data.train, data.schema, Worker(Device(device), Collective()))
+    view = ScoredSet(labels, infer_task(train, labels, None))
+    view.scores[...] = Device(device).put(_by_column(scores))
+    return view
+
+
+def gradients_at(rows, scores, device="cpu", **settings):
+    """The gradients and the hessians, each shaped as `scores`."""
+    gradients = Gradients(scored(rows, scores, device, **settings))
+    gradients.fill(0)
+    gradient, hessian = gradients.values.gradient, gradients.values.hessian
+    pair = to_host(gradient), np.ones(gradient.shape) if hessian is None else to_host(hessian)
+    return np.array([part.T.reshape(scores.shape) for part in pair])
