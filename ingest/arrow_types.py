@@ -15,16 +15,19 @@ from treemill.errors import DataError, TreemillWarning, suggestion
 Family: TypeAlias = Literal["null", "number", "text", "time", "duration", "other"]
 TEXT = pa.large_string()
 
-_TEXT_TYPES = {
-    *(pa.string(), pa.large_string(), pa.string_view()),
-    *(pa.binary(), pa.large_binary(), pa.binary_view()),
+_TEXT_IDS = {
+    dtype.id
+    for dtype in (
+        *(pa.string(), pa.large_string(), pa.string_view()),
+        *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)),
+    )
 }
-PLAIN_NUMBERS = {
-    *(pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.bool_()),
-    *(pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
-    *(pa.float16(), pa.float32(), pa.float64()),
-}
-"""The types that kernels read as they lie."""
+_PLAIN_IDS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd"}
+
+
+def is_plain(dtype: pa.DataType) -> bool:
+    """Say whether kernels read this type of number as it lies."""
+    return dtype.id in _PLAIN_IDS
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:
@@ -39,9 +42,9 @@ def value_type(dtype: pa.DataType) -> pa.DataType:
 def family(dtype: pa.DataType) -> Family:
     """Say what sort of values a type holds."""
     dtype = value_type(dtype)
-    if dtype in PLAIN_NUMBERS or pa.types.is_decimal(dtype):
+    if is_plain(dtype) or pa.types.is_decimal(dtype):
         return "number"
-    if dtype in _TEXT_TYPES or pa.types.is_fixed_size_binary(dtype):
+    if dtype.id in _TEXT_IDS:
         return "text"
     if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
         return "time"
@@ -52,12 +55,12 @@ def family(dtype: pa.DataType) -> Family:
 
 def row_bytes(schema: pa.Schema) -> int:
     """Estimate the memory of one row."""
-    return sum(dtype_bytes(dtype) * count for dtype, count in Counter(schema.types).items())
+    return sum(map(dtype_bytes, schema.types))
 
 
 def dtype_bytes(dtype: pa.DataType) -> int:
     """Estimate the memory of one value."""
-    if family(dtype) in ("text", "other", "null"):
+    if not is_plain(dtype) and family(dtype) in ("text", "other", "null"):
         return 32
     return max(1, int(value_type(dtype).bit_width) // 8)
 
@@ -81,7 +84,7 @@ def unify(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
     A column whose types cannot be joined gets a stand-in type, and `select` refuses it:
     it does no harm while it is excluded.
     """
-    seen: dict[str, dict[pa.DataType, str]] = {}
+    seen: dict[str, list[tuple[pa.DataType, str]]] = {}
     previous = None
     for where, schema in schemas:
         if previous is not None and schema.equals(previous):
@@ -91,13 +94,17 @@ def unify(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
             twice = Counter(schema.names).most_common(1)[0][0]
             raise DataError(f"{where} has more than one column named {twice!r}. Rename them.")
         for name, dtype in zip(schema.names, schema.types, strict=True):
-            seen.setdefault(name, {}).setdefault(dtype, where)
+            types = seen.setdefault(name, [])
+            if not types or all(dtype != other for other, _ in types):
+                types.append((dtype, where))
     return pa.schema([_unified_field(name, types) for name, types in seen.items()])
 
 
-def _unified_field(name: str, types: dict[pa.DataType, str]) -> pa.Field:
+def _unified_field(name: str, types: Sequence[tuple[pa.DataType, str]]) -> pa.Field:
+    if len(types) == 1 and is_plain(types[0][0]):
+        return pa.field(name, types[0][0])
     common, first = pa.null(), ""
-    for dtype, where in types.items():
+    for dtype, where in types:
         joined = _join(common, dtype)
         if joined is None:
             conflict = f"is {common} in {first} but {dtype} in {where}"
@@ -105,7 +112,7 @@ def _unified_field(name: str, types: dict[pa.DataType, str]) -> pa.Field:
         if pa.types.is_null(common):
             first = where
         common = joined
-    if family(common) == "number" and any(pa.types.is_dictionary(dtype) for dtype in types):
+    if family(common) == "number" and any(pa.types.is_dictionary(dtype) for dtype, _ in types):
         common = pa.dictionary(pa.int32(), common)
     return pa.field(name, common)
 
@@ -148,7 +155,7 @@ def _promote(known: pa.DataType, other: pa.DataType) -> pa.DataType | None:
 
 
 def numpy_dtype(dtype: pa.DataType) -> np.dtype[Any]:
-    """Return the NumPy type of one of the `PLAIN_NUMBERS`."""
+    """Return the NumPy type of a type that `is_plain`."""
     return np.dtype({"halffloat": "f2", "float": "f4", "double": "f8"}.get(str(dtype), str(dtype)))
 
 
@@ -159,21 +166,24 @@ def has_conflict(field: pa.Field) -> bool:
 
 def select(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
     """Return the named columns' schema, refusing a column whose types could not be joined."""
-    selected = pa.schema([schema.field(name) for name in names])
-    for field in selected:
+    fields = [schema.field(name) for name in names]
+    for field in fields:
         if has_conflict(field):
             raise DataError(
                 f"Column {field.name!r} {field.metadata[b'conflict'].decode()}. Rewrite one of "
                 f"them with the other's type, or leave it out with exclude=[{field.name!r}]."
             )
-    return selected
+    return pa.schema(fields)
 
 
 def warn_of_absent_columns(schemas: Sequence[tuple[str, pa.Schema]], names: Sequence[str]) -> None:
     """Warn of the columns among `names` that some of the named schemas lack."""
     lacking: dict[str, list[str]] = {}
+    previous, absent = None, set()
     for where, schema in schemas:
-        for name in set(names).difference(schema.names):
+        if schema is not previous:
+            previous, absent = schema, set(names).difference(schema.names)
+        for name in absent:
             lacking.setdefault(name, []).append(where)
     for name in filter(lacking.__contains__, names):
         warnings.warn(

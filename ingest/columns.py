@@ -64,8 +64,8 @@ class Columns:
     def select(self, positions: ArrayLike) -> Self:
         """Return the columns at `positions`, in that order."""
         chosen = np.asarray(positions, np.int64)
-        places = np.flatnonzero(np.isin(chosen, list(self.lookups))) if self.lookups else ()
-        lookups = {int(place): self.lookups[chosen[place]] for place in places}
+        places = enumerate(chosen.tolist()) if self.lookups else ()
+        lookups = {place: self.lookups[old] for place, old in places if old in self.lookups}
         return replace(self, views=self.views[chosen], lookups=lookups)
 
     def keep(self, rows: Array) -> Self:
@@ -92,12 +92,19 @@ class Columns:
         """Read a column of dictionary indices as `values[index]`; NaN there means missing."""
         return self._looking_up(column, _INDEX, 0, values)
 
-    def with_categories(self, column: int, categories: Sequence[Number]) -> Self:
-        """Read a numeric column as each value's position in `categories`, or else as missing."""
-        storage = STORAGES[self.views["storage"][column]]
-        pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
-        known = np.array(sorted(p for p in pairs if p[0] is not None), np.int64).reshape(-1, 2)
-        return self._looking_up(column, _CATEGORY, known[:, 0], known[:, 1])
+    def with_categories(
+        self, column: int, categories: Sequence[Number], memo: dict[str, Any] | None = None
+    ) -> Self:
+        """Read a numeric column as each value's position in `categories`, or else as missing.
+
+        `memo` saves work between calls with the same categories.
+        """
+        storage, memo = STORAGES[self.views["storage"][column]], {} if memo is None else memo
+        if storage not in memo:
+            pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
+            known = sorted(pair for pair in pairs if pair[0] is not None)
+            memo[storage] = np.array(known, np.int64).reshape(-1, 2).T
+        return self._looking_up(column, _CATEGORY, *memo[storage])
 
     def _looking_up(self, column: int, reading: int, keys: ArrayLike, values: ArrayLike) -> Self:
         views, lookup = self.views.copy(), np.zeros(np.size(values), _LOOKUP)

@@ -1,5 +1,6 @@
 """New data as the float32 matrix that a model's trees take."""
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,8 @@ from treemill.ingest.sources.source import NamedMatrix
 from treemill.ingest.views import Unseen, Viewer
 
 _ENCODED_BYTES = {"cpu": 16 << 20, "cuda": 256 << 20}
+_viewers: dict[tuple[int, Unseen], Viewer] = {}
+"""Kept for each living schema: making one costs more than scoring a row."""
 
 
 def encode(schema: Schema, data: Any, *, unseen: Unseen = "missing") -> Array:
@@ -71,7 +74,11 @@ def _name_matrix(schema: Schema, source: Source, width: int) -> Source:
 def _viewer(schema: Schema, unseen: Unseen) -> Viewer:
     if unseen not in ("missing", "error"):
         raise ConfigError(f"unseen is {unseen!r}; choose 'missing' or 'error'.")
-    return Viewer(schema.features, unseen)
+    key = id(schema), unseen
+    if key not in _viewers:
+        _viewers[key] = Viewer(schema.features, unseen)
+        weakref.finalize(schema, _viewers.pop, key, None)
+    return _viewers[key]
 
 
 def _frames(schema: Schema, source: Source, device: Device) -> Iterator[Frame]:

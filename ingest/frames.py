@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from treemill.device import CUDA, Array, device_of, to_host
 from treemill.errors import DataError, DeviceError
-from treemill.ingest.arrow_types import PLAIN_NUMBERS
+from treemill.ingest.arrow_types import is_plain
 
 Column: TypeAlias = Any
 """A one-dimensional NumPy or CuPy array, or an Arrow array, chunked or not."""
@@ -92,7 +92,7 @@ def pieces(frame: Frame, *, converted: bool) -> Iterator[Frame]:
         return
     coded = 0
     if frame.num_rows > piece_rows(16 + 8 * frame.num_columns):
-        coded = sum(converted or dtype not in PLAIN_NUMBERS for dtype in frame.schema.types)
+        coded = sum(converted or not is_plain(dtype) for dtype in frame.schema.types)
     for span in spans(0, frame.num_rows, piece_rows(16 + 8 * coded)):
         table = frame if span[1] == frame.num_rows else frame.slice(*span)
         if table.column(0).num_chunks <= 1 + table.num_rows // _FEWEST_CHUNK_ROWS:

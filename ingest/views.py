@@ -1,16 +1,18 @@
 """From a frame's columns to the views that read as a schema's features."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from treemill.device import device_of
 from treemill.errors import DataError
-from treemill.ingest.arrow_types import PLAIN_NUMBERS, TEXT, convert, family, value_type
+from treemill.ingest.arrow_types import TEXT, convert, family, is_plain, value_type
 from treemill.ingest.columns import Columns, join, view_arrow, view_matrix
 from treemill.ingest.frames import Column, Frame, Matrix
 from treemill.ingest.schema import Category, Feature
@@ -31,46 +33,65 @@ class Viewer:
             for position, feature in enumerate(features)
             if feature.kind != "number" or feature.dtype == "null"
         }
-        self._layout: tuple[object, list[int], list[int]] = (None, [], [])
+        self._layout: _Layout | None = None
 
     def is_encoded(self, frame: Frame) -> bool:
         """Say whether `frame` already is the C-ordered float32 matrix of the features."""
-        if not isinstance(frame, Matrix) or self._coded or frame.values.dtype != np.float32:
+        if not isinstance(frame, Matrix) or frame.values.dtype != np.float32:
             return False
-        flags, every = frame.values.flags, list(range(frame.values.shape[1]))
+        flags = frame.values.flags
         aligned = getattr(flags, "aligned", True)
-        return flags.c_contiguous and aligned and self._split(frame)[0] == every
+        return flags.c_contiguous and aligned and self._lay_out(frame).is_whole
 
     def view(self, frame: Frame) -> Columns:
         """Return the features' columns, in order."""
-        plain, others = self._split(frame)
+        layout = self._lay_out(frame)
         if isinstance(frame, Matrix):
-            views = [view_matrix(frame.values).select(plain)]
+            plain = view_matrix(frame.values)
+            plain = plain if layout.is_whole else plain.select(layout.plain)
         else:
-            views = [view_arrow(frame.select(plain))]
-        if not others:
-            return views[0]
-        for position in others:
-            feature = self._features[position]
-            viewer = self._coded.get(position) or _FeatureViewer(feature, self._unseen)
-            views.append(viewer.view(frame.column(feature.name)))
-        places = np.r_[np.delete(np.arange(len(self.names)), others), others]
-        return join(views).select(np.argsort(places))
+            plain = view_arrow(frame if layout.is_whole else frame.select(layout.plain))
+        if not layout.others:
+            return plain
+        others = [viewer.view(frame.column(viewer.feature.name)) for viewer in layout.others]
+        return join([plain, *others]).select(layout.order)
 
-    def _split(self, frame: Frame) -> tuple[list[int], list[int]]:
-        """Return where the plain numbers are in `frame`, and which features are something else."""
-        key = frame.positions if isinstance(frame, Matrix) else frame.schema
-        if type(key) is not type(self._layout[0]) or key != self._layout[0]:
-            others = set(self._coded)
-            if isinstance(frame, Matrix):
-                places = [key[name] for name in self.names]
-            else:
-                index, types = {name: i for i, name in enumerate(key.names)}, key.types
-                places = [index[name] for name in self.names]
-                others.update(f for f, i in enumerate(places) if types[i] not in PLAIN_NUMBERS)
-            plain = [place for feature, place in enumerate(places) if feature not in others]
-            self._layout = key, plain, sorted(others)
-        return self._layout[1:]
+    def _lay_out(self, frame: Frame) -> "_Layout":
+        key, layout = frame.positions if isinstance(frame, Matrix) else frame.schema, self._layout
+        if layout is not None and type(key) is type(layout.key) and key == layout.key:
+            return layout
+        others = dict(self._coded)
+        if isinstance(frame, Matrix):
+            places, width = [key[name] for name in self.names], frame.values.shape[1]
+        else:
+            index, types = {name: i for i, name in enumerate(key.names)}, key.types
+            places, width = [index[name] for name in self.names], len(types)
+            for position, feature in enumerate(self._features):
+                if position not in others and not is_plain(types[places[position]]):
+                    others[position] = _FeatureViewer(feature, self._unseen)
+        plain = [position for position in range(len(places)) if position not in others]
+        self._layout = layout = _Layout(
+            key=key,
+            plain=[places[position] for position in plain],
+            others=list(others.values()),
+            order=np.argsort([*plain, *others]),
+            is_whole=not others and places == list(range(width)),
+        )
+        return layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layout:
+    """How frames of one shape hold the features."""
+
+    key: object
+    plain: list[int]
+    """Where the frame has the features that are plain numbers."""
+    others: "list[_FeatureViewer]"
+    order: NDArray[np.int64]
+    """Each feature's place among the plain ones followed by the others."""
+    is_whole: bool
+    """Whether the frame is just the features, in order, and all plain."""
 
 
 class _FeatureViewer:
@@ -78,6 +99,7 @@ class _FeatureViewer:
 
     def __init__(self, feature: Feature, unseen: Unseen) -> None:
         self.feature, self.unseen = feature, unseen
+        self._lookups: dict[str, Any] = {}
 
     def view(self, column: Column) -> Columns:
         feature = self.feature
@@ -114,7 +136,7 @@ class _FeatureViewer:
         if self.unseen == "error":
             known = set(self.feature.categories)
             self._refuse([v for v in view.count_values(0)[0].tolist() if v not in known])
-        return view.with_categories(0, self.feature.categories)  # type: ignore[arg-type]
+        return view.with_categories(0, self.feature.categories, self._lookups)  # type: ignore[arg-type]
 
     def _time(self, column: pa.Array) -> Columns:
         column, origin = time_ticks(column), self.feature.origin
@@ -151,10 +173,10 @@ def _is_all_missing(column: Column) -> bool:
 
 def plain_numbers(column: Column) -> Column:
     """Return a column of numbers in a type that kernels read."""
-    if not isinstance(column, pa.Array) or column.type in PLAIN_NUMBERS:
+    if not isinstance(column, pa.Array) or is_plain(column.type):
         return column
     dtype = value_type(column.type)
-    return convert(column, dtype if dtype in PLAIN_NUMBERS else pa.float64())
+    return convert(column, dtype if is_plain(dtype) else pa.float64())
 
 
 def view_numbers(column: Column) -> Columns:

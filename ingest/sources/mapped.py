@@ -9,7 +9,7 @@ import pyarrow as pa
 from treemill.collective import Collective
 from treemill.errors import DataError
 from treemill.ingest.arrow_types import conform, select, unify
-from treemill.ingest.frames import Frame
+from treemill.ingest.frames import Frame, to_table
 from treemill.ingest.sources.memory import open_memory
 from treemill.ingest.sources.source import Source, clip
 
@@ -59,8 +59,9 @@ class MappedSource(Source):
             if count > rows:
                 break
             present = [name for name in schema.names if name in result.types]
-            for table in result.frames(0, result.rows, present or result.schema.names[:1]):
-                yield conform(table, schema, self.name, exact=False)
+            read = present or result.schema.names[:1]
+            for table in result.frames(0, result.rows, read):
+                yield conform(to_table(table, read), schema, self.name, exact=False)
         if count != rows:
             raise DataError(
                 "The function given to map_batches returned other rows when it was called again. "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,17 @@ from treemill.ingest.frames import (
 from treemill.ingest.sources.source import Source
 
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_SMALL_CELLS = 1 << 16
 
 
 def library_of(value: object) -> str:
     """Name the library whose class `value` has or derives from, without importing it."""
-    modules = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
+    return _library_of_class(type(value))
+
+
+@lru_cache(maxsize=64)
+def _library_of_class(kind: type) -> str:
+    modules = {cls.__module__.partition(".")[0] for cls in kind.__mro__}
     return next(iter(modules & {"pandas", "polars", "scipy", "cupyx", "dask"}), "")
 
 
@@ -42,9 +49,11 @@ class DenseSource(Source):
     named = False
     name = "the matrix"
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: Array, names: Sequence[str] = ()) -> None:
         self.values, self.rows, self.device = values, values.shape[0], device_of(values)
-        names = matrix_names(values.shape[1])
+        if names:
+            self.named, self.name = True, "the table"
+        names = names or matrix_names(values.shape[1])
         self.positions = dict(zip(names, range(len(names)), strict=True))
         self.types = dict.fromkeys(names, pa.from_numpy_dtype(values.dtype))
 
@@ -219,7 +228,7 @@ def open_memory(data: Any) -> Source | None:
     if isinstance(data, pa.Table | pa.RecordBatch):
         return TableSource(pa.table(data))
     if library == "pandas" and data.ndim == 2:
-        return ColumnsSource(list(data.items()), len(data))
+        return _open_pandas(data)
     if library == "polars" and hasattr(data, "get_columns") and hasattr(type(data), "height"):
         return ColumnsSource([(series.name, series) for series in data.get_columns()], data.height)
     if library in ("scipy", "cupyx") and hasattr(data, "tocsr") and data.ndim == 2:
@@ -234,6 +243,16 @@ def open_memory(data: Any) -> Source | None:
     if is_array(data) or (hasattr(data, "__array__") and not hasattr(data, "__arrow_c_stream__")):
         return _open_array(adopt(data))
     return None
+
+
+def _open_pandas(frame: Any) -> Source:
+    # Taking a frame apart costs more than copying a few rows of one type into a matrix.
+    if frame.size <= _SMALL_CELLS and len(dtypes := set(frame.dtypes.tolist())) == 1:
+        names, dtype = list(map(str, frame.columns.tolist())), dtypes.pop()
+        plain = isinstance(dtype, np.dtype) and is_numeric(np.empty(0, dtype))
+        if plain and len(set(names)) == len(names):
+            return DenseSource(frame.to_numpy(), names)
+    return ColumnsSource(list(frame.items()), len(frame))
 
 
 def _open_mapping(data: Mapping[Any, Any]) -> Source:

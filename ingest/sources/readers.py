@@ -53,12 +53,11 @@ class ParquetReader:
 
     def read(self, file: File, parts: range, columns: pa.Schema) -> Iterator[pa.Table]:
         footer, names = self._footer(file), columns.names
-        families = {dtype: family(dtype) for dtype in set(columns.types)}
-        sorts = list(zip(names, map(families.get, columns.types), strict=True))
+        sorts = dict(zip(names, map(family, columns.types), strict=True))
         leaves = {}
-        if {"text", "time"} & set(families.values()):
+        if {"text", "time"} & set(sorts.values()):
             leaves = {leaf.path: leaf.physical_type for leaf in footer.schema}
-        text = [n for n, sort in sorts if sort == "text" and leaves.get(n) == "BYTE_ARRAY"]
+        text = [n for n, sort in sorts.items() if sort == "text" and leaves.get(n) == "BYTE_ARRAY"]
         int96 = [name for name in names if leaves.get(name) == "INT96"]
         step = piece_rows(row_bytes(columns))
         large = footer.row_group(parts.start).num_rows > 4 * step
