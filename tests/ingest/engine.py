@@ -5,11 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
+from numpy.testing import assert_array_equal
 
+import treemill as tm
 from treemill.collective import Collective
 from treemill.device import Device, device_of, to_host
 from treemill.ingest.columns import view_matrix
-from treemill.ingest.packing import Packer
+from treemill.ingest.packing import Packer, unpack
 from treemill.ingest.survey import Survey
 
 
@@ -49,6 +52,37 @@ def stored_codes(matrix, column):
     size = -(-matrix.rows // 1024) * 128 * bits
     unpacked = np.unpackbits(to_host(matrix.data)[offset : offset + size], bitorder="little")
     return unpacked.reshape(-1, bits) @ (1 << np.arange(bits))
+
+
+def binned(source, device, stage=None, **read):
+    return (stage or tm.Bin()).run(tm.Read(source, **read).run(), device=device)
+
+
+def mixed_table(rows):
+    """Numbers with nulls, one-hot columns, text and times, with a label `y` and a weight `w`."""
+    rng = np.random.default_rng(0)
+    level = rng.integers(0, 5, rows)
+    return pa.table(
+        {
+            "real": pa.array(rng.normal(size=rows), mask=rng.random(rows) < 0.1),
+            **{f"is {k}": level == k for k in range(5)},
+            "text": np.sort(rng.choice(list("abcdefg"), rows)),
+            "when": rng.integers(0, 10**6, rows).astype("M8[s]"),
+            "y": rng.integers(0, 3, rows),
+            "w": rng.random(rows),
+        }
+    )
+
+
+def assert_same_bins(one, other):
+    assert one.schema.identity() == other.schema.identity()
+    assert [cuts.tolist() for cuts in one.cuts] == [cuts.tolist() for cuts in other.cuts]
+    assert list(one.valid) == list(other.valid)
+    sets = ([data.train, *data.valid.values()] for data in (one, other))
+    for left, right in zip(*sets, strict=True):
+        assert_array_equal(unpack(left.bins), unpack(right.bins))
+        for name in vars(left).keys() - {"bins"}:
+            assert_array_equal(to_host(getattr(left, name)), to_host(getattr(right, name)), name)
 
 
 class _Threads(Collective):
