@@ -66,7 +66,9 @@ class ScoredSet:
             return 1.0
         heaviest = self.worker.survey(self.weights).highest
         if not heaviest > 0:
-            raise DataError(f"Every weight in {self.source.where} is 0. Check the weight column.")
+            raise DataError(
+                f"Every weight in {self.source.where} is 0. Give some rows a weight above zero."
+            )
         return math.ldexp(1, 61 - math.frexp(heaviest * self.binned.total_rows)[1])
 
 

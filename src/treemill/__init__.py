@@ -1,5 +1,7 @@
 """Gradient-boosted trees on the GPU, from partitioned Parquet to FIL."""
 
+from importlib import import_module as _import_module
+
 from treemill.errors import (
     ClusterError,
     ConfigError,
@@ -45,3 +47,16 @@ __all__ = [
     "to_treelite",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """Give the estimators on first use, as they import scikit-learn."""
+    if name not in ("TreemillClassifier", "TreemillRanker", "TreemillRegressor"):
+        raise AttributeError(f"module 'treemill' has no attribute {name!r}")
+    try:
+        estimator: type = getattr(_import_module("treemill.pipelines.estimators"), name)
+    except ImportError as error:
+        raise ImportError(
+            f"{name} needs scikit-learn 1.6 or newer ({error}); install it."
+        ) from error
+    return estimator
