@@ -56,7 +56,7 @@ class Bin(Stage):
     def apply(self, value: Dataset, context: Context) -> BinnedDataset:
         """Bin this worker's rows. Only training rows shape the bins, which all workers share."""
         device, collective = context.device, context.collective
-        schema, cuts = (None, ()) if self.like is None else self._reused()
+        schema, cuts = (None, ()) if self.like is None else self.reused()
         with device.active(context.threads):
             scan = Scan(value, context, max_categories=self.max_categories, like=schema)
             if schema is None:
@@ -85,7 +85,7 @@ class Bin(Stage):
         valid = {name: rows for name, rows in sets.items() if name is not None}
         return BinnedDataset(schema=schema, cuts=cuts, train=train, valid=valid)
 
-    def _reused(self) -> tuple[Schema, Cuts]:
+    def reused(self) -> tuple[Schema, Cuts]:
         """Return what `like` holds, unless it has more than this stage was told to allow."""
         like = self.like
         if isinstance(like, str | os.PathLike) and FORMAT.is_kind_of(Path(like).expanduser()):

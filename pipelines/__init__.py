@@ -1,1 +1,5 @@
 """Pipelines, their YAML form, the command line, the cache and the Dask runner."""
+
+from treemill.pipelines.pipeline import Pipeline
+
+__all__ = ["Pipeline"]

@@ -28,7 +28,7 @@ _NOT_FINITE = {".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 
 # A variable's braces would end a value within {...}, so they are masked while YAML is parsed.
 _OPEN, _CLOSE = "\U000f0001", "\U000f0002"
-_VARIABLE = re.compile(r"\$\{([^{}\n]*)\}")
+_VARIABLE = re.compile(r"\$\{([\w .:-]*)\}")
 _MASKED_VARIABLE = re.compile(rf"(\$?)\${_OPEN}(.*?){_CLOSE}", re.DOTALL)
 
 

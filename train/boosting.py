@@ -16,12 +16,13 @@ import numpy as np
 
 from treemill.errors import ConfigError, TreemillWarning
 from treemill.ingest.binned import BinnedDataset
+from treemill.ingest.schema import Schema
 from treemill.stage import Advance, Context
 from treemill.train import checkpoint
 from treemill.train.constants import base_scores
 from treemill.train.forest import Forest
 from treemill.train.functions import Round
-from treemill.train.growth import Growth
+from treemill.train.growth import Growth, feature_constraints
 from treemill.train.history import EarlyStopping, History
 from treemill.train.labels import Labels
 from treemill.train.model import Model, load
@@ -35,12 +36,18 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_READINGS = 0.2
 
 
+def check_settings(settings: Train, schema: Schema, *, validated: bool) -> None:
+    """Refuse settings that do not fit the columns, or that need a validation set."""
+    feature_constraints(settings, schema)
+    if settings.early_stopping_round and not validated:
+        raise ConfigError("early_stopping_round needs a validation set; give Read valid=0.1, say.")
+    if settings.metric and not validated:
+        _warn("No metric is computed without a validation set; give Read valid=0.1, say.")
+
+
 def boost(settings: Train, data: BinnedDataset, context: Context) -> Model:
     """Train a model on the device that holds `data`. Every worker returns the same one."""
-    if settings.early_stopping_round and not data.valid:
-        raise ConfigError("early_stopping_round needs a validation set; give Read valid=0.1, say.")
-    if settings.metric and not data.valid:
-        _warn("No metric is computed without a validation set; give Read valid=0.1, say.")
+    check_settings(settings, data.schema, validated=bool(data.valid))
     booster = Booster(settings, data, context)
     with context.progress("Training", settings.num_iterations) as advance:
         model = booster.run(advance)

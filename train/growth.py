@@ -1,7 +1,7 @@
 """The backend's tree grower, set up from the settings, with its trees as a `Forest`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from treemill.train.gradients import Gradients
 from treemill.train.ranking import number_queries
 from treemill.train.scores import ScoredSet, joined_cuts
 from treemill.train.task import Task
+
+if TYPE_CHECKING:
+    from treemill.train.stage import Train
 
 _MOST_LEAVES = 32768
 _RULES = (
@@ -30,7 +33,7 @@ class Growth:
 
     def __init__(self, data: BinnedDataset, train: ScoredSet, valid: Sequence[ScoredSet]) -> None:
         self._data, self._train, self._valid = data, train, valid
-        self._constraints = _constraints(train.task, data.schema)
+        self._constraints = feature_constraints(train.task.settings, data.schema)
         self._gradients = Gradients(train)
         self._grower: Any = None
 
@@ -97,7 +100,7 @@ def _rules(task: Task, native: Any) -> Any:
     return rules
 
 
-def _constraints(task: Task, schema: Schema) -> dict[str, Any]:
+def feature_constraints(settings: "Train", schema: Schema) -> dict[str, Any]:
     """Return what the grower must know of each feature."""
     names = {name: position for position, name in enumerate(schema.names)}
     categorical = [feature.kind == "category" for feature in schema.features]
@@ -110,7 +113,7 @@ def _constraints(task: Task, schema: Schema) -> dict[str, Any]:
             raise ConfigError(f"{setting} has position {feature}; choose 0 to {len(names) - 1}.")
         return names[feature] if isinstance(feature, str) else feature
 
-    given, monotone = task.settings.monotone_constraints or {}, [0] * len(names)
+    given, monotone = settings.monotone_constraints or {}, [0] * len(names)
     if isinstance(given, tuple) and len(given) != len(names):
         raise ConfigError(
             f"monotone_constraints has {len(given)} entries for {len(names)} features. Give one "
@@ -126,6 +129,6 @@ def _constraints(task: Task, schema: Schema) -> dict[str, Any]:
         monotone[index] = direction
     interactions = [
         [position(feature, "interaction_constraints") for feature in group]
-        for group in task.settings.interaction_constraints or ()
+        for group in settings.interaction_constraints or ()
     ]
     return {"categorical": categorical, "monotone": monotone, "interactions": interactions}

@@ -16,6 +16,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from treemill.errors import suggestion
 from treemill.ingest.binned import BinnedDataset
@@ -158,7 +159,7 @@ class Train(Stage):
     """The least change that counts as an improvement."""
     callbacks: Annotated[tuple[Function, ...], OneOrMore] = ()
     """Each is called with a `Round` after every round, and stops training by returning True."""
-    init_model: InstanceOf[Model] | str | Path | None = None
+    init_model: SkipJsonSchema[InstanceOf[Model]] | str | Path | None = None
     """A model, or its path, to add rounds to. Bin the data with `Bin(like=model)`."""
 
     def __init__(self, /, *arguments: Any, **settings: Any) -> None:

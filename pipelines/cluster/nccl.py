@@ -21,6 +21,11 @@ class GpuCollective(PeerCollective):
 
     _communicator: Any = None
 
+    @property
+    def uses_nccl(self) -> bool:
+        """Whether GPU arrays go straight from card to card."""
+        return self._communicator is not None
+
     def start_nccl(self) -> None:
         """Join the other workers' GPUs, if each has its own."""
         host = os.environ.get("NCCL_HOSTID", socket.gethostname())

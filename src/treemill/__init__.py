@@ -13,6 +13,7 @@ from treemill.errors import (
 )
 from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
 from treemill.ingest import Bin, BinnedDataset, Dataset, Read, Transform
+from treemill.pipelines import Pipeline
 from treemill.stage import Context, Stage
 from treemill.train import Round, Rows, Train
 from treemill.train.model import Model, load
@@ -31,6 +32,7 @@ __all__ = [
     "Export",
     "ExportError",
     "Model",
+    "Pipeline",
     "Read",
     "Round",
     "Rows",

@@ -1,0 +1,93 @@
+"""Dask DataFrames and Arrays as sources: their partitions go from worker to worker."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dask import is_dask_collection
+from distributed import get_client
+
+from treemill.collective import Collective
+from treemill.errors import DataError
+from treemill.ingest import Read
+from treemill.ingest.roles import ROLES
+from treemill.ingest.sources import Partitions
+from treemill.pipelines.execution import Job
+from treemill.pipelines.settings import replace_values
+
+
+@dataclass(frozen=True)
+class _Published:
+    """Stands for a collection whose partitions are this range of the published futures."""
+
+    start: int
+    stop: int
+    whole: bool
+    """Labels and the like, given beside a source, are one future that each worker fetches."""
+
+
+def detach_partitions(job: Job, client: Any) -> tuple[Job, list[Any]]:
+    """Start computing the job's collections; return the job without them, and their futures.
+
+    Partitions are computed once and kept, because a second computation may order rows otherwise.
+    """
+    parts: list[Any] = []
+    beside = {id(getattr(read, role)) for read in _reads(job.stages) for role in ROLES}
+
+    def detach(value: Any) -> Any:
+        if not is_dask_collection(value):
+            return value
+        start, whole = len(parts), id(value) in beside
+        parts.extend([value] if whole else _row_blocks(value))
+        return _Published(start, len(parts), whole)
+
+    job = replace(job, stages=replace_values(job.stages, detach))
+    return job, client.compute(parts) if parts else []
+
+
+def _reads(values: Iterable[Any]) -> Iterator[Read]:
+    for read in values:
+        if isinstance(read, Read):
+            yield read
+            yield from _reads(read.valid.values() if isinstance(read.valid, dict) else [read.valid])
+
+
+def _row_blocks(collection: Any) -> list[Any]:
+    if not hasattr(collection, "to_delayed"):
+        raise DataError(
+            f"Cannot read a {type(collection).__name__}. Give a Dask DataFrame or Array."
+        )
+    if hasattr(collection, "rechunk"):
+        columns = dict.fromkeys(range(1, collection.ndim), -1)
+        return list(collection.rechunk(columns).to_delayed().flat)
+    return list(collection.to_delayed())
+
+
+@contextmanager
+def publishing(client: Any, name: str, futures: list[Any]) -> Iterator[None]:
+    """Let the workers of the attempt called `name` find the partitions."""
+    client.publish_dataset(futures, name=name)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            client.unpublish_dataset(name)
+
+
+def attach_partitions(job: Job, name: str, collective: Collective) -> Job:
+    """On a worker, undo `detach_partitions`."""
+    futures = get_client().get_dataset(name)
+    collective.gather(None)
+    if collective.rank == 0:
+        # Done here too, or a client that is killed would leave the rows in memory for good.
+        get_client().unpublish_dataset(name)
+
+    def attach(value: Any) -> Any:
+        if not isinstance(value, _Published):
+            return value
+        if value.whole:
+            return futures[value.start].result()
+        return Partitions([future.result for future in futures[value.start : value.stop]])
+
+    return replace(job, stages=replace_values(job.stages, attach))

@@ -1,0 +1,173 @@
+"""The client's part in a run: start a task on every worker, listen, and start again on a loss."""
+
+import logging
+import math
+import pickle
+import time
+import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cloudpickle
+from distributed import KilledWorker, Queue
+
+from treemill.errors import ClusterError, ConfigError
+from treemill.ingest import BinnedDataset, Dataset
+from treemill.pipelines.cluster.collections import detach_partitions, publishing
+from treemill.pipelines.cluster.worker import POLL_SECONDS, Finished, Stopped, work
+from treemill.pipelines.events import Checkpointed, Notice, Report
+from treemill.pipelines.execution import Job
+
+WORKER_WAIT_SECONDS = 60
+_CAUSE_SECONDS = 10
+"""How long to wait, once a worker has lost touch, for the error or the death behind it."""
+
+
+class _WorkerLost(Exception):
+    """This attempt cannot finish, but another may."""
+
+
+def run_on_cluster(job: Job, client: Any, restarts: int, report: Report) -> Any:
+    """Run `job` on all of the client's workers, starting again at most `restarts` times."""
+    _check(job, client)
+    job, partitions = detach_partitions(replace(job, run_id=uuid.uuid4().hex), client)
+    listener = _Listener(report)
+    for remaining in range(restarts, -1, -1):
+        try:
+            return _attempt(replace(job, states=listener.states), client, partitions, listener)
+        except _WorkerLost as loss:
+            if not remaining:
+                raise ClusterError(
+                    f"{loss}, and the run had already started again {restarts} time(s). See the "
+                    "workers' logs. If they ran out of memory, use more or larger workers."
+                ) from None
+            report(Notice(f"{loss}; going on with the workers that remain.", logging.WARNING))
+    raise ConfigError(f"restarts is {restarts}; choose 0 or more.")
+
+
+def _check(job: Job, client: Any) -> None:
+    if getattr(client, "asynchronous", True):
+        raise ConfigError(f"client is {client!r}; give a synchronous dask.distributed.Client.")
+    if issubclass(job.stages[-1].gives, Dataset | BinnedDataset):
+        raise ConfigError(
+            f"The pipeline ends with {type(job.stages[-1]).__name__}, whose rows would gather on "
+            "the client. End it with Train, Export or Score, or run it without a cluster."
+        )
+
+
+@dataclass
+class _Listener:
+    """Passes the workers' messages on, and keeps the checkpoints, which must outlive any worker."""
+
+    report: Report
+    states: dict[str, bytes] = field(default_factory=dict)
+    warned: set[str] = field(default_factory=set)
+
+    def hear(self, queue: Any) -> Iterator[Finished | Stopped]:
+        for batch in queue.get(batch=True):
+            for message in pickle.loads(batch):
+                if isinstance(message, Finished | Stopped):
+                    yield message
+                elif isinstance(message, Checkpointed):
+                    self.states[message.key] = message.state
+                elif not isinstance(message, Warning):
+                    self.report(message)
+                elif str(message) not in self.warned:
+                    self.warned.add(str(message))
+                    warnings.warn(message, stacklevel=1)
+
+
+def _attempt(job: Job, client: Any, partitions: list[Any], listener: _Listener) -> Any:
+    name = f"treemill-{uuid.uuid4().hex}"
+    with ExitStack() as stack:
+        with _reaching_scheduler():
+            workers = _await_workers(client)
+            stack.enter_context(publishing(client, name, partitions))
+            queue = stack.enter_context(closing(Queue(name, client)))
+            tasks = stack.enter_context(_running(client, name, workers, _pickle(job)))
+            outcome = _await_outcome(client, queue, tasks, listener)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome.value
+
+
+def _await_outcome(
+    client: Any, queue: Any, tasks: dict[str, Any], listener: _Listener
+) -> Finished | BaseException:
+    """A worker that loses a peer just returns, so a failure's cause is never hidden by its echo."""
+    finished: dict[int, Finished] = {}
+    stopped, deadline = None, math.inf
+    while True:
+        ended = {address: task for address, task in tasks.items() if task.done()}
+        for message in listener.hear(queue):
+            if isinstance(message, Finished):
+                finished[message.rank] = message
+            elif stopped is None:
+                stopped, deadline = message, time.monotonic() + _CAUSE_SECONDS
+        if len(finished) == len(tasks):
+            return finished[0]
+        for address, task in ended.items():
+            if task.status == "error":
+                error: BaseException = task.exception().with_traceback(task.traceback())
+                if isinstance(error, KilledWorker):
+                    return _WorkerLost(f"Worker {address} was lost")
+                error.add_note(f"Raised on worker {address}.")
+                return error
+        if lost := sorted(tasks.keys() - client.nthreads().keys()):
+            return _WorkerLost(f"Worker {lost[0]} was lost")
+        if len(ended) == len(tasks) or time.monotonic() > deadline:
+            reason = stopped.reason if stopped else "their tasks were cancelled"
+            return _WorkerLost(f"The workers lost touch with each other ({reason})")
+        time.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def _running(client: Any, name: str, workers: list[str], job: bytes) -> Iterator[dict[str, Any]]:
+    """Start a task on each worker, and cancel them all on the way out."""
+    shipped, tasks = client.scatter(job, hash=False), {}
+    try:
+        for rank, address in enumerate(workers):
+            tasks[address] = client.submit(
+                work, name, rank, len(workers), shipped, key=(name, rank), workers=[address]
+            )
+        yield tasks
+    finally:
+        with suppress(OSError):
+            client.cancel([*tasks.values(), shipped])
+            client.set_metadata([name], {})
+
+
+def _await_workers(client: Any) -> list[str]:
+    deadline = time.monotonic() + WORKER_WAIT_SECONDS
+    while not (workers := sorted(client.nthreads())):
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"The cluster has had no workers for {WORKER_WAIT_SECONDS} seconds. Start some, "
+                "and call client.wait_for_workers before the run."
+            )
+        time.sleep(POLL_SECONDS)
+    return workers
+
+
+def _pickle(job: Job) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except (TypeError, pickle.PicklingError) as error:
+        raise ConfigError(
+            f"The pipeline cannot be sent to the workers: {error}. Give its stages paths, tables "
+            "and functions that can be pickled."
+        ) from error
+
+
+@contextmanager
+def _reaching_scheduler() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ClusterError(
+            f"The Dask scheduler is out of reach ({error}). Start it again; with a cache, the next "
+            "run resumes from the last checkpoint."
+        ) from error

@@ -1,0 +1,164 @@
+"""One worker's part in a run: meet the others, run the stages, and keep the client informed."""
+
+import logging
+import pickle
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+from distributed import Queue, get_client, get_worker, secede
+from distributed.comm import get_address_host, parse_address, unparse_address, unparse_host_port
+
+from treemill.device import choose_device
+from treemill.errors import ClusterError, ConfigError
+from treemill.pipelines.cluster.collections import attach_partitions
+from treemill.pipelines.cluster.nccl import GpuCollective
+from treemill.pipelines.cluster.peers import Interrupted
+from treemill.pipelines.events import Event, Notice, Report
+from treemill.pipelines.execution import Job, execute
+
+POLL_SECONDS = 0.05
+_MEETING_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A worker's last message. Rank 0's holds the pipeline's output."""
+
+    rank: int
+    value: Any
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The last message of a worker that has lost touch with another."""
+
+    reason: str
+
+
+def work(name: str, rank: int, size: int, pickled_job: bytes) -> None:
+    """The Dask task of one rank in the attempt called `name`. Cancelling it stops the stages."""
+    # Give up the task's slot: partitions of a Dask source, and other runs, may need it.
+    secede()
+    job = _unpickle(pickled_job)
+    with closing(GpuCollective(rank, size)) as collective, _mailing(name, collective) as outbox:
+
+        def report(event: Event) -> None:
+            collective.check()
+            if rank == 0:
+                outbox.append(event)
+
+        try:
+            with _forwarding_warnings(outbox):
+                _meet(name, collective)
+                job = _fit_to_workers(attach_partitions(job, name, collective), collective, report)
+                value = execute(job, report, collective)
+            # Nobody hangs up before the others have read all that they were sent.
+            collective.gather(None)
+            outbox.append(Finished(rank, value if rank == 0 else None))
+        except Interrupted as interruption:
+            outbox.append(Stopped(str(interruption)))
+
+
+def _unpickle(pickled_job: bytes) -> Job:
+    try:
+        job: Job = pickle.loads(pickled_job)
+    except ImportError as error:
+        raise ConfigError(
+            f"A worker cannot import the pipeline's code: {error}. Install that module on every "
+            "worker, or send it with client.upload_file."
+        ) from error
+    return job
+
+
+def _meet(name: str, collective: GpuCollective) -> None:
+    """Connect to the other ranks, which post their addresses in the scheduler's metadata."""
+    worker, client = get_worker(), get_client()
+    scheme = "tls" if parse_address(worker.address)[0] == "tls" else "tcp"
+    bound, public = (
+        "127.0.0.1" if _in_client_process() else get_address_host(address)
+        for address in (worker.listen_address, worker.address)
+    )
+    security = worker.security.get_listen_args("worker")
+    with collective.listening(unparse_address(scheme, unparse_host_port(bound)), security) as port:
+        address = unparse_address(scheme, unparse_host_port(public, port))
+        client.set_metadata([name, str(collective.rank)], address)
+        deadline = time.monotonic() + _MEETING_SECONDS
+        while len(posted := client.get_metadata([name])) < collective.size:
+            collective.check()
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"Only {len(posted)} of {collective.size} workers started the pipeline within "
+                    f"{_MEETING_SECONDS} seconds. Free the others: they are busy or paused."
+                )
+            time.sleep(POLL_SECONDS / 5)
+        addresses = [posted[str(rank)] for rank in range(collective.size)]
+        collective.connect(addresses, worker.security.get_connection_args("worker"))
+
+
+def _fit_to_workers(job: Job, collective: GpuCollective, report: Report) -> Job:
+    """The backends exchange different sums, so every worker must use the same one."""
+    kinds = set(collective.gather(choose_device(job.device).kind))
+    if kinds == {"cuda"} and collective.size > 1:
+        collective.start_nccl()
+        if not collective.uses_nccl:
+            text = "Workers share a GPU, so their sums go through the host. Start one for each GPU."
+            report(Notice(text, logging.WARNING))
+    if len(kinds) > 1:
+        report(Notice("Some workers cannot use a GPU, so all use the CPU.", logging.WARNING))
+    return replace(
+        job,
+        device=job.device if len(kinds) == 1 else "cpu",
+        threads=job.threads or get_worker().state.nthreads,
+    )
+
+
+@contextmanager
+def _mailing(name: str, collective: GpuCollective) -> Iterator[deque[Any]]:
+    """Send what is put in the outbox to the client, and pass a cancellation on to the stages."""
+    worker = get_worker()
+    task, queue = worker.state.tasks[worker.get_current_task()], Queue(name, get_client())
+    outbox: deque[Any] = deque()
+    finished = threading.Event()
+
+    def send() -> None:
+        if messages := [outbox.popleft() for _ in range(len(outbox))]:
+            queue.put(cloudpickle.dumps(messages))
+
+    def watch() -> None:
+        try:
+            # Dask cancels the task when the client does, and when the client is gone.
+            while not finished.wait(POLL_SECONDS) and task.state != "cancelled":
+                send()
+        finally:
+            if not finished.is_set():
+                collective.interrupt()
+
+    watcher = threading.Thread(target=watch, name="treemill-watcher", daemon=True)
+    watcher.start()
+    with closing(queue):
+        try:
+            yield outbox
+        finally:
+            finished.set()
+            watcher.join()
+            send()
+
+
+@contextmanager
+def _forwarding_warnings(outbox: deque[Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        if not _in_client_process():
+            stack.enter_context(warnings.catch_warnings())
+            warnings.showwarning = lambda message, *_: outbox.append(message)
+        yield
+
+
+def _in_client_process() -> bool:
+    return bool(get_worker().address.startswith("inproc://"))

@@ -1,0 +1,53 @@
+"""A JSON Schema of the YAML form, for editors."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from treemill.pipelines.catalog import BUILT_IN
+from treemill.stage import Stage
+
+_IMPORT_PATH = {"type": "string", "pattern": r"^\w+([.:]\w+)+$"}
+_VARIABLE = {"type": "string", "pattern": r"\$\{.*\}"}
+
+
+class _ForYaml(GenerateJsonSchema):
+    def callable_schema(self, schema: Any) -> JsonSchemaValue:
+        return dict(_IMPORT_PATH)
+
+
+def pipeline_schema() -> dict[str, Any]:
+    """Return the schema."""
+    stage = {
+        "type": "object",
+        "minProperties": 1,
+        "maxProperties": 1,
+        "properties": {name: _stage_schema(kind) for name, kind in BUILT_IN.items()},
+        "patternProperties": {_IMPORT_PATH["pattern"]: {"description": "Your own stage."}},
+        "additionalProperties": False,
+    }
+    item = {"anyOf": [stage, {"enum": list(BUILT_IN)}, _IMPORT_PATH]}
+    return {
+        "$schema": GenerateJsonSchema.schema_dialect,
+        "title": "treemill pipeline",
+        "type": "object",
+        "properties": {"stages": {"type": "array", "minItems": 1, "items": item}},
+        "required": ["stages"],
+        "additionalProperties": False,
+    }
+
+
+def settings_schema(kind: type[Stage]) -> dict[str, Any]:
+    """Return the schema of one stage's settings."""
+    return kind.model_json_schema(schema_generator=_ForYaml)
+
+
+def _stage_schema(kind: type[Stage]) -> dict[str, Any]:
+    schema = settings_schema(kind)
+    for name, setting in schema["properties"].items():
+        notes = {k: setting.pop(k) for k in ("title", "description", "default") if k in setting}
+        schema["properties"][name] = {"anyOf": [setting, _VARIABLE], **notes}
+    # Anything but a mapping is the stage's first setting.
+    first = next(iter(schema["properties"].values()))
+    short = [first] if schema.get("required") else [first, {"type": "null"}]
+    return {"if": {"type": "object"}, "then": schema, "else": {"anyOf": short}}

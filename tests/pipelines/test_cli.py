@@ -1,0 +1,206 @@
+import json
+import logging
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import treemill as tm
+from tests.pipelines import faults
+from treemill.device import cuda_obstacle
+from treemill.pipelines import cli, info
+
+JOB = """\
+stages:
+  - read:
+      source: ${folder}/
+      valid: 0.2
+      label: y
+  - bin
+  - train: {objective: binary, num_iterations: 3}
+  - export: {path: out/, formats: [treelite]}
+"""
+
+
+@pytest.fixture
+def job(data, monkeypatch):
+    monkeypatch.chdir(data.parent)
+    monkeypatch.setenv("folder", "data")
+    Path("job.yaml").write_text(JOB)
+    return Path("job.yaml")
+
+
+@pytest.fixture
+def treemill(job, monkeypatch, capsys):
+    """Runs the command in this process; returns its exit code, its output and its errors."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    log = logging.getLogger("treemill")
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["treemill", *command.split()])
+        monkeypatch.setattr(log, "handlers", [])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, *capsys.readouterr()
+
+    yield run
+    log.setLevel(logging.NOTSET)
+
+
+def test_without_a_terminal_a_run_logs_plain_lines_and_a_summary(treemill):
+    code, summary, logs = treemill("run job.yaml --device cpu --set train.num_iterations=5")
+    assert (code, tm.load("out").rounds) == (0, 5)
+    assert all(
+        re.match(r"\d{4}-\d\d-\d\d [\d:,]+ INFO [ -~]+$", line) for line in logs.splitlines()
+    )
+    assert "Train finished in" in logs
+    for expected in ("cpu (as requested)", tm.load("out").fingerprint, "out/checkpoint.tl"):
+        assert expected in summary
+
+
+def test_a_terminal_gets_progress_bars(job):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "treemill", "run", "job.yaml"]
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    environment = os.environ | {"TERM": "xterm", "PYTHONPATH": path, "PYTHONUTF8": "1"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as screen, pytest.raises(OSError):
+            while True:
+                shown += screen.read(4096)
+    assert process.returncode == 0
+    assert "━".encode() in shown
+    assert b"INFO" not in shown
+
+
+def test_auto_says_which_device_it_chose_and_why(treemill):
+    obstacle = cuda_obstacle()
+    expected = f"cpu ({obstacle})" if obstacle else "cuda (a GPU is available)"
+    assert expected in treemill("run job.yaml")[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message", "stage"),
+    [
+        ("--set train.num_leaves=0", 2, "num_leaves is 0", None),
+        ("--set train.seed", 2, "Write --set train.seed=VALUE", None),
+        ("--workers 2 --scheduler tcp://127.0.0.1:1", 2, "not both", None),
+        ("--var folder=absent", 3, "absent", "Read"),
+        ("--set read.label=why", 3, "'why'", "Read"),
+        ("--set export.path=data", 5, "data", None),
+        ("--scheduler nonsense://127.0.0.1:1", 6, "Cannot reach a Dask scheduler", None),
+    ],
+)
+def test_a_failure_has_its_exit_code_a_message_and_a_record(
+    treemill, arguments, code, message, stage
+):
+    actual, summary, logs = treemill(f"run job.yaml --record run.json {arguments}")
+    record = json.loads(Path("run.json").read_text())
+    assert (actual, summary, record["status"]) == (code, "", "failed")
+    assert record["error"]["stage"] == stage
+    assert message in record["error"]["message"]
+    assert f"Error: {record['error']['message']}" in logs
+    assert sorted(os.listdir()) == ["data", "job.yaml", "run.json"]
+
+
+@pytest.mark.skipif(not cuda_obstacle(), reason="there is a GPU")
+def test_asking_for_an_absent_gpu_gives_the_remedy(treemill):
+    code, _, logs = treemill("run job.yaml --device cuda")
+    assert code == 4
+    assert cuda_obstacle() in logs
+
+
+def test_sigterm_is_recorded(job, start_treemill):
+    stage = f"  - {faults.__name__}:Dawdle: busy\n"
+    job.write_text(JOB.replace("  - train", f"{stage}  - train"))
+    process = start_treemill("run", job, "--record", "run.json")
+    faults.wait_until(Path("busy").exists)
+    process.terminate()
+    assert process.wait() == 143
+    record = json.loads(Path("run.json").read_text())
+    assert (record["status"], record["error"]["stage"]) == ("interrupted", "Dawdle")
+
+
+def test_local_workers_give_the_model_of_one_process(job, start_treemill):
+    process = start_treemill("run", job, "--workers", 2)
+    summary, logs = process.communicate()
+    assert process.returncode == 0, logs
+    assert "2 workers" in summary
+    assert tm.Pipeline.from_yaml(job).run().model.fingerprint in summary
+    assert "distributed" not in logs
+
+
+def test_check_trains_and_writes_nothing(treemill):
+    assert treemill("check job.yaml")[:2] == (0, "job.yaml is valid: Read, Bin, Train, Export.\n")
+    assert sorted(os.listdir()) == ["data", "job.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code", "message"),
+    [
+        ("label: y", "label: color", 3, r"line 5: .*'color'.*Did you mean 'colour'"),
+        ("label: y", "label: y\n      exclude: [x, zz]", 3, r"line 6: .*'zz'.*Did you mean 'z'"),
+        ("${folder}", "absent", 3, "line [23]: .*absent"),
+        ("- bin", "- transform: {filter: xx > 0}\n  - bin", 3, "line 6: .*xx"),
+        ("- bin", "- bin: {like: absent}", 3, "line 6: .*absent"),
+        ("3}", "3, monotone_constraints: {xx: 1}}", 2, "line 7: .*'xx'.*Did you mean 'x'"),
+        ("3}", "3, init_model: absent}", 3, "line 7: .*absent"),
+        ("out/", "data/", 5, "line 8: .*data"),
+        ("]}", "]}\n  - score: {source: data, output: o, keep: [xx]}", 3, "line 9: .*'xx'"),
+    ],
+)
+def test_check_finds_what_a_run_would(treemill, job, old, new, code, message):
+    if "transform" in new:
+        pytest.importorskip("polars")
+    job.write_text(JOB.replace(old, new))
+    actual, _, logs = treemill("check job.yaml")
+    assert re.search(f"job.yaml, {message}", logs)
+    assert actual == code == treemill("run job.yaml")[0]
+
+
+def test_predict_and_verify_take_an_export(treemill, table):
+    treemill("run job.yaml")
+    assert treemill("predict out data --output scores --keep x --keep y")[0] == 0
+    scores = pq.read_table("scores")
+    assert scores.column_names == ["x", "y", "prediction"]
+    assert np.array_equal(scores["prediction"], tm.load("out").predict(table))
+    assert treemill("verify out")[0] == 0
+    Path("out/checkpoint.tl").write_bytes(b"")
+    code, _, logs = treemill("verify out")
+    assert (code, "checkpoint.tl has changed" in logs) == (5, True)
+
+
+def test_inspect_shows_each_column(treemill):
+    code, output, _ = treemill("inspect data --label y --exclude z")
+    assert code == 0
+    assert re.search(r"colour .*categor", output)
+
+
+def test_schema_prints_json_with_descriptions(treemill):
+    stages = json.loads(treemill("schema")[1])["properties"]["stages"]["items"]["anyOf"][0]
+    assert "folder" in stages["properties"]["export"]["then"]["properties"]["path"]["description"]
+
+
+def test_info_gives_the_remedy_for_what_is_missing(treemill, monkeypatch):
+    found = info.find_spec
+    monkeypatch.setattr(info, "find_spec", lambda name: None if name == "polars" else found(name))
+    output = treemill("info")[1]
+    assert re.search(r"polars +missing; for Transform, install treemill's 'polars' extra", output)
+    assert re.search(r"distributed +20\d\d\.", output)
+    assert (cuda_obstacle() or "GiB") in output
+
+
+def test_prune_empties_a_cache(treemill):
+    treemill("run job.yaml --cache cache")
+    assert treemill("cache prune cache")[1].startswith("Deleted 0 file")
+    assert treemill("cache prune cache --max-size lots")[0] == 2
+    assert treemill("cache prune cache --max-size 1B")[1].startswith("Deleted 2 file")
+    assert not os.listdir("cache")

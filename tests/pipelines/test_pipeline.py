@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import ClassVar
+
+import pytest
+
+import treemill as tm
+
+READ, BIN, TRAIN = tm.Read("data", label="y"), tm.Bin(), tm.Train(objective="binary")
+
+
+class Forgetful(tm.Stage):
+    takes: ClassVar[type] = tm.Dataset
+    gives: ClassVar[type] = tm.Dataset
+
+    def apply(self, value, context):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("stages", "message"),
+    [
+        ((), "at least one stage"),
+        (
+            (READ, TRAIN),
+            "Train takes a BinnedDataset, but Read before it gives a Dataset. Put Bin ",
+        ),
+        ((TRAIN,), "it comes first. Put Read and Bin before it"),
+        ((READ, BIN, TRAIN, BIN), "Reorder"),
+        ((READ, READ), "Read takes nothing"),
+        (([READ, BIN],), "not a stage"),
+        ((READ, tm.Bin), "Stage 2 .* not a stage"),
+    ],
+)
+def test_stage_order_is_checked_at_construction(stages, message):
+    with pytest.raises(tm.ConfigError, match=message):
+        tm.Pipeline(*stages)
+
+
+def test_a_pipeline_gives_what_its_stages_give_one_by_one(data, tmp_path, device):
+    read, train = tm.Read(data, label="y"), tm.Train(objective="binary", num_iterations=5)
+    bundle = tm.Pipeline(read, BIN, train, tm.Export(tmp_path / "out")).run(device=device)
+    alone = train.run(BIN.run(read.run(), device="cpu"), device="cpu")
+    assert bundle.model.fingerprint == tm.load(bundle.path).fingerprint == alone.fingerprint
+
+
+def test_a_stage_must_give_what_it_declares(data):
+    with pytest.raises(tm.ConfigError, match="Forgetful gave nothing, but declares"):
+        tm.Pipeline(tm.Read(data, label="y"), Forgetful(), BIN).run()
+
+
+def test_a_folder_that_cannot_be_exported_to_is_refused_before_any_stage_runs(data):
+    pipeline = tm.Pipeline(tm.Read("absent", label="y"), BIN, TRAIN, tm.Export(data))
+    with pytest.raises(tm.ExportError, match="data"):
+        pipeline.run()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": "gpu"}, "device is 'gpu'"),
+        ({"threads": 0}, "threads is 0"),
+        ({"cache_key": "v1"}, "without a cache"),
+        ({"client": "tcp://127.0.0.1:1"}, "dask.distributed.Client"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(tm.ConfigError, match=message):
+        tm.Pipeline(READ, BIN, TRAIN).run(**options)
+
+
+def test_the_record_and_the_summary_give_the_metric_of_the_round_kept(data, tmp_path, capsys):
+    train = tm.Train(objective="binary", learning_rate=0.5, early_stopping_round=3)
+    pipeline = tm.Pipeline(
+        tm.Read(data, label="y", valid=0.2), BIN, train, tm.Export(tmp_path / "o")
+    )
+    model = pipeline.run(device="cpu", record=tmp_path / "run.json", progress=True).model
+    record, summary = json.loads((tmp_path / "run.json").read_text()), capsys.readouterr().out
+    losses = model.history["valid"]["binary_logloss"]
+    assert min(losses) < losses[-1]
+    assert record["metrics"] == {"valid": {"binary_logloss": min(losses)}}
+    assert (record["status"], record["device"], record["error"]) == ("succeeded", "cpu", None)
+    assert (record["fingerprint"], record["rounds"]) == (model.fingerprint, model.rounds)
+    assert [stage["name"] for stage in record["stages"]] == ["Read", "Bin", "Train", "Export"]
+    assert set(map(Path, record["files"])) == {p for p in tmp_path.glob("o/**/*") if p.is_file()}
+    for expected in ("cpu (as requested)", "Train ", f"{min(losses):.6g}", "model.treemill"):
+        assert expected in summary
+
+
+def test_a_library_call_without_a_terminal_prints_nothing(data, capsys):
+    tm.Pipeline(tm.Read(data, label="y"), BIN).run()
+    assert capsys.readouterr() == ("", "")
+
+
+def test_importing_treemill_imports_no_optional_package():
+    code = "import sys, treemill.pipelines.cli; print(*sys.modules)"
+    output = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    optional = {"cupy", "dask", "distributed", "nvforest", "pandas", "polars", "sklearn"}
+    assert optional.isdisjoint(output.stdout.split())
