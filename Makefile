@@ -1,6 +1,7 @@
 # make demo   install into .venv and run the README's example
 # make test   install into .venv and run the tests
 # make lint   ruff, mypy and clang-format;  make format  applies the formatters
+# make docs   write docs/parameters.md from the stage classes
 #
 # Where there is an NVIDIA driver, these build the CUDA backend and install CuPy and nvForest.
 # CUDA=1 does that without a GPU too, and CUDA=0 never does.
@@ -9,6 +10,9 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 CUDA ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1 || echo 0)
+
+# Packages are compiled as they are first imported, which must not happen anew in every process.
+unexport PYTHONDONTWRITEBYTECODE
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -28,7 +32,7 @@ BUILT := $(VENV)/built-cpu
 PACKAGE := . --config-settings=cmake.define.TREEMILL_CUDA=OFF
 endif
 
-.PHONY: demo test lint format install clean
+.PHONY: demo test lint format docs install clean
 
 demo: $(BUILT)
 	$(BIN)/treemill run examples/flights.yaml
@@ -47,6 +51,9 @@ format: $(VENV)/group-lint
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 	@echo clang-format && $(BIN)/clang-format -i $(FORMATTED)
+
+docs: $(BUILT)
+	$(BIN)/python docs/generate_parameters.py
 
 install: $(BUILT)
 
