@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 Kind: TypeAlias = Literal["number", "category", "time", "duration"]
@@ -70,7 +69,7 @@ class Schema:
         """The columns that new data must have."""
         return inputs_of(self.derived, self.names)
 
-    @cached_property
+    @property
     def text_columns(self) -> frozenset[str]:
         """The inputs that held text, which a CSV file or a folder name cannot show by itself."""
         text = {feature.name for feature in self.features if feature.is_text}
