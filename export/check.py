@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,8 +60,14 @@ def check_files(model: Model, folder: Path, names: list[str], device: Device) ->
     names = [name for name in names if name.endswith((".txt", ".tl"))]
     if not names:
         return []
-    probes = _Probes(model, device)
-    return [check for name in names for check in probes.check(folder / name, name)]
+    probes, checks = _Probes(model, device), []
+    by_content: dict[bytes, list[Check]] = {}  # Triton's checkpoint is a copy of the other.
+    for name in names:
+        content = (folder / name).read_bytes()
+        if content not in by_content:
+            by_content[content] = list(probes.check(folder / name, name))
+        checks += [replace(check, file=name) for check in by_content[content]]
+    return checks
 
 
 class _Probes:

@@ -43,6 +43,7 @@ def _as_value_errors() -> Iterator[None]:
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     model_: Model
+    _by_name: bool
 
     def __init__(self, **settings: Any) -> None:
         """Take the settings of `Train` and `Bin`, and `categorical` as for `Read`.
@@ -52,7 +53,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """
         if unknown := {name: settings[name] for name in settings if name not in _DEFAULTS}:
             Train(**unknown)  # It refuses them, and knows what other libraries' names mean here.
-        vars(self).update(_DEFAULTS | settings)
+        for name, value in (_DEFAULTS | settings).items():
+            setattr(self, name, value)
 
     # scikit-learn, and help(), learn the parameters from the signature.
     __init__.__signature__ = Signature(  # type: ignore[attr-defined]
@@ -115,9 +117,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 if held_out is not None or valid["source"] is None or valid["label"] is None:
                     raise ConfigError("Give both X_val and y_val, or else validation_fraction.")
                 valid["label"] = self._labels(valid["label"])
-                held_out = Read(self._features(valid.pop("source")), **_per_row(valid))
+                held_out = Read(source=self._features(valid.pop("source")), **_per_row(valid))
             read = Read(
-                source, **_per_row(train), categorical=self.categorical or (), valid=held_out
+                source=source, **_per_row(train), categorical=self.categorical or (), valid=held_out
             )
             value = None
             for step in (read, binning, stage):
