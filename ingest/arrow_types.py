@@ -65,6 +65,11 @@ def dtype_bytes(dtype: pa.DataType) -> int:
     return max(1, int(value_type(dtype).bit_width) // 8)
 
 
+def is_all_missing(column: Any) -> bool:
+    """Say whether an Arrow column holds only nulls and NaN."""
+    return not pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py()
+
+
 def require_columns(names: Iterable[str], known: Collection[str], role: str, where: str) -> None:
     """Refuse the first of `names` that is not `known`."""
     for name in names:
@@ -141,7 +146,9 @@ def _join(known: pa.DataType, other: pa.DataType) -> pa.DataType | None:
 def _join_numbers(known: pa.DataType, other: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(known) or pa.types.is_decimal(other):
         exact = not (pa.types.is_floating(known) or pa.types.is_floating(other))
-        return (exact and _promote(known, other)) or pa.float64()
+        # Arrow's own promotion leaves an integer one digit short.
+        wide = (t if pa.types.is_decimal(t) else pa.decimal128(20) for t in (known, other))
+        return (exact and _promote(*wide)) or pa.float64()
     # NumPy's promotion keeps every value, where Arrow's joins int64 and uint64 as int64.
     return pa.from_numpy_dtype(np.promote_types(numpy_dtype(known), numpy_dtype(other)))
 

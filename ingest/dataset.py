@@ -17,6 +17,7 @@ from treemill.ingest.features import draft_features
 from treemill.ingest.frames import pieces, to_arrow
 from treemill.ingest.parts import TRAINING, Batch, Part, Roles, SetName, own_rows
 from treemill.ingest.queries import Queries
+from treemill.ingest.roles import check_role_types
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources import Source
 from treemill.ingest.sources.mapped import BatchFunction, MappedSource
@@ -157,6 +158,7 @@ def make_part(
 ) -> Part:
     """Return a part that can number its queries, if it has any."""
     part = Part(source, name, roles, arrays, fractions)
+    check_role_types(roles, part.types)
     if roles.query is None:
         return part
     read = partial(_read_column, Part(source, arrays=arrays), roles.query)

@@ -91,7 +91,10 @@ class Part:
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
         """The types of the source's columns and of the arrays."""
-        given = {name: to_arrow(column[:0]).type for name, column in self.arrays.items()}
+        given = {
+            name: c.type if isinstance(c, pa.ChunkedArray) else pa.from_numpy_dtype(c.dtype)
+            for name, c in self.arrays.items()
+        }
         return self.source.types | given
 
     def share(self, columns: Sequence[str], collective: Collective) -> Iterator[Batch]:

@@ -3,17 +3,23 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from treemill.errors import ConfigError, DataError
-from treemill.ingest.arrow_types import family, require_columns, select, warn_of_absent_columns
+from treemill.ingest.arrow_types import (
+    family,
+    has_conflict,
+    require_columns,
+    select,
+    warn_of_absent_columns,
+)
 from treemill.ingest.dataset import Dataset, make_part
 from treemill.ingest.encoding import match_columns
 from treemill.ingest.features import draft_features
 from treemill.ingest.parts import TRAINING, Part
-from treemill.ingest.roles import ROLES, check_role_types, resolve_roles
+from treemill.ingest.roles import ROLES, resolve_roles
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources import Source, open_source, relative_source
 from treemill.ingest.sources.paths import as_paths, list_files
@@ -45,9 +51,9 @@ class Read(Stage):
     """Columns whose values name categories. Text and dictionary columns do so anyway."""
     valid: Any = None
     """A fraction of the rows, a source, a `Read`, or a mapping of names to those."""
-    delimiter: str | None = Field(default=None, pattern=r"^[\t\x20\x21\x23-\x7e]$")
+    delimiter: str | None = None
     """What separates a CSV file's fields. By default a comma, or a tab in a .tsv file."""
-    decimal: str = Field(default=".", pattern=r"^[.,]$")
+    decimal: Literal[".", ","] = "."
     """A CSV file's decimal mark."""
     filesystem: Any = None
     """A pyarrow or fsspec filesystem in which to look the paths up."""
@@ -73,7 +79,8 @@ class Read(Stage):
     @field_validator("valid", mode="before")
     @classmethod
     def _validation(cls, valid: Any) -> Any:
-        if isinstance(valid, tuple) and as_paths(valid) is None:
+        first = valid[0] if isinstance(valid, list) and valid else valid
+        if isinstance(first, tuple) and len(first) == 2 and hasattr(first[0], "shape"):
             raise ValueError("give labels held in an array as valid=Read(x, label=y)")
         if isinstance(valid, Mapping) and "source" in valid:
             return cls(**valid)
@@ -83,6 +90,21 @@ class Read(Stage):
             nested = {n: v for n, v in valid.items() if isinstance(v, Mapping) and "source" in v}
             return {**valid, **{name: cls(**settings) for name, settings in nested.items()}}
         return valid
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, delimiter: str | None) -> str | None:
+        delimiter = "\t" if delimiter == r"\t" else delimiter
+        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n\0'):
+            raise ValueError("give one character of ASCII, other than a quote or a line break")
+        return delimiter
+
+    @field_validator("filesystem")
+    @classmethod
+    def _filesystem(cls, filesystem: Any) -> Any:
+        if filesystem is None or hasattr(filesystem, "get_file_info") or hasattr(filesystem, "ls"):
+            return filesystem
+        raise ValueError("give a pyarrow or fsspec filesystem object, or put its scheme in a URL")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -142,7 +164,7 @@ class Read(Stage):
 
     def open(self, context: Context, text: frozenset[str] = frozenset()) -> Source:
         """Open the source. CSV columns and hive keys named in `text` stay text."""
-        return open_source(
+        source = open_source(
             self.source,
             text=text,
             filesystem=self.filesystem,
@@ -151,6 +173,12 @@ class Read(Stage):
             collective=context.collective,
             threads=context.threads,
         )
+        # Codes or ids may happen to be all digits in one of several CSV files.
+        codes = {*self.categorical, *([self.query] if isinstance(self.query, str) else [])} - text
+        if codes and as_paths(self.source) is not None:
+            mixed = {f.name for f in source.schema if f.name in codes and has_conflict(f)}
+            return self.open(context, text | mixed) if mixed else source
+        return source
 
     def feature_names(self, part: Part) -> list[str]:
         """Return the columns of an opened source that are features."""
@@ -229,7 +257,6 @@ def _check_columns(part: Part, features: list[str]) -> None:
         stored = features + [name for name in part.roles.names if name not in part.arrays]
         select(source.schema, stored)
         warn_of_absent_columns(source.part_schemas, stored)
-    check_role_types(part.roles, part.types)
 
 
 def _check_like_training(part: Part, train: Part) -> None:

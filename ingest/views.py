@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from treemill.device import device_of
 from treemill.errors import DataError
-from treemill.ingest.arrow_types import TEXT, convert, family, is_plain, value_type
+from treemill.ingest.arrow_types import TEXT, convert, family, is_all_missing, is_plain, value_type
 from treemill.ingest.columns import Columns, join, view_arrow, view_matrix
 from treemill.ingest.frames import Column, Frame, Matrix
 from treemill.ingest.schema import Category, Feature
@@ -167,7 +167,7 @@ def _missing(column: Column) -> Columns:
 
 def _is_all_missing(column: Column) -> bool:
     if isinstance(column, pa.Array):
-        return not pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py()
+        return is_all_missing(column)
     return not (column == column).any()
 
 

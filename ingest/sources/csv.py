@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -66,7 +68,16 @@ class CsvReader:
                 f"same number of fields, separated by {parse.delimiter!r} (see delimiter), in "
                 f"UTF-8. {_HEADER}"
             ) from error
-        return pa.table([_blank_to_null(column) for column in table.columns], names=names)
+        columns = [_blank_to_null(column) for column in table.columns]
+        return pa.table(columns, names=names)[: _filled_rows(columns)]
+
+
+def _filled_rows(columns: Sequence[pa.ChunkedArray]) -> int:
+    """Count the rows, less the lines of bare delimiters with which a spreadsheet may end."""
+    if not len(columns[0]) or any(column[-1].is_valid for column in columns):
+        return len(columns[0])
+    filled = np.flatnonzero(reduce(pc.or_, map(pc.is_valid, columns)))
+    return int(filled[-1]) + 1 if len(filled) else 0
 
 
 def _blank_to_null(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -11,7 +11,15 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.errors import DataError
-from treemill.ingest.arrow_types import conform, family, row_bytes, select, unify
+from treemill.ingest.arrow_types import (
+    conform,
+    family,
+    has_conflict,
+    is_all_missing,
+    row_bytes,
+    select,
+    unify,
+)
 from treemill.ingest.frames import PIECE_BYTES, Frame, piece_rows
 from treemill.ingest.sources.csv import CsvReader
 from treemill.ingest.sources.partitions import own_share
@@ -44,12 +52,12 @@ class FilesSource(Source):
         self.boundaries = [0, *accumulate(n for layout in self.layouts for n in layout.part_rows)]
         self.rows = self.starts[-1]
         self.keys = _typed_keys(files, csv.text)
-        self.partition_keys = tuple(self.keys)
-        every = [(file.path, self._schema_with_keys(i)) for i, file in enumerate(files)]
-        # A writer with no rows to go by may have guessed its types.
-        filled = (start < stop for start, stop in pairwise(self.starts))
-        self.part_schemas = [part for part, full in zip(every, filled, strict=True) if full]
-        self.schema = unify(self.part_schemas or every)
+        self.schema = self._unify()
+        if conflicts := [field.name for field in self.schema if has_conflict(field)]:
+            own = own_share(range(len(files)), collective)
+            shares = collective.gather([self._without_guesses(i, conflicts) for i in own])
+            self.layouts = [layout for share in shares for layout in share]
+            self.schema = self._unify()
 
     @property
     def files(self) -> tuple[SourceFile, ...]:
@@ -94,12 +102,31 @@ class FilesSource(Source):
             )
         return [layout for share, _ in shares for layout in share]
 
-    def _schema_with_keys(self, index: int) -> pa.Schema:
-        schema = self.layouts[index].schema
-        for name in self.listing[index].keys:
-            if not schema.get_all_field_indices(name):
-                schema = schema.append(pa.field(name, self.keys[name].type))
-        return schema
+    def _unify(self) -> pa.Schema:
+        every, joined = [], {}
+        for file, layout in zip(self.listing, self.layouts, strict=True):
+            schema, shape = layout.schema, (id(layout.schema), *file.keys)
+            if shape not in joined:
+                for name in file.keys:
+                    if not schema.get_all_field_indices(name):
+                        schema = schema.append(pa.field(name, self.keys[name].type))
+                joined[shape] = schema
+            every.append((file.path, joined[shape]))
+        # A writer with no rows to go by may have guessed its types.
+        filled = (start < stop for start, stop in pairwise(self.starts))
+        self.part_schemas = [part for part, full in zip(every, filled, strict=True) if full]
+        return unify(self.part_schemas or every)
+
+    def _without_guesses(self, index: int, names: Sequence[str]) -> Layout:
+        """Return a file's layout with no type for those of the columns that have no value in it."""
+        file, layout = self.listing[index], self.layouts[index]
+        schema, parts = layout.schema, range(len(layout.part_rows))
+        for name in set(names).intersection(schema.names if sum(layout.part_rows) else ()):
+            with _explained(file):
+                tables = self.readers[file.format].read(file, parts, select(schema, [name]))
+                if all(is_all_missing(table[name]) for table in tables):
+                    schema = schema.set(schema.get_field_index(name), pa.field(name, pa.null()))
+        return Layout(schema, layout.part_rows)
 
     def _runs(self, index: int, wanted: range, step: int) -> Iterator[tuple[range, range]]:
         """Yield (parts, their rows) for a file's wanted parts, joining the small ones."""
@@ -120,7 +147,7 @@ class FilesSource(Source):
         self, index: int, parts: range, rows: range, wanted: range, schema: pa.Schema
     ) -> Iterator[pa.Table]:
         file, stored = self.listing[index], self.layouts[index].schema
-        known = set(stored.names)
+        known = {field.name for field in stored if not pa.types.is_null(field.type)}
         keys = [name for name in self.keys if name not in known and name in schema.names]
         present = schema
         if not known.issuperset(schema.names):
@@ -132,13 +159,14 @@ class FilesSource(Source):
                 return
             count = 0
             with _explained(file):
+                file.check_unchanged()
                 for table in self.readers[file.format].read(file, parts, present):
                     count += table.num_rows
                     if count > len(rows):
                         break
                     yield table
             if count != len(rows):
-                raise DataError(f"{file.path} changed while it was being read. Run the job again.")
+                raise file.changed()
 
         for table in clip(tables(), rows.start, wanted.start, wanted.stop):
             for name in keys:

@@ -239,6 +239,10 @@ def open_memory(data: Any) -> Source | None:
         if data and isinstance(data[0], Mapping):
             names = dict.fromkeys(name for row in data for name in row)
             return _open_mapping({name: [row.get(name) for row in data] for name in names})
+        if len({len(row) if hasattr(row, "__len__") else 0 for row in data}) > 1:
+            raise DataError("The rows differ in length. Give each one a value for every column.")
+        if any(len(getattr(row, "shape", ())) > 1 for row in data):
+            raise DataError("The data is a list of matrices or tables. Join them into one.")
         return _open_array(np.array(data, object))
     if is_array(data) or (hasattr(data, "__array__") and not hasattr(data, "__arrow_c_stream__")):
         return _open_array(adopt(data))

@@ -52,6 +52,18 @@ class File:
         pairs = (folder.split("=", 1) for folder in self.partition.split("/") if folder)
         return {unquote(k): None if v in (_HIVE_NULL, "") else unquote(v) for k, v in pairs}
 
+    def check_unchanged(self) -> None:
+        """Refuse a file that was rewritten after it was listed."""
+        now = self.filesystem.get_file_info(self.path)
+        # An object store's listing may give an object's time more finely than the object does.
+        is_local = isinstance(self.filesystem, fs.LocalFileSystem)
+        if now.size != self.size or (is_local and now.mtime_ns != self.modified):
+            raise self.changed()
+
+    def changed(self) -> DataError:
+        """Return the error for a file that is not what it was."""
+        return DataError(f"{self.path} changed while it was being read. Run the job again.")
+
 
 def as_paths(source: object) -> list[str] | None:
     """Return the paths that `source` consists of, or None if it is something else."""

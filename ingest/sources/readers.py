@@ -53,12 +53,19 @@ class ParquetReader:
 
     def read(self, file: File, parts: range, columns: pa.Schema) -> Iterator[pa.Table]:
         footer, names = self._footer(file), columns.names
+        text, int96 = [], []
         sorts = dict(zip(names, map(family, columns.types), strict=True))
-        leaves = {}
-        if {"text", "time"} & set(sorts.values()):
-            leaves = {leaf.path: leaf.physical_type for leaf in footer.schema}
-        text = [n for n, sort in sorts.items() if sort == "text" and leaves.get(n) == "BYTE_ARRAY"]
-        int96 = [name for name in names if leaves.get(name) == "INT96"]
+        for number, leaf in enumerate(
+            footer.schema if {"text", "time"} & {*sorts.values()} else ()
+        ):
+            sort = sorts.get(leaf.path)
+            if sort == "time" and leaf.physical_type == "INT96":
+                int96.append(leaf.path)
+            if sort == "text" and leaf.physical_type == "BYTE_ARRAY":
+                # Arrow cannot decode the delta encodings into a dictionary.
+                encodings = {e for g in parts for e in footer.row_group(g).column(number).encodings}
+                if not any(encoding.startswith("DELTA") for encoding in encodings):
+                    text.append(leaf.path)
         step = piece_rows(row_bytes(columns))
         large = footer.row_group(parts.start).num_rows > 4 * step
         with self._open(

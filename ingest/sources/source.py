@@ -34,7 +34,6 @@ class Source:
     device: Device = CPU
     named: bool = True
     """False for a matrix, whose columns get the names f0, f1 and so on."""
-    partition_keys: tuple[str, ...] = ()
     boundaries: Sequence[int] = ()
     """The ascending rows at which reading can start without decoding earlier ones."""
     part_schemas: Sequence[tuple[str, pa.Schema]] = ()

@@ -1,0 +1,147 @@
+"""Transform: derived columns and filters."""
+
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+import treemill as tm
+from tests.ingest.reading import NAN, binned, contents, fitted
+from treemill.device import Device, to_host
+
+pytest.importorskip("polars")
+
+TABLE = pa.table(
+    {
+        "a": pa.array([100, 2, None, 4], pa.int8()),
+        "price (€)": ["1,5", "n/a", "3,0", "4,5"],
+        "at": [dt.datetime(2020 + n, 1, 1, n) for n in range(4)],
+        "year": [0, 1, 0, 1],
+    }
+)
+PRICE = """CAST(REPLACE("price (€)", ',', '.') AS DOUBLE)"""
+READ = {"label": "year", "features": ["a"]}
+
+
+def transformed(source=TABLE, **settings):
+    return tm.Transform(**settings).run(tm.Read(source, **READ).run()).to_arrow().to_pydict()
+
+
+def test_derived_columns_read_excluded_and_earlier_ones_and_never_overflow_their_storage():
+    columns = {"square": "a * a", "hour": "EXTRACT(hour FROM at)", "sum": "square + hour"}
+    rows = transformed(columns=columns)
+    assert (rows["square"], rows["sum"]) == ([10000, 4, None, 16], [10000, 5, None, 19])
+
+
+def test_a_word_of_the_syntax_is_not_taken_for_the_label():
+    assert transformed(columns={"n": "EXTRACT(year FROM at)"})["n"] == [2020, 2021, 2022, 2023]
+
+
+def test_a_filter_drops_false_and_null_and_may_read_the_label_and_derived_columns():
+    assert transformed(filter="a < 50")["a"] == [2, 4]
+    assert transformed(filter="year = 0")["a"] == [100, None]
+    assert transformed(filter="a > 5", columns={"a": "a * 2"})["a"] == [200, 8]
+
+
+def test_a_filter_spares_the_expressions_the_rows_it_drops():
+    with pytest.raises(tm.DataError, match="TRY_CAST"):
+        transformed(columns={"p": PRICE})
+    assert transformed(filter="\"price (€)\" <> 'n/a'", columns={"p": PRICE})["p"] == [1.5, 3, 4.5]
+
+
+def test_a_filter_applies_to_validation_but_not_to_predict():
+    bins = binned(TABLE, tm.Transform(filter="a < 50"), valid=TABLE[1:3], **READ)
+    assert (bins.train.total_rows, bins.valid["valid"].total_rows) == (2, 1)
+    assert len(fitted(TABLE, tm.Transform(filter="a > 3"), **READ).predict(TABLE)) == 4
+
+
+def test_a_filter_leaves_the_validation_fraction_its_rows():
+    dataset = tm.Read({"x": np.arange(200)}, valid=0.5).run()
+    held = dataset.to_arrow("valid")["x"].to_pylist()
+    filtered = tm.Transform(filter="x % 3 = 0").run(dataset).to_arrow("valid")
+    assert filtered["x"].to_pylist() == [x for x in held if x % 3 == 0]
+
+
+def test_derived_columns_travel_with_a_saved_model(tmp_path):
+    columns = {"price (€)": "TRY_" + PRICE, "half": "CASE WHEN a > 3 THEN 'big' ELSE 'small' END"}
+    fitted(TABLE, tm.Transform(columns=columns), label="year", exclude="at").save(tmp_path / "m")
+    model, new = tm.load(tmp_path / "m"), pd.DataFrame({"price (€)": ["2,5", None], "a": [9, NAN]})
+    assert_array_equal(model.encode(new), [[9, 2.5, 0], [NAN, NAN, 1]])
+    with pytest.raises(tm.DataError, match="'a' is not a column"):
+        model.predict(new.drop(columns="a"))
+    with pytest.raises(tm.DataError, match="by name"):
+        model.predict(np.zeros((1, 3)))
+
+
+def test_nan_is_null_to_an_expression():
+    for a in ([NAN, 1.0], [None, 1.0]):
+        assert transformed({"a": pa.array(a), "year": [0, 1]}, filter="a IS NULL")["year"] == [0]
+
+
+def test_a_matrix_is_filtered_and_derived_from_on_either_device(device):
+    x = np.arange(40.0).reshape(10, 4)
+    steps = tm.Transform(filter="label > 10"), tm.Transform(columns={"sum": "f0 + f3"})
+    placed = Device(device).xp.asarray(x)
+    expected = np.column_stack([x[:, :3], x[:, 0] + x[:, 3]])
+    bins = binned(placed, *steps, label=placed[:, 1], exclude=[3], device=device)
+    assert contents(bins) == contents(binned(expected[3:], label=x[3:, 1]))
+    model = fitted(x, *steps, label=x[:, 1], exclude=[3])
+    assert_array_equal(to_host(model.encode(placed)), expected)
+
+
+def test_like_derives_the_models_columns_and_refuses_other_ones():
+    step = tm.Transform(columns={"a": "a * 2", "hour": "EXTRACT(hour FROM at)"})
+    first, dataset = binned(TABLE, step, **READ), tm.Read(TABLE, **READ).run()
+    for given in (dataset, step.run(dataset)):
+        assert contents(tm.Bin(like=first).run(given, device="cpu")) == contents(first)
+    with pytest.raises(tm.ConfigError, match="same columns"):
+        tm.Bin(like=first).run(tm.Transform(columns={"a": "a * 3"}).run(dataset), device="cpu")
+
+
+def test_text_that_looks_like_syntax_stays_text():
+    rows = transformed(columns={"select": "CASE WHEN a = 2 THEN 'it''s; -- over (' END"})
+    assert rows["select"] == [None, "it's; -- over (", None, None]
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("a + year", "reads 'year', which is the label"),
+        ("a - AVG(a)", "many rows"),
+        ("MAX(a)", "many rows"),
+        ("COUNT(*)", "many rows"),
+        ("LAG(a) OVER (ORDER BY a)", "window"),
+        ("a IN (SELECT a FROM self)", "subquery"),
+        ("a) AS b, (a", "out of place"),
+        ("a -- note", "out of place"),
+        ("'open", "out of place"),
+        ("NOW()", "changes"),
+        ("a * RANDOM()", "changes"),
+        ("a +", "cannot be used"),
+        ("", "cannot be used"),
+        ("NO_SUCH(a)", "cannot be used"),
+    ],
+)
+def test_an_expression_must_be_of_one_row_and_not_of_the_label(expression, message):
+    with pytest.raises(tm.ConfigError, match=message):
+        transformed(columns={"new": expression})
+
+
+def test_mistakes_are_named_before_any_row_is_read():
+    dataset = tm.Read(TABLE, valid=TABLE.drop_columns("at"), **READ).run()
+    for settings, error, message in [
+        ({"columns": {"n": "aa + 1"}}, tm.DataError, "'aa' is not a column.*Did you mean 'a'"),
+        ({"columns": {"n": "EXTRACT(day FROM at)"}}, tm.DataError, "'at' is not a column"),
+        ({"columns": {"year": "a"}}, tm.ConfigError, "cannot derive 'year'"),
+        ({"filter": "a + 1"}, tm.ConfigError, "condition"),
+    ]:
+        with pytest.raises(error, match=message):
+            tm.Transform(**settings).run(dataset)
+
+
+def test_a_filter_that_keeps_nothing_is_an_error():
+    with pytest.raises(tm.DataError, match="no rows to train on"):
+        binned(TABLE, tm.Transform(filter="a > 100"), **READ)
