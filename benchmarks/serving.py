@@ -7,7 +7,7 @@
 
 Models have each workload's shape and are trained on 30,000 of its rows. Contestants take turns
 after a warm-up, and each figure is a median. Peers get the encoded float32 matrix ready-made;
-`predict` gets the raw one.
+`predict` gets the raw one, which it must encode if there are categories.
 """
 
 import argparse
@@ -104,6 +104,8 @@ def time_gpu(w: Workload, rows: int) -> Iterator[Result]:
         theirs, *ours = (finished(run(), True).reshape(rows, -1) for run in contestants.values())
         for scores in ours:
             np.testing.assert_allclose(scores, theirs, atol=1e-4)
+        if not on_host:
+            contestants["encode"] = lambda x=raw: model.encode(x)
         timed = {
             name: lambda run=run, on_host=on_host: finished(run(), on_host)
             for name, run in contestants.items()

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
-from importlib import import_module
 from itertools import islice
-from typing import Any, Literal
 
 import numpy as np
 
@@ -43,11 +41,13 @@ pre { background: #f3f4f6; padding: .8rem; overflow: auto; }
 
 def render(bundle: Bundle, context: Context) -> str:
     """Return the page. All that a user wrote passes through `escape` or Matplotlib's own."""
+    from treemill.export import charts
+
     model = bundle.model
     title = escape(f"{model.objective} model of {first_few(model.schema.labels)}")
     metrics = dict.fromkeys(metric for curves in model.history.values() for metric in curves)
     curves = [
-        _chart("curves", m, {n: c[m] for n, c in model.history.items() if m in c}, model.rounds)
+        charts.curves(m, {n: c[m] for n, c in model.history.items() if m in c}, model.rounds)
         for m in metrics
     ]
     leading = dict(islice(leading_features(model).items(), _MOST_BARS))
@@ -55,13 +55,13 @@ def render(bundle: Bundle, context: Context) -> str:
     sections = {
         "Learning curves": "".join(curves) or "<p>There was no validation set.</p>",
         "Feature importance": (
-            _chart("bars", leading, "% of the total gain")
+            charts.bars(leading, "% of the total gain")
             if leading
             else "<p>No tree has a split.</p>"
         ),
         "Columns": _columns(model),
         "Time per stage": (
-            _chart("bars", context.timings, "seconds")
+            charts.bars(context.timings, "seconds")
             if context.timings
             else "<p>No stage ran before Export.</p>"
         ),
@@ -77,15 +77,6 @@ def render(bundle: Bundle, context: Context) -> str:
     }
     body = "".join(f"<h2>{heading}</h2>\n{content}\n" for heading, content in sections.items())
     return f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n{summary}\n{body}</html>\n"
-
-
-def _chart(kind: Literal["curves", "bars"], *arguments: Any) -> str:
-    """A trained model is worth more than its charts, so it is exported even without them."""
-    try:
-        charts = import_module("treemill.export.charts")
-    except ImportError as error:
-        return f'<p class="note">No chart: {escape(str(error))}. Install matplotlib.</p>'
-    return str(getattr(charts, kind)(*arguments))
 
 
 def _columns(model: Model) -> str:

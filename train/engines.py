@@ -16,7 +16,7 @@ class Engine(ABC):
     """A forest made ready on one device. Threads may share it."""
 
     default_device: ClassVar[DeviceName | None] = None
-    """Where it works unless told; None is where the data is."""
+    """Where it works on host data unless told; None is the CPU."""
 
     def __init__(
         self, forest: Forest, base_scores: NDArray[np.float32], features: int, device: Device

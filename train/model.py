@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral
@@ -13,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill.archive import FilePath
-from treemill.device import CUDA, Array, Device, DeviceName, choose_device
-from treemill.errors import ConfigError
+from treemill.device import CPU, CUDA, Array, Device, DeviceName, choose_device
+from treemill.errors import ConfigError, DataError
 from treemill.ingest import encoding
 from treemill.ingest.binned import Cuts
 from treemill.ingest.schema import Schema
@@ -24,6 +23,7 @@ from treemill.markup import html_table
 from treemill.train import model_file, summary
 from treemill.train.engines import ENGINES, Engine, Link, NativeEngine, apply_link
 from treemill.train.forest import Forest, require
+from treemill.train.prediction import Job
 
 Rounds: TypeAlias = int | tuple[int, int] | range | None
 E = TypeVar("E", bound=Engine)
@@ -93,12 +93,12 @@ class Model:
             raise ConfigError(f"engine is {engine!r}; choose {' or '.join(map(repr, ENGINES))}.")
         chosen = self._choose_rounds(rounds)
 
-        def score(matrix: Array, where: Device) -> Array:
-            scores = self.engine(ENGINES[engine], where).score(matrix, chosen)
+        def score(ready: Engine, matrix: Array) -> Array:
+            scores = ready.score(matrix, chosen)
             return scores if raw else apply_link(self.link, scores)
 
-        device = device or ENGINES[engine].default_device
-        scores = self._map_pieces(score, data, (self.outputs, np.float32), unseen, device, threads)
+        job = Job(ENGINES[engine], score, self.outputs, np.float32)
+        scores = job.run(self, data, unseen, device, threads)
         return scores.reshape(-1) if self.outputs == 1 else scores
 
     def leaf_indices(
@@ -112,12 +112,9 @@ class Model:
     ) -> Array:
         """Return each row's leaf in each tree, as (n, trees) int32, counting from the left."""
         chosen = self._choose_rounds(rounds)
-
-        def locate(matrix: Array, where: Device) -> Array:
-            return self.engine(NativeEngine, where).locate(matrix, chosen)
-
         trees = len(chosen) * self.trees_per_round
-        return self._map_pieces(locate, data, (trees, np.int32), unseen, device, threads)
+        job = Job(NativeEngine, lambda ready, rows: ready.locate(rows, chosen), trees, np.int32)
+        return job.run(self, data, unseen, device, threads)
 
     def encode(self, data: Any, *, unseen: Unseen = "missing") -> Array:
         """Return the float32 matrix that exported models take, on the device that holds `data`."""
@@ -212,8 +209,19 @@ class Model:
         if key not in self._engines:
             # Threads that race here each build one, which needs no lock for a fork to inherit.
             self.validate()
+            choose_device(device.kind)  # Data can be on a GPU that this build cannot use.
             self._engines[key] = kind(self.forest, self.base_scores, len(self.cuts), device)
         return cast(E, self._engines[key])
+
+    @cached_property
+    def takes_floats_as_they_are(self) -> bool:
+        """Whether encoding leaves a float32 matrix with a column for each feature unchanged."""
+        row = np.zeros((1, len(self.cuts)), np.float32)
+        try:
+            (encoded,) = encoding.encode_pieces(self.schema, open_source(row), CPU)
+        except DataError:
+            return False
+        return np.shares_memory(encoded, row)
 
     @cached_property
     def _engines(self) -> dict[tuple[type[Engine], int | None], Engine]:
@@ -234,31 +242,6 @@ class Model:
                 f"(start, stop), within 0 to {self.rounds}."
             )
         return range(*ends)
-
-    def _map_pieces(
-        self,
-        work: Callable[[Array, Device], Array],
-        data: Any,
-        row: tuple[int, type],
-        unseen: Unseen,
-        device: DeviceName | None,
-        threads: int | None,
-    ) -> Array:
-        """Stack, where `data` is, what `work` makes of each encoded piece: `row` for each row."""
-        if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= 4096):
-            raise ConfigError(f"threads is {threads!r}; choose 1 to 4096, or None for all cores.")
-        source = open_source(data, text=self.schema.text_columns, threads=threads)
-        home = source.device
-        where = home if device is None else choose_device(device)
-        with where.active(threads):
-            result, done = home.xp.empty((source.rows, row[0]), row[1]), 0
-            for matrix in encoding.encode_pieces(self.schema, source, where, unseen=unseen):
-                piece = home.put(work(matrix, where))
-                if len(piece) == len(result):
-                    return piece
-                result[done : done + len(piece)] = piece
-                done += len(piece)
-        return result
 
 
 def load(path: FilePath) -> Model:

@@ -1,14 +1,9 @@
-import sys
 from dataclasses import replace
 from html.parser import HTMLParser
-
-import pytest
 
 import treemill as tm
 from tests.train.random_models import leaf, model_of, random_model, split
 from treemill.ingest.schema import Feature
-
-pytest.importorskip("matplotlib")
 
 
 class Page(HTMLParser):
@@ -55,10 +50,3 @@ def test_names_and_values_stay_text(tmp_path):
 def test_a_bare_model_has_a_report_too(tmp_path):
     _, page = report_of(random_model("no-rounds"), tmp_path)
     assert {"There was no validation set.", "No tree has a split."} <= set(page.texts)
-
-
-def test_without_matplotlib_the_report_says_so(tmp_path, monkeypatch):
-    monkeypatch.delitem(sys.modules, "treemill.export.charts", raising=False)
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    _, page = report_of(random_model(rounds=1), tmp_path)
-    assert any(text.endswith("Install matplotlib.") for text in page.texts)

@@ -133,6 +133,21 @@ def test_columns_are_matched_by_name(fruit_model):
         fruit_model.predict(frame.drop(columns="weight"))
 
 
+def test_a_float32_matrix_is_read_as_training_read_its_own(device):
+    tree = split(0, leaf(1), leaf(2), threshold=0.5)
+    rows = Device(device).put(np.float32([[0, 1], [1, 0]]))
+    plain, swapped = model_of(["f0", "f1"], [tree]), model_of(["f1", "f0"], [tree])
+    swapped = replace(swapped, schema=replace(swapped.schema, matrix_columns=2))
+    coded = model_of([Feature("c", "category", (1, 0)), "x"], [tree])
+    assert plain.predict(rows).tolist() == [1, 2]
+    assert plain.predict(rows[:, ::-1]).tolist() == [2, 1]
+    assert swapped.predict(rows).tolist() == coded.predict(rows).tolist() == [2, 1]
+    with pytest.raises(tm.ConfigError, match="unseen is"):
+        plain.predict(rows, unseen="ignore")
+    with pytest.raises(tm.DataError, match="3 columns"):
+        plain.predict(Device(device).put(np.zeros((2, 3), np.float32)))
+
+
 def test_files_are_scored_in_order(fruit_model, tmp_path, device):
     for number, frame in ((2, fruits("pear", "apple")), (10, fruits("plum", weight=200))):
         pq.write_table(pa.table(frame), tmp_path / f"part.{number}.parquet")
