@@ -164,9 +164,9 @@ def host_memory(source: str | Path, rows: int, device: Any) -> Record:
     else:
         read = tm.Read(int8_source(source, rows), label=np.ones(rows, np.float32))
     before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     binned = tm.Bin().run(read.run(), device=device)
-    seconds = time.perf_counter() - start
+    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     return {
         "source": "parquet" if isinstance(source, Path) else source,
@@ -174,6 +174,7 @@ def host_memory(source: str | Path, rows: int, device: Any) -> Record:
         "binned_mb": binned.nbytes // 10**6,
         "rise_mb": (int(peak) * 1024 - before) // 10**6,
         "seconds": round(seconds, 2),
+        "cpu_seconds": round(cpu_seconds, 2),
     }
 
 

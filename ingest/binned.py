@@ -105,7 +105,7 @@ class BinnedDataset:
 
     def save(self, path: FilePath) -> None:
         """Write this worker's share to one file, which appears whole or not at all."""
-        arrays = {
+        arrays: dict[str, Array] = {
             "cuts": np.concatenate(self.cuts, dtype=np.float32),
             "cut_counts": np.array([len(cuts) for cuts in self.cuts], np.int64),
         }
@@ -118,11 +118,11 @@ class BinnedDataset:
         FORMAT.save(path, {"schema": self.schema.to_json(), "sets": sets}, arrays)
 
     @classmethod
-    def load(cls, path: FilePath, device: DeviceName = "auto") -> Self:
+    def load(cls, path: FilePath, device: DeviceName = "auto") -> "BinnedDataset":
         """Read what `save` wrote, on either device."""
         target = choose_device(device)
 
-        def build(document: Any, arrays: Arrays) -> Self:
+        def build(document: Any, arrays: Arrays) -> BinnedDataset:
             schema, cuts = stored_binning(document, arrays)
             sets = {
                 entry["name"]: _restored(entry, _with_prefix(arrays, f"{number}."), schema, cuts)
@@ -178,7 +178,7 @@ def _restored(entry: dict[str, Any], arrays: Arrays, schema: Schema, cuts: Cuts)
     if starts is not None:
         starts = starts.astype(np.int64)
         _require(starts[0] == 0 and starts[-1] == rows and (np.diff(starts) > 0).all(), "queries")
-    values = {name: arrays[name] for name in _ROW_ARRAYS if name in arrays}
+    values: dict[str, Array] = {name: arrays[name] for name in _ROW_ARRAYS if name in arrays}
     for name, array in values.items():
         shaped = array.ndim == (1 if name == "weights" else 2) and array.shape[-1] == rows
         _require(shaped and array.dtype == np.float32, name)

@@ -135,7 +135,7 @@ def _plan(views: NDArray[np.void], span: int) -> _Plan:
     packed = np.flatnonzero(views["storage"] == STORAGES.index("bit"))
     nullable = np.flatnonzero(views["validity"])
     skip, first_bit = np.divmod(views["first_bit"], 8)
-    groups = [
+    groups: list[tuple[Any, ...]] = [
         (low, views["stride"][together][:1], row_bytes, 0),
         (views["address"][alone], views["stride"][alone], sizes[alone], 0),
         (views["address"][packed] + skip[packed], 0, 0, first_bit[packed]),

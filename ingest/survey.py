@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill.collective import Collective
-from treemill.device import CPU, Array, Device
+from treemill.device import CPU, Array, Device, to_host
 from treemill.errors import DataError
-from treemill.ingest.columns import Columns
+from treemill.ingest.columns import Columns, view_matrix
+from treemill.ingest.floats import to_floats
 from treemill.ingest.memory import moved, zeros
 
 # These decide the sample, so they are part of every fingerprint.
 _SAMPLE_CELLS = 3 << 24
 _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 13, 1 << 18
+_RESERVE_ROWS, _RESERVE_SEED = _FEWEST_SAMPLED // 2, 1
 
 
 class Survey:
@@ -32,6 +34,7 @@ class Survey:
         # Each batch is surveyed where it lies: reading host memory is faster than sending it.
         self._distinct: dict[Device, Any] = {}
         self._samples: dict[Device, Array] = {}
+        self._reserve = _Reserve(width, self._step)
 
     def add(self, columns: Columns, first_row: int) -> None:
         """Survey the kept rows of a span whose first row has the number `first_row`."""
@@ -45,6 +48,7 @@ class Survey:
             self._distinct[place].add(batch)
             sample = self._samples[place]
             place.native.fill_sample(batch, sample, self._slots, self._step, first_row)
+        self._reserve.add(columns, first_row)
 
     def finish(self, collective: Collective) -> tuple[list[NDArray[np.float32]], list[int]]:
         """Return every column's cuts, and the columns that lost bins by rounding to float32."""
@@ -83,6 +87,11 @@ class Survey:
 
     def _quantiles(self, columns: NDArray[np.int64], collective: Collective) -> NDArray[np.float32]:
         """Return a row of cuts for each column, padded with NaN."""
+        if (reserve := self._reserve.gather(collective)) is not None:
+            keys = zeros(CPU, (len(reserve) * len(columns),), np.uint32)
+            with view_matrix(reserve).select(columns).described() as batch:
+                CPU.native.fill_sample(batch, keys, len(reserve), 1, 0)
+            return self._divide(CPU, keys, len(reserve), np.arange(len(columns)))
         device, sample = self._device, self._samples.pop(self._device, None)
         if sample is None:
             seen = self._samples.popitem()[1] if self._samples else None
@@ -91,11 +100,57 @@ class Survey:
         for other in self._samples.values():
             sample += device.put(other)
         collective.sum(sample.view(np.int32))
-        cuts = device.native.quantile_cuts(sample, self._slots, columns, self._max_bin)
+        return self._divide(device, sample, self._slots, columns)
+
+    def _divide(
+        self, device: Device, sample: Array, slots: int, columns: NDArray[np.int64]
+    ) -> NDArray[np.float32]:
+        cuts = device.native.quantile_cuts(sample, slots, columns, self._max_bin)
         return np.reshape(cuts, (len(columns), self._max_bin - 1))
 
     def _empty_sample(self, device: Device) -> Array:
         return zeros(device, (self._width * self._slots,), np.uint32)
+
+
+class _Reserve:
+    """A second sample, for when a filter keeps too few rows to fill the first.
+
+    It takes the kept rows whose numbers draw below a fraction that halves as more are counted, so
+    neither batches nor workers change it.
+    """
+
+    def __init__(self, width: int, step: int) -> None:
+        self._limit = _RESERVE_ROWS * step if step > 1 else 0
+        self._count, self._fraction = 0, 1.0
+        self._numbers, self._values = [np.zeros(0, np.int64)], [np.zeros((0, width), np.float32)]
+
+    def add(self, columns: Columns, first_row: int) -> None:
+        self._count += columns.rows
+        # Only a filter can leave the count under the limit, and it marks the rows of every batch.
+        if self._count >= self._limit or columns.kept is None or not columns.rows:
+            return
+        self._thin(self._count)
+        place = columns.device
+        drawn = held_out(place, columns.kept + first_row, self._fraction, _RESERVE_SEED)
+        rows = columns.kept[drawn]
+        if len(rows):
+            self._numbers.append(to_host(rows) + first_row)
+            self._values.append(to_host(to_floats(columns.keep(rows), place)))
+
+    def gather(self, collective: Collective) -> NDArray[np.float32] | None:
+        """Return every worker's rows, or None if the first sample has enough."""
+        total = sum(collective.gather(self._count))
+        if total >= self._limit:
+            return None
+        self._thin(total)
+        return np.concatenate(collective.gather(np.concatenate(self._values)))
+
+    def _thin(self, count: int) -> None:
+        while count * self._fraction > 2 * _RESERVE_ROWS:
+            self._fraction /= 2
+            numbers, values = np.concatenate(self._numbers), np.concatenate(self._values)
+            drawn = held_out(CPU, numbers, self._fraction, _RESERVE_SEED)
+            self._numbers, self._values = [numbers[drawn]], [values[drawn]]
 
 
 def held_out(device: Device, numbers: range | Array, fraction: float, seed: int = 0) -> Array:

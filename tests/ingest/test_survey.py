@@ -1,11 +1,14 @@
 """Cuts depend on values alone, use the whole budget, and follow the threshold rules."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
 from tests.ingest.engine import cuts_of, on_workers, survey, view_on
+from treemill.collective import Collective
 from treemill.device import CPU, Device, to_host
 from treemill.ingest import survey as survey_module
 from treemill.ingest.columns import view_arrow, view_matrix
@@ -17,6 +20,7 @@ ZERO, LARGEST = np.float32(1e-35), np.finfo(np.float32).max
 @pytest.fixture
 def small_sample(monkeypatch):
     monkeypatch.setattr(survey_module, "_MOST_SAMPLED", 700)
+    monkeypatch.setattr(survey_module, "_RESERVE_ROWS", 350)
 
 
 def sizes_of(values, cuts):
@@ -181,3 +185,24 @@ def test_a_validation_fraction_is_a_function_of_the_number(device):
     assert_array_equal(to_host(held_out(Device(device), range(700, 900), 0.1)), flags[700:900])
     numbers = np.arange(20_000)[::-7]
     assert_array_equal(to_host(held_out(Device(device), numbers, 0.1)), flags[numbers])
+
+
+@pytest.mark.parametrize("kept", [300, 20_000])
+def test_a_narrow_filter_still_fills_every_bin(kept, device):
+    rows, first = 10**9, 123_456_789
+    values = np.random.default_rng(0).normal(size=(2 * kept, 2)).astype(np.float32)
+    values[:, 0] = values[:, 0] > 0
+    columns = view_on(device, values).keep(np.arange(0, 2 * kept, 2))
+
+    def work(collective):
+        edges = np.linspace(0, columns.span, collective.size**2 + 1).astype(int).tolist()
+        taken = Survey(2, 50, Device(device), rows)
+        for start, stop in list(pairwise(edges))[collective.rank :: collective.size]:
+            taken.add(columns.slice(start, stop), first + start)
+        return taken.finish(collective)[0][1]
+
+    cuts = work(Collective())
+    counts = np.bincount(np.searchsorted(cuts, values[::2, 1]))
+    assert len(counts) == 50
+    assert 0.6 < counts.min() / counts.mean() <= counts.max() / counts.mean() < 1.4
+    assert_array_equal(on_workers(3, work), [cuts] * 3)
