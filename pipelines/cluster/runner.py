@@ -17,7 +17,7 @@ from distributed import KilledWorker, Queue
 from treemill.errors import ClusterError, ConfigError
 from treemill.ingest import BinnedDataset, Dataset
 from treemill.pipelines.cluster.collections import detach_partitions, publishing
-from treemill.pipelines.cluster.worker import POLL_SECONDS, Finished, Stopped, work
+from treemill.pipelines.cluster.worker import POLL_SECONDS, Finished, Stopped, this_process, work
 from treemill.pipelines.events import Checkpointed, Notice, Report
 from treemill.pipelines.execution import Job
 
@@ -130,9 +130,8 @@ def _running(client: Any, name: str, workers: list[str], job: bytes) -> Iterator
     shipped, tasks = client.scatter(job, hash=False), {}
     try:
         for rank, address in enumerate(workers):
-            tasks[address] = client.submit(
-                work, name, rank, len(workers), shipped, key=(name, rank), workers=[address]
-            )
+            arguments = name, rank, len(workers), shipped, this_process()
+            tasks[address] = client.submit(work, *arguments, key=(name, rank), workers=[address])
         yield tasks
     finally:
         with suppress(OSError):

@@ -1,14 +1,18 @@
 """One worker's part in a run: meet the others, run the stages, and keep the client informed."""
 
 import logging
+import os
 import pickle
+import socket
 import threading
 import time
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import cloudpickle
@@ -16,7 +20,7 @@ from distributed import Queue, get_client, get_worker, secede
 from distributed.comm import get_address_host, parse_address, unparse_address, unparse_host_port
 
 from treemill.device import choose_device
-from treemill.errors import ClusterError, ConfigError
+from treemill.errors import ClusterError, ConfigError, TreemillWarning
 from treemill.pipelines.cluster.collections import attach_partitions
 from treemill.pipelines.cluster.nccl import GpuCollective
 from treemill.pipelines.cluster.peers import Interrupted
@@ -25,6 +29,7 @@ from treemill.pipelines.execution import Job, execute
 
 POLL_SECONDS = 0.05
 _MEETING_SECONDS = 600
+_OUTBOX: ContextVar[deque[Any]] = ContextVar("outbox")
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,9 @@ class Stopped:
     reason: str
 
 
-def work(name: str, rank: int, size: int, pickled_job: bytes) -> None:
+def work(
+    name: str, rank: int, size: int, pickled_job: bytes, client_process: tuple[str, int]
+) -> None:
     """The Dask task of one rank in the attempt called `name`. Cancelling it stops the stages."""
     # Give up the task's slot: partitions of a Dask source, and other runs, may need it.
     secede()
@@ -55,7 +62,7 @@ def work(name: str, rank: int, size: int, pickled_job: bytes) -> None:
                 outbox.append(event)
 
         try:
-            with _forwarding_warnings(outbox):
+            with _forwarding_warnings(outbox, client_process):
                 _meet(name, collective)
                 job = _fit_to_workers(attach_partitions(job, name, collective), collective, report)
                 value = execute(job, report, collective)
@@ -80,9 +87,10 @@ def _unpickle(pickled_job: bytes) -> Job:
 def _meet(name: str, collective: GpuCollective) -> None:
     """Connect to the other ranks, which post their addresses in the scheduler's metadata."""
     worker, client = get_worker(), get_client()
-    scheme = "tls" if parse_address(worker.address)[0] == "tls" else "tcp"
+    protocol = parse_address(worker.address)[0]
+    scheme = "tls" if protocol == "tls" else "tcp"
     bound, public = (
-        "127.0.0.1" if _in_client_process() else get_address_host(address)
+        "127.0.0.1" if protocol == "inproc" else get_address_host(address)
         for address in (worker.listen_address, worker.address)
     )
     security = worker.security.get_listen_args("worker")
@@ -152,13 +160,31 @@ def _mailing(name: str, collective: GpuCollective) -> Iterator[deque[Any]]:
 
 
 @contextmanager
-def _forwarding_warnings(outbox: deque[Any]) -> Iterator[None]:
-    with ExitStack() as stack:
-        if not _in_client_process():
-            stack.enter_context(warnings.catch_warnings())
-            warnings.showwarning = lambda message, *_: outbox.append(message)
+def _forwarding_warnings(outbox: deque[Any], client_process: tuple[str, int]) -> Iterator[None]:
+    if client_process != this_process():
+        _route_warnings()
+    token = _OUTBOX.set(outbox)
+    try:
         yield
+    finally:
+        _OUTBOX.reset(token)
 
 
-def _in_client_process() -> bool:
-    return bool(get_worker().address.startswith("inproc://"))
+@cache
+def _route_warnings() -> None:
+    """Runs may overlap on a worker, so one lasting hook serves them all."""
+    show = warnings.showwarning
+
+    def route(message: Warning | str, *details: Any, **named: Any) -> None:
+        if (outbox := _OUTBOX.get(None)) is None:
+            show(message, *details, **named)
+        else:
+            outbox.append(message)
+
+    warnings.simplefilter("always", TreemillWarning)
+    warnings.showwarning = route
+
+
+def this_process() -> tuple[str, int]:
+    """Return what tells this process from the cluster's others."""
+    return socket.gethostname(), os.getpid()

@@ -1,0 +1,117 @@
+"""Real processes fail, and the job gives the same model or the real cause."""
+
+import json
+import logging
+import os
+import random
+import signal
+import time
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import treemill as tm
+from tests.pipelines import faults
+from tests.pipelines.faults import wait_until
+
+
+def train(**more):
+    return tm.Train(
+        objective="binary", num_iterations=30, num_leaves=8, bagging_fraction=0.8, **more
+    )
+
+
+def is_idle(client):
+    def busy(dask_worker):
+        return len(dask_worker.active_threads)
+
+    return not any(client.run(busy).values()) and not any(client.processing().values())
+
+
+@pytest.fixture
+def read(data):
+    return tm.Read(data, label="y", valid=0.2)
+
+
+@pytest.fixture
+def expected(read):
+    model = tm.Pipeline(read, tm.Bin(), train()).run(device="cpu")
+    return model.fingerprint, model.history
+
+
+@pytest.mark.parametrize("moment", ["binning", "between", "round 20"])
+def test_the_job_outlives_a_worker(cluster, read, expected, moment, tmp_path, caplog):
+    marker, record = str(tmp_path / "died"), tmp_path / "run.json"
+    stages = {
+        "binning": [faults.DieWhileBinning(marker), tm.Bin(), train()],
+        "between": [tm.Bin(), faults.DieAfterBinning(marker), train()],
+        "round 20": [tm.Bin(), train(callbacks=[faults.DieInRound(20, marker)])],
+    }
+    with caplog.at_level(logging.INFO, "treemill"):
+        model = tm.Pipeline(read, *stages[moment]).run(client=cluster(3), record=record)
+    assert (model.fingerprint, model.history) == expected
+    assert json.loads(record.read_text())["restarts"] == 1
+    assert ("Resuming from a checkpoint" in caplog.text) == (moment == "round 20")
+
+
+def test_restarts_are_bounded(cluster, read, tmp_path):
+    pipeline = tm.Pipeline(read, tm.Bin(), faults.DieAfterBinning(str(tmp_path / "died")), train())
+    client = cluster(3)
+    with pytest.raises(tm.ClusterError, match=r"was lost.* started again 0 time"):
+        pipeline.run(client=client, restarts=0)
+    wait_until(lambda: is_idle(cluster(3)))
+
+
+def test_an_error_on_one_worker_reaches_the_user_as_itself(cluster, read, data, table):
+    client = cluster(3)
+    with pytest.raises(ZeroDivisionError, match="the last worker's own error"):
+        tm.Pipeline(read, tm.Bin(), faults.FailOnLastWorker(), train()).run(client=client)
+    pq.write_table(table[:2].set_column(3, "y", [[1.0, np.nan]]), data / "part.6.parquet")
+    with pytest.raises(tm.DataError, match=r"'y'.*part\.6\.parquet"):
+        tm.Pipeline(read, tm.Bin(), train()).run(client=client)
+    wait_until(lambda: is_idle(client))
+
+
+@pytest.mark.parametrize(
+    ("stop", "code", "status"),
+    [(signal.SIGINT, 130, "interrupted"), (signal.SIGKILL, -signal.SIGKILL, "running")],
+)
+def test_stopping_the_command_frees_the_cluster(
+    cluster, read, start_treemill, tmp_path, stop, code, status
+):
+    client, marker = cluster(3), tmp_path / "busy"
+    tm.Pipeline(read, tm.Bin(), faults.Dawdle(marker), train()).to_yaml(tmp_path / "job.yaml")
+    address = client.scheduler.address
+    process = start_treemill("run", "job.yaml", "--scheduler", address, "--record", "run.json")
+    wait_until(marker.exists)
+    assert not is_idle(client)
+    process.send_signal(stop)
+    assert process.wait(30) == code
+    wait_until(lambda: is_idle(client), seconds=30)
+    assert json.loads((tmp_path / "run.json").read_text())["status"] == status
+
+
+def test_a_run_killed_at_random_moments_resumes_to_the_same_model(read, start_treemill, tmp_path):
+    settings = {"objective": "binary", "num_iterations": 120, "bagging_fraction": 0.8}
+    settings |= {"learning_rate": 0.02, "num_leaves": 8, "early_stopping_round": 50}
+    slow = tm.Train(**settings, callbacks=[faults.dawdle])
+    export = tm.Export(tmp_path / "out", formats=())
+    tm.Pipeline(read, tm.Bin(), slow, export).to_yaml(tmp_path / "job.yaml")
+    command = "run", "job.yaml", "--cache", "cache", "--cache-key", "v1"
+    log, moments = tmp_path / "rounds.log", random.Random(0)
+    log.touch()
+
+    # The first kill comes before training, and the others at any point of a round.
+    for rounds in (0, 25, 25):
+        target = log.stat().st_size + rounds
+        process = start_treemill(*command)
+        wait_until(lambda: (tmp_path / "cache").exists() and log.stat().st_size >= target)  # noqa: B023
+        time.sleep(moments.uniform(0, 0.1))
+        os.kill(process.pid, signal.SIGKILL)
+        assert process.wait() == -signal.SIGKILL
+    log.write_text("")
+    assert start_treemill(*command).wait() == 0
+    model, whole = tm.load(export.path), tm.Pipeline(read, tm.Bin(), tm.Train(**settings)).run()
+    assert (model.fingerprint, model.history) == (whole.fingerprint, whole.history)
+    assert 0 < log.stat().st_size < 120
