@@ -65,13 +65,15 @@ def _spread(matrix: BinMatrix, count: int, collective: Collective) -> Indices:
     count = -(-count // collective.size)
     if count >= matrix.rows:
         return np.arange(matrix.rows)
-    return np.sort(np.arange(count) * 0.6180339887498949 % 1 * matrix.rows).astype(np.int64)
+    fractions = np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B9)
+    return (np.sort(fractions) * (matrix.rows / 2**32)).astype(np.int64)
 
 
 def _sample(
     matrix: BinMatrix, features: Indices, rows: Indices, collective: Collective
 ) -> NDArray[np.uint16]:
-    return np.hstack(collective.gather(read_bins(matrix, features, rows)))
+    parts = collective.gather(read_bins(matrix, features, rows))
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
 def _layout(bins: Indices, leaders: Indices, defaults: Indices) -> tuple[Indices, Indices]:

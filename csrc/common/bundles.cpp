@@ -6,6 +6,7 @@ namespace treemill {
 namespace {
 
 constexpr int64_t kMostCodes = 256;
+constexpr int64_t kRowsCounted = 2048;  // Enough to find a default bin.
 // One-hot columns come together, so their bundle is among the latest; this keeps the search linear.
 constexpr size_t kBundlesSearched = 256;
 
@@ -26,9 +27,25 @@ struct Bundle {
 int64_t default_of(const uint16_t* column, int64_t rows, int64_t bins) {
   if (bins > kMostCodes - 2) return -1;
   std::vector<int64_t> counts(bins);
-  for (int64_t row = 0; row < rows; ++row) ++counts[column[row]];
-  const auto usual = std::ranges::find_if(counts, [&](int64_t n) { return n * 5 >= rows * 2; });
+  const int64_t step = ceil_div(rows + 1, kRowsCounted), counted = ceil_div(rows, step);
+  for (int64_t row = 0; row < rows; row += step) ++counts[column[row]];
+  const auto usual = std::ranges::find_if(counts, [&](int64_t n) { return n * 5 >= counted * 2; });
   return usual == counts.end() ? -1 : usual - counts.begin();
+}
+
+// The bits of a word are in an order that suits vector instructions, and is the same in every set.
+RowSet rows_away(const uint16_t* column, int64_t rows, uint16_t usual) {
+  RowSet away(ceil_div(rows, 64));
+  for (int64_t first = 0; first < rows; first += 64) {
+    uint8_t flags[64] = {};
+    const int count = lesser<int64_t>(64, rows - first);
+    for (int i = 0; i < count; ++i) flags[i] = column[first + i] != usual;
+    uint64_t eights[8], word = 0;
+    memcpy(eights, flags, sizeof flags);
+    for (int i = 0; i < 8; ++i) word |= eights[i] << i;
+    away[first / 64] = word;
+  }
+  return away;
 }
 
 }  // namespace
@@ -42,10 +59,7 @@ BundlePlan propose_bundles(const uint16_t* sample, int64_t rows, const std::vect
     plan.leader.push_back(feature);
     plan.default_bin.push_back(usual);
     if (usual < 0) continue;
-    RowSet away(ceil_div(rows, 64));
-    for (int64_t row = 0; row < rows; ++row) {
-      away[row / 64] |= uint64_t{column[row] != usual} << row % 64;
-    }
+    RowSet away = rows_away(column, rows, usual);
     const auto oldest = bundles.rbegin() + lesser(bundles.size(), kBundlesSearched);
     const auto home = std::find_if(bundles.rbegin(), oldest, [&](const Bundle& bundle) {
       return bundle.accepts(bins[feature], away);
