@@ -11,11 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import field_validator
 
-from treemill.errors import ConfigError, DataError, ExportError, suggestion
+from treemill.errors import ConfigError, ExportError
 from treemill.export.bundle import Bundle
 from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
+from treemill.ingest.arrow_types import require_columns
 from treemill.ingest.encoding import match_columns
+from treemill.ingest.schema import Schema
 from treemill.ingest.sources import Source, SourceFile, open_source, relative_source
+from treemill.ingest.sources.paths import as_paths, is_url
+from treemill.ingest.sources.settings import Delimiter, Filesystem
 from treemill.ingest.views import Unseen
 from treemill.stage import Advance, Context, Stage
 from treemill.train.model import Model, load
@@ -44,6 +48,12 @@ class Score(Stage):
     """Our own predictor, or nvForest."""
     unseen: Unseen = "missing"
     """Whether a category that the model lacks counts as missing or is an error."""
+    delimiter: Delimiter = None
+    """As for `Read`."""
+    decimal: Literal[".", ","] = "."
+    """As for `Read`."""
+    filesystem: Filesystem = None
+    """As for `Read`. It holds the source only."""
 
     @field_validator("keep", mode="before")
     @classmethod
@@ -53,7 +63,7 @@ class Score(Stage):
     def relative_to(self, folder: Path) -> Self:
         """Return this stage with relative paths starting at `folder`."""
         paths = {
-            "source": relative_source(self.source, folder),
+            "source": self.source if self.filesystem else relative_source(self.source, folder),
             "output": folder / self.output,
             "model": self.model and folder / self.model,
         }
@@ -61,20 +71,39 @@ class Score(Stage):
 
     def check_target(self) -> None:
         """Refuse now an `output` that could not be published to later."""
-        for source in self.source if isinstance(self.source, list | tuple) else [self.source]:
-            if isinstance(source, str | os.PathLike):
-                given, output = Path(source).expanduser().resolve(), self.output.resolve()
-                if given.is_relative_to(output) or output.is_relative_to(given):
-                    raise ConfigError(
-                        f"Score's source {source} and output {self.output} overlap, so scores "
-                        "would be taken for input. Choose an output beside the source."
-                    )
+        for source in (self.filesystem is None and as_paths(self.source)) or ():
+            given, output = Path(source).expanduser().resolve(), self.output.resolve()
+            if not is_url(source) and (
+                given.is_relative_to(output) or output.is_relative_to(given)
+            ):
+                raise ConfigError(
+                    f"Score's source {source} and output {self.output} overlap, so scores would "
+                    "be taken for input. Choose an output beside the source."
+                )
         SCORES.check_target(self.output)
+
+    def open(self, schema: Schema | None, context: Context) -> Source:
+        """Open the source, and check that it has the kept columns and the inputs of `schema`."""
+        # A CSV file's ids are copied as they are written, leading zeros and all.
+        text = frozenset(self.keep)
+        if schema is not None:
+            text = text.difference(schema.inputs) | schema.text_columns
+        source = open_source(
+            self.source,
+            text=text,
+            filesystem=self.filesystem,
+            delimiter=self.delimiter,
+            decimal=self.decimal,
+            collective=context.collective,
+            threads=context.threads,
+        )
+        source = source if schema is None else match_columns(schema, source)
+        require_columns(self.keep, source.types, "In keep,", source.name)
+        return source
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Path:
         model, collective = self._choose_model(value), context.collective
-        source = open_source(self.source, text=model.schema.text_columns, collective=collective)
-        job = _Job(self, model, match_columns(model.schema, source), context)
+        job = _Job(self, model, self.open(model.schema, context), context)
         with ExitStack() as stack:
             draft = None
             if collective.rank == 0:
@@ -110,9 +139,6 @@ class _Job:
         self.outputs = several if model.outputs > 1 else ["prediction"]
         self.keep = list(dict.fromkeys(stage.keep))
         for name in self.keep:
-            if name not in source.schema.names:
-                hint = suggestion(name, source.schema.names)
-                raise DataError(f"keep names {name!r}, which the source lacks.{hint}")
             if name in self.outputs:
                 raise ConfigError(f"keep names {name!r}, which Score writes itself; leave it out.")
 

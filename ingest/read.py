@@ -23,6 +23,7 @@ from treemill.ingest.roles import ROLES, resolve_roles
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources import Source, open_source, relative_source
 from treemill.ingest.sources.paths import as_paths, list_files
+from treemill.ingest.sources.settings import Delimiter, Filesystem
 from treemill.stage import Context, Stage
 
 _PANDAS_INDEX = "__index_level_"
@@ -51,11 +52,11 @@ class Read(Stage):
     """Columns whose values name categories. Text and dictionary columns do so anyway."""
     valid: Any = None
     """A fraction of the rows, a source, a `Read`, or a mapping of names to those."""
-    delimiter: str | None = None
+    delimiter: Delimiter = None
     """What separates a CSV file's fields. By default a comma, or a tab in a .tsv file."""
     decimal: Literal[".", ","] = "."
     """A CSV file's decimal mark."""
-    filesystem: Any = None
+    filesystem: Filesystem = None
     """A pyarrow or fsspec filesystem in which to look the paths up."""
 
     @field_validator("features", "exclude", "categorical", mode="before")
@@ -90,21 +91,6 @@ class Read(Stage):
             nested = {n: v for n, v in valid.items() if isinstance(v, Mapping) and "source" in v}
             return {**valid, **{name: cls(**settings) for name, settings in nested.items()}}
         return valid
-
-    @field_validator("delimiter")
-    @classmethod
-    def _one_character(cls, delimiter: str | None) -> str | None:
-        delimiter = "\t" if delimiter == r"\t" else delimiter
-        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n\0'):
-            raise ValueError("give one character of ASCII, other than a quote or a line break")
-        return delimiter
-
-    @field_validator("filesystem")
-    @classmethod
-    def _filesystem(cls, filesystem: Any) -> Any:
-        if filesystem is None or hasattr(filesystem, "get_file_info") or hasattr(filesystem, "ls"):
-            return filesystem
-        raise ValueError("give a pyarrow or fsspec filesystem object, or put its scheme in a URL")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -3,9 +3,6 @@
 from treemill.errors import TreemillError
 from treemill.export import Score
 from treemill.ingest import Bin, Dataset, Read, Transform
-from treemill.ingest.arrow_types import require_columns
-from treemill.ingest.encoding import match_columns
-from treemill.ingest.sources import open_source
 from treemill.pipelines.definition import Definition
 from treemill.pipelines.execution import check_target
 from treemill.stage import Context, Stage
@@ -44,10 +41,7 @@ def _check_stage(stage: Stage, dataset: Dataset | None) -> Dataset | None:
                 check_settings(stage, dataset.schema, validated=bool(dataset.valid))
         case Score():
             schema = load(stage.model).schema if stage.model else dataset and dataset.schema
-            source = open_source(stage.source)
-            require_columns(stage.keep, source.types, "In keep,", source.name)
-            if schema:
-                match_columns(schema, source)
+            stage.open(schema, _CONTEXT)
         case _ if issubclass(stage.gives, Dataset):
             return None
     return dataset

@@ -139,6 +139,8 @@ def _predict(
     raw: Annotated[bool, Option("--raw", help="Leave out the link, such as the sigmoid.")] = False,
     engine: Annotated[Literal["native", "fil"], Option(help="Ours, or nvForest.")] = "native",
     unseen: Annotated[Literal["missing", "error"], Option(help="For new categories.")] = "missing",
+    delimiter: Annotated[str | None, Option(help="Of a CSV file.")] = None,
+    decimal: Annotated[Literal[".", ","], Option(help="A CSV file's decimal mark.")] = ".",
     device: Device = "auto",
     threads: Threads = None,
     workers: Workers = None,
@@ -147,7 +149,17 @@ def _predict(
 ) -> None:
     """Score a source, keeping its row order and partitions."""
     with _observing(record) as report:
-        score = Score(source, output, keep=keep, model=model, raw=raw, engine=engine, unseen=unseen)
+        score = Score(
+            source,
+            output,
+            keep=keep,
+            model=model,
+            raw=raw,
+            engine=engine,
+            unseen=unseen,
+            delimiter=delimiter,
+            decimal=decimal,
+        )
         job = plan((score,), device, threads, None, None)
         with _client(workers, scheduler, device, threads) as client:
             run_job(job, client, RESTARTS, report)

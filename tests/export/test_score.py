@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 import treemill as tm
 from tests.ingest.engine import on_workers
@@ -106,6 +107,25 @@ def test_kept_columns_may_be_of_any_type(model, tmp_path):
     table = pa.table({"city": ["x", "007"], "x": [1, 2], **extra})
     output = tm.Score(table, tmp_path / "out", keep=list(extra)).run(model)
     assert pq.read_table(output).drop_columns("prediction").equals(table.select(list(extra)))
+
+
+def test_a_spreadsheet_s_csv_is_scored_and_its_ids_stay_as_written(model, tmp_path):
+    (tmp_path / "in.csv").write_text("\ufeffid;city;x\r\n0042;007;5,5\r\n1e3;007;\r\n7;42;5\r\n")
+    stage = tm.Score(tmp_path / "in.csv", tmp_path / "out", keep=["id", "x"])
+    with pytest.raises(tm.DataError, match="delimiter"):
+        stage.run(model)
+    output = tm.Score(**dict(stage) | {"delimiter": ";", "decimal": ","}).run(model)
+    assert pq.read_table(output).to_pydict() == {
+        "id": ["0042", "1e3", "7"],
+        "x": [5.5, None, 5],
+        "prediction": [11, 11, 0],
+    }
+
+
+def test_the_source_may_lie_in_another_filesystem(model, source, tmp_path):
+    filesystem = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
+    stage = tm.Score("in", "out", filesystem=filesystem).relative_to(tmp_path)
+    assert written(stage.run(model)) == written(tm.Score(source, tmp_path / "plain").run(model))
 
 
 def test_memory_does_not_grow_with_the_source(tmp_path, monkeypatch):

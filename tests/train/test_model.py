@@ -1,4 +1,6 @@
+import multiprocessing
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -22,6 +24,7 @@ from tests.train.random_models import (
 )
 from treemill.device import Device, to_host
 from treemill.ingest.schema import Feature
+from treemill.train.engines import NativeEngine
 
 LINKS = {"identity": np.array, "sigmoid": expit, "exp": np.exp, "softmax": lambda s: softmax(s, 1)}
 
@@ -230,6 +233,26 @@ def test_a_model_pickles_after_predicting(device):
     scores = model.predict(rows, device=device)
     assert pickle.dumps(model) == before
     np.testing.assert_array_equal(pickle.loads(before).predict(rows), scores)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_forked_child_predicts_on_threads_of_its_own():
+    model = random_model("multiclass")
+    rows = edge_rows(model, 5000)
+    expected = model.predict(rows, threads=3)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        scores = pool.apply_async(model.predict, [rows], {"threads": 3}).get(60)
+    np.testing.assert_array_equal(scores, expected)
+
+
+def test_a_dropped_model_frees_its_engines(device):
+    model = random_model()
+    model.predict(edge_rows(model), device=device)
+    held = [
+        weakref.ref(part) for part in (model.engine(NativeEngine, Device(device)), model.schema)
+    ]
+    del model
+    assert [part() for part in held] == [None, None]
 
 
 def test_threads_share_a_fresh_model(device):
