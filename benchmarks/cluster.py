@@ -8,20 +8,20 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from workloads import WORKLOADS, features, signal
+from workloads import WORKLOADS, Workload, features, signal
 
 import treemill as tm
 from treemill.collective import Collective
 from treemill.pipelines.cluster.connection import local_client
 
 FILES = 20
-WORKLOAD = WORKLOADS["higgs-shallow"]
 
 
 class Counting(Collective):
@@ -65,9 +65,9 @@ class Measure(tm.Stage):
         }
 
 
-def write_file(path: Path, rows: int, seed: int) -> None:
+def write_file(workload: Workload, rows: int, path: Path, seed: int) -> None:
     rng = np.random.default_rng(seed)
-    x = features(np, rng, rows, WORKLOAD)
+    x = features(np, rng, rows, workload)
     label = signal(np, x, 0) + 0.7 * rng.standard_normal(rows) > 0
     columns = {f"x{index}": column for index, column in enumerate(x.T)} | {"label": label}
     pq.write_table(pa.table(columns), path, use_dictionary=False)
@@ -79,23 +79,27 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--device", default="cpu")
+    shapes = [name for name in WORKLOADS if name.startswith("higgs")]
+    parser.add_argument("--workload", choices=shapes, default="higgs-shallow")
     options = parser.parse_args()
+    workload = WORKLOADS[options.workload]
     train = tm.Train(
         objective="binary",
         num_iterations=options.rounds,
-        num_leaves=WORKLOAD.leaves,
-        max_depth=WORKLOAD.depth,
+        num_leaves=workload.leaves,
+        max_depth=workload.depth,
     )
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"part.{number}.parquet") for number in range(FILES)]
         with ThreadPoolExecutor() as pool:
-            list(pool.map(write_file, paths, [options.rows // FILES] * FILES, range(FILES)))
+            write = partial(write_file, workload, options.rows // FILES)
+            list(pool.map(write, paths, range(FILES)))
         pipeline = tm.Pipeline(tm.Read(folder, label="label"), tm.Bin(), Measure(train))
         for workers in options.workers:
             with local_client(workers, options.device, threads=1) as client:
                 figures = pipeline.run(client=client, device=options.device, progress=False)
             print(
-                f"{workers} worker(s):",
+                f"{options.workload}, {workers} worker(s):",
                 ", ".join(f"{k} {v}" for k, v in figures.items()),
                 flush=True,
             )

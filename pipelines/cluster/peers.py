@@ -40,6 +40,7 @@ class PeerCollective(Collective):
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = self._runner.get_loop()
         self._comms: dict[int, Any] = {}
+        self._call: asyncio.Task[Any] | None = None
         self._interrupted = False
 
     @contextmanager
@@ -87,7 +88,8 @@ class PeerCollective(Collective):
     def interrupt(self) -> None:
         """Make the call in progress, and every later one, raise. Any thread may call this."""
         self._interrupted = True
-        self._loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks()])
+        if (call := self._call) is not None:
+            self._loop.call_soon_threadsafe(call.cancel)
 
     def check(self) -> None:
         """Raise if this worker has been interrupted."""
@@ -148,7 +150,7 @@ class PeerCollective(Collective):
         return value
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        task = self._loop.create_task(work)
+        self._call = task = self._loop.create_task(work)
         if self._interrupted:
             task.cancel()
         try:

@@ -79,6 +79,16 @@ def test_another_thread_can_interrupt_a_wait():
     assert [future.result() for future in on_ranks(2, work)] == [None, True]
 
 
+def test_an_interruption_between_calls_stops_the_next_one_and_not_the_hanging_up():
+    def work(collective):
+        collective.gather(0)
+        collective.interrupt()
+        return collective.gather(0) if collective.rank else "left"
+
+    first, second = on_ranks(2, work)
+    assert (first.result(), type(second.exception())) == ("left", Interrupted)
+
+
 def test_ranks_that_make_different_calls_get_an_error_and_no_wrong_sum():
     futures = on_ranks(2, lambda collective: collective.sum(np.ones(collective.rank + 1, np.int64)))
     for future in futures:
