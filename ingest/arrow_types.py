@@ -22,12 +22,12 @@ _TEXT_IDS = {
         *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)),
     )
 }
-_PLAIN_IDS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd"}
+_PLAIN_BYTES = {pa.from_numpy_dtype(d).id: d.itemsize for d in map(np.dtype, "?bhiqBHIQefd")}
 
 
 def is_plain(dtype: pa.DataType) -> bool:
     """Say whether kernels read this type of number as it lies."""
-    return dtype.id in _PLAIN_IDS
+    return dtype.id in _PLAIN_BYTES
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:
@@ -41,7 +41,7 @@ def value_type(dtype: pa.DataType) -> pa.DataType:
 
 def family(dtype: pa.DataType) -> Family:
     """Say what sort of values a type holds."""
-    dtype = value_type(dtype)
+    dtype = dtype if is_plain(dtype) else value_type(dtype)
     if is_plain(dtype) or pa.types.is_decimal(dtype):
         return "number"
     if dtype.id in _TEXT_IDS:
@@ -60,7 +60,9 @@ def row_bytes(schema: pa.Schema) -> int:
 
 def dtype_bytes(dtype: pa.DataType) -> int:
     """Estimate the memory of one value."""
-    if not is_plain(dtype) and family(dtype) in ("text", "other", "null"):
+    if size := _PLAIN_BYTES.get(dtype.id):
+        return size
+    if family(dtype) in ("text", "other", "null"):
         return 32
     return max(1, int(value_type(dtype).bit_width) // 8)
 

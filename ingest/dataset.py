@@ -14,7 +14,7 @@ from treemill.errors import ConfigError, DataError, TreemillWarning, suggestion
 from treemill.ingest.arrow_types import conform, require_columns, select, unify
 from treemill.ingest.encoding import match_columns
 from treemill.ingest.features import draft_features
-from treemill.ingest.frames import pieces, to_arrow
+from treemill.ingest.frames import Column, pieces, to_arrow
 from treemill.ingest.parts import TRAINING, Batch, Part, Roles, SetName, own_rows
 from treemill.ingest.queries import Queries
 from treemill.ingest.roles import check_role_types
@@ -166,8 +166,8 @@ def make_part(
     return replace(part, queries=queries)
 
 
-def _read_column(part: Part, name: str, start: int, stop: int) -> Iterator[pa.Array]:
-    return (to_arrow(batch.column(name)) for batch in part.batches([name], start, stop))
+def _read_column(part: Part, name: str, start: int, stop: int) -> Iterator[Column]:
+    return (batch.column(name) for batch in part.batches([name], start, stop))
 
 
 def _tables(batch: Batch, name: SetName, columns: pa.Schema) -> Iterator[pa.Table]:

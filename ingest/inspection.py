@@ -89,7 +89,8 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
     played = dict.fromkeys(roles.offsets, "offset") | {roles.query: "query", roles.weight: "weight"}
     played |= dict.fromkeys(roles.labels, "label")
     declared = column_names(read.categorical, "categorical", source)
-    reports, features = {}, []
+    reports = {}
+    features: list[Feature] = []
     for name, dtype in source.types.items():
         spelled = "mixed" if source.part_schemas and has_conflict(source.schema.field(name)) else ""
         spelled = spelled or f"{value_type(dtype)!s:.24}"

@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from treemill.collective import Collective
 from treemill.device import CPU, Array, device_of
 from treemill.ingest.expressions import evaluate
 from treemill.ingest.frames import Column, Frame, Matrix, pieces, to_arrow, to_batch, with_column
-from treemill.ingest.queries import Queries
+from treemill.ingest.queries import Queries, Runs
 from treemill.ingest.schema import Derived
 from treemill.ingest.sources import Source
 from treemill.ingest.survey import held_out
@@ -54,7 +52,7 @@ class Batch:
     arrays: Mapping[str, Column]
     masks: Mapping[SetName, Array | None]
     """Which rows belong to each set; None for all. A mask is on the frame's device."""
-    queries: NDArray[np.int32] | None = None
+    runs: Runs | None = None
 
     def column(self, name: str) -> Column:
         """Return a column of the frame, or the same rows of an array that came beside it."""
@@ -109,18 +107,18 @@ class Part:
     ) -> Iterator[Batch]:
         """Yield the rows from `start` to `stop`, with at least the named columns."""
         steps, needed = self._plan(columns)
-        numbers = None if self.queries is None else self.queries.numbers(start, stop)
+        runs = None if self.queries is None else self.queries.runs(start, stop)
         first = start
         for whole in self._frames(start, stop, needed):
             for frame in pieces(whole, converted=bool(steps)):
-                own = None if numbers is None else numbers[first - start :][: frame.num_rows]
+                own = runs and runs.slice(first - start, first - start + frame.num_rows)
                 mask = None
                 if own is not None and queries is not None:
-                    mask = (own >= queries.start) & (own < queries.stop)
+                    mine = (own.queries >= queries.start) & (own.queries < queries.stop)
+                    mask = None if mine.all() else own.per_row(mine)
                 for step in steps:
-                    frame, mask = self._apply(
-                        step, Batch(first, frame, self.arrays, {}), mask, needed
-                    )
+                    batch = Batch(first, frame, self.arrays, {})
+                    frame, mask = self._apply(step, batch, mask, needed)
                 yield Batch(first, frame, self.arrays, self._masks(frame, first, own, mask), own)
                 first += frame.num_rows
 
@@ -159,16 +157,18 @@ class Part:
         return with_column(to_batch(batch.frame, read), step.name, values), mask
 
     def _masks(
-        self, frame: Frame, first: int, queries: Any, mask: Any
+        self, frame: Frame, first: int, runs: Runs | None, mask: Any
     ) -> dict[SetName, Array | None]:
         device = device_of(frame.values) if isinstance(frame, Matrix) else CPU
         rest = None if mask is None else device.put(mask)
-        numbers = range(first, first + frame.num_rows) if queries is None else queries
         masks: dict[SetName, Array | None] = {}
         total = 0.0
         for name, fraction in self.fractions.items():
             total += fraction
-            drawn = held_out(device, numbers, total)
+            if runs is None:
+                drawn = held_out(device, range(first, first + frame.num_rows), total)
+            else:
+                drawn = device.put(runs.per_row(held_out(CPU, runs.queries, total)))
             masks[name], rest = (drawn, ~drawn) if rest is None else (rest & drawn, rest & ~drawn)
         return {self.name: rest} | masks
 

@@ -197,7 +197,7 @@ class Read(Stage):
         reads = {}
         for name, value in self._sets().items():
             if not isinstance(value, Real):
-                read = value if isinstance(value, Read) else Read(value)
+                read = value if isinstance(value, Read) else Read(source=value)
                 own = read.model_fields_set
                 reads[name] = read.model_copy(update={k: shared[k] for k in shared.keys() - own})
         return reads

@@ -14,6 +14,7 @@ from treemill.errors import DataError
 from treemill.ingest.arrow_types import TEXT, convert, family
 from treemill.ingest.frames import Column
 from treemill.ingest.parts import Batch, Part, SetName
+from treemill.ingest.queries import Runs, group
 from treemill.ingest.views import text_dictionary
 
 
@@ -47,7 +48,7 @@ class TargetCollector:
         self._labels: list[Array] = []
         self._weights: list[Array] = []
         self._offsets: list[Array] = []
-        self._queries: list[NDArray[np.int32]] = []
+        self._runs: list[Runs] = []
 
     def add(self, batch: Batch, kept: Array | None) -> None:
         """Keep the rows at the positions in `kept`, or else all of them."""
@@ -57,12 +58,11 @@ class TargetCollector:
             self._weights.append(self._read("weight", [roles.weight], batch, kept))
         if roles.offsets:
             self._offsets.append(self._read("offset", roles.offsets, batch, kept))
-        if batch.queries is not None and self.part.queries is not None:
-            numbers = batch.queries if kept is None else batch.queries[to_host(kept)]
-            self._queries.append(numbers)
-            missing = numbers == self.part.queries.missing
-            if missing.any():
-                where = self._locate(batch, kept, int(missing.argmax()))
+        if batch.runs is not None and self.part.queries is not None:
+            runs = batch.runs if kept is None else batch.runs.keep(to_host(kept))
+            self._runs.append(runs)
+            if len(missing := np.flatnonzero(runs.queries == self.part.queries.missing)):
+                where = self._locate(batch, kept, int(runs.edges[missing[0]]))
                 raise _refusal("query", str(roles.query), "missing", where)
 
     def text_counts(self) -> pa.Table:
@@ -83,7 +83,7 @@ class TargetCollector:
             labels = device.put(recoded)[labels.astype(np.int32)]
         weights = self._joined(self._weights, 1) if roles.weight is not None else None
         offsets = self._joined(self._offsets, len(roles.offsets)) if roles.offsets else None
-        order, starts = self._group() if roles.query is not None else (None, None)
+        order, starts = group(self._runs) if roles.query is not None else (None, None)
         if order is not None:
             at = device.put(order)
             labels, weights, offsets = (
@@ -107,16 +107,16 @@ class TargetCollector:
         )
 
     def _read(self, role: str, names: Sequence[str], batch: Batch, kept: Array | None) -> Array:
-        xp = self.device.xp
-        values = xp.empty((len(names), batch.frame.num_rows if kept is None else len(kept)), "f4")
-        for row, name in zip(values, names, strict=True):
-            column = batch.column(name)
-            is_text = role == "label" and self.is_text
-            column = self._code(name, column) if is_text else _numbers(column)
-            if kept is not None:
-                column = column[device_of(column).put(kept)]
-            with np.errstate(over="ignore"):
-                row[:] = column if device_of(column) == self.device else self.device.put(column)
+        columns = [batch.column(name) for name in names]
+        if role == "label" and self.is_text:
+            columns = [self._code(names[0], columns[0])]
+        # Values stay where they are until the end, as each trip to a GPU waits for it.
+        place = device_of(columns[0])
+        xp, rows = place.xp, None if kept is None else place.put(kept)
+        values = xp.empty((len(names), batch.frame.num_rows if rows is None else len(rows)), "f4")
+        with np.errstate(over="ignore"):
+            for row, column in zip(values, map(_numbers, columns), strict=True):
+                row[:] = column if rows is None else column[rows]
         wrong = xp.isinf(values) if role == "label" and len(names) > 1 else ~xp.isfinite(values)
         if role == "weight":
             wrong |= values < 0
@@ -128,7 +128,7 @@ class TargetCollector:
             raise _refusal(role, names[index], problem, self._locate(batch, kept, position))
         return values
 
-    def _code(self, name: str, column: pa.Array) -> NDArray[np.float32]:
+    def _code(self, name: str, column: pa.Array) -> Array:
         indices, values = text_dictionary(name, column)
         known = self._codes
         codes = [None if v is None else known.setdefault(v, len(known)) for v in values.to_pylist()]
@@ -140,18 +140,11 @@ class TargetCollector:
         return where if self.part.name is None else f"{where}, in the set {self.part.name!r}"
 
     def _joined(self, pieces: list[Array], height: int) -> Array:
-        xp = self.device.xp
+        xp = device_of(pieces[0]).xp if pieces else np
         empty = xp.empty((height, 0), np.float32)
         whole = pieces[0] if len(pieces) == 1 else xp.concatenate([empty, *pieces], axis=1)
         pieces.clear()
-        return whole
-
-    def _group(self) -> tuple[NDArray[np.int64] | None, NDArray[np.int64]]:
-        numbers, order = np.concatenate([np.zeros(0, np.int32), *self._queries]), None
-        if (numbers[1:] < numbers[:-1]).any():
-            order = np.argsort(numbers, kind="stable")
-            numbers = numbers[order]
-        return order, np.append(np.flatnonzero(np.diff(numbers, prepend=-1)), len(numbers))
+        return self.device.put(whole)
 
 
 def _numbers(column: Column) -> Any:

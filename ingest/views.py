@@ -64,7 +64,7 @@ class Viewer:
         if isinstance(frame, Matrix):
             places, width = [key[name] for name in self.names], frame.values.shape[1]
         else:
-            index, types = {name: i for i, name in enumerate(key.names)}, key.types
+            index, types = {n: i for i, n in enumerate(frame.schema.names)}, frame.schema.types
             places, width = [index[name] for name in self.names], len(types)
             for position, feature in enumerate(self._features):
                 if position not in others and not is_plain(types[places[position]]):

@@ -77,8 +77,11 @@ class FilesSource(Source):
             for index in range(len(self.listing))
             for parts, rows in self._runs(index, range(start, stop), step)
         )
-        fitting = self.threads * 3 * PIECE_BYTES // (2 * step * width)
-        return read_ahead(readers, max(1, min(self.threads, fitting)))
+        # Only a reader with room for all of its part decodes it while an earlier one is consumed.
+        held = max(1, self.threads * 3 * PIECE_BYTES // (2 * step * width))
+        longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
+        depth = max(1, min(-(-longest // step), held // 2))
+        return read_ahead(readers, max(1, min(self.threads, held // depth)), depth)
 
     def _scan(self, collective: Collective) -> list[Layout]:
         def scan(file: File) -> Layout:

@@ -29,7 +29,8 @@ _SMALL_CELLS = 1 << 16
 
 def library_of(value: object) -> str:
     """Name the library whose class `value` has or derives from, without importing it."""
-    return _library_of_class(type(value))
+    kind: Any = type(value)
+    return _library_of_class(kind)
 
 
 @lru_cache(maxsize=64)
@@ -199,7 +200,7 @@ def _numpy_column(values: Any) -> LazyColumn:
     native = (
         np.dtype("f8") if kind == "f" and values.itemsize > 8 else values.dtype.newbyteorder("=")
     )
-    if kind in "mM" and np.datetime_data(native)[0] not in ("s", "ms", "us", "ns"):
+    if kind in "mM" and np.datetime_data(values.dtype)[0] not in ("s", "ms", "us", "ns"):
         native = np.dtype(f"{kind}8[s]")
     shared = is_numeric(values) and kind != "b" and values.flags.c_contiguous
     return LazyColumn(

@@ -67,7 +67,7 @@ class File:
 
 def as_paths(source: object) -> list[str] | None:
     """Return the paths that `source` consists of, or None if it is something else."""
-    items = source if isinstance(source, list | tuple) else [source]
+    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         return [os.fspath(item) for item in items]
     return None

@@ -102,24 +102,31 @@ def thread_count(threads: int | None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def read_ahead(readers: Iterable[Callable[[], Iterable[Frame]]], width: int) -> Iterator[Frame]:
-    """Chain the readers' frames, while `width` of the readers each prepare their next one."""
+def read_ahead(
+    readers: Iterable[Callable[[], Iterable[Frame]]], width: int, depth: int = 1
+) -> Iterator[Frame]:
+    """Chain the readers' frames, while `width` of the readers each prepare their next `depth`."""
 
     def frames(reader: Callable[[], Iterable[Frame]]) -> Iterator[Frame]:
         yield from reader()
 
     waiting = map(frames, readers)
-    active: deque[tuple[Iterator[Frame], Future[Frame]]] = deque()
+    active: deque[tuple[Iterator[Frame], Future[deque[Frame]]]] = deque()
     with ThreadPoolExecutor(width, "treemill-read") as pool:
-        while True:
-            for reader in islice(waiting, width - len(active)):
-                active.append((reader, pool.submit(next, reader, None)))
-            if not active:
-                return
+
+        def begin(reader: Iterator[Frame]) -> tuple[Iterator[Frame], Future[deque[Frame]]]:
+            return reader, pool.submit(deque, islice(reader, depth))
+
+        active.extend(map(begin, islice(waiting, width)))
+        while active:
             reader, future = active.popleft()
-            if (frame := future.result()) is not None:
-                active.appendleft((reader, pool.submit(next, reader, None)))
-                yield frame
+            ready = future.result()
+            if len(ready) == depth:
+                active.appendleft(begin(reader))
+            else:
+                active.extend(map(begin, islice(waiting, 1)))
+            while ready:
+                yield ready.popleft()
 
 
 def clip(frames: Iterable[Frame], first: int, start: int, stop: int) -> Iterator[Frame]:
