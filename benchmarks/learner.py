@@ -43,7 +43,7 @@ def timed(w: Workload, data: tm.BinnedDataset, **more: Any) -> tuple[float, tm.M
     return round(median(seconds[1:]), 4), model
 
 
-def validation(name: str, device: Device, scale: float, metric: str | None) -> dict[str, Any]:
+def validation(name: str, device: Device, scale: float, **options: Any) -> dict[str, Any]:
     w = WORKLOADS[name]
     rows, _ = generate(device.xp, w, 1.1 * scale)
     cut = int(w.rows * scale)
@@ -52,8 +52,11 @@ def validation(name: str, device: Device, scale: float, metric: str | None) -> d
         for part in (slice(cut), slice(cut, None))
     )
     data = prepared(w, device, train, valid)
-    plain, (scored, model) = timed(w, replace(data, valid={}))[0], timed(w, data, metric=metric)
-    record = {"workload": name, "metrics": list(model.history["valid"])}
+    scored, model = timed(w, data, **options)
+    curves = model.history["valid"]
+    rounds = len(next(iter(curves.values())))
+    plain, _ = timed(replace(w, rounds=rounds), replace(data, valid={}))
+    record = {"workload": name, **options, "metric": list(curves), "rounds": rounds}
     return record | {"plain_s": plain, "validated_s": scored, "added": round(scored / plain - 1, 3)}
 
 
@@ -78,13 +81,15 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
     parser.add_argument("--metric", help="in place of the objective's own loss")
+    parser.add_argument("--early-stopping", type=int, metavar="ROUNDS")
     arguments = parser.parse_args()
     device = choose_device(arguments.device)
     if arguments.what == "reduced":
         print(json.dumps(reduced(device, arguments.scale)))
         return
+    options = {"metric": arguments.metric, "early_stopping_round": arguments.early_stopping}
     for name in arguments.workloads:
-        print(json.dumps(validation(name, device, arguments.scale, arguments.metric)), flush=True)
+        print(json.dumps(validation(name, device, arguments.scale, **options)), flush=True)
 
 
 if __name__ == "__main__":
