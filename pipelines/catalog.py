@@ -43,8 +43,9 @@ def find_object(path: str) -> Any:
 
 def name_of(thing: Any) -> str | None:
     """Return the name that finds this stage class or function in another process, if one does."""
-    if isinstance(thing, type) and BUILT_IN.get(thing.__name__.lower()) is thing:
-        return thing.__name__.lower()
+    for name, stage in BUILT_IN.items():
+        if stage is thing:
+            return name
     path = f"{getattr(thing, '__module__', '')}:{getattr(thing, '__qualname__', '')}"
     try:
         return path if not path.startswith("__main__:") and find_object(path) is thing else None

@@ -40,8 +40,8 @@ def _check_stage(stage: Stage, dataset: Dataset | None) -> Dataset | None:
             if dataset:
                 check_settings(stage, dataset.schema, validated=bool(dataset.valid))
         case Score():
-            schema = load(stage.model).schema if stage.model else dataset and dataset.schema
-            stage.open(schema, _CONTEXT)
+            trained = load(stage.model) if stage.model else dataset
+            stage.open(trained.schema if trained else None, _CONTEXT)
         case _ if issubclass(stage.gives, Dataset):
             return None
     return dataset

@@ -119,7 +119,7 @@ def _inspect(
     max_bin: Annotated[int, Option(help="As in Bin.")] = Bin().max_bin,
 ) -> None:
     """Show a source's columns, how each will be treated, and the memory that training needs."""
-    settings = {
+    settings: dict[str, Any] = {
         "label": label[0] if label and len(label) == 1 else label,
         "exclude": exclude,
         "categorical": categorical,
@@ -152,7 +152,7 @@ def _predict(
         score = Score(
             source,
             output,
-            keep=keep,
+            keep=tuple(keep or ()),
             model=model,
             raw=raw,
             engine=engine,

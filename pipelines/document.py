@@ -41,7 +41,7 @@ class _Loader(yaml.BaseLoader):
         self.depth += 1
         self.values += 1
         if excess := _excess(self.depth, self.values):
-            raise yaml.MarkedYAMLError(problem=excess, problem_mark=self.get_mark())  # type: ignore[no-untyped-call]
+            raise yaml.MarkedYAMLError(problem=excess, problem_mark=self.get_mark())
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node

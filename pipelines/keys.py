@@ -57,6 +57,7 @@ def _identity(stage: Stage, unseen: list[str]) -> list[Any]:
     if kind not in BUILT_IN.values():
         unseen.append(f"{kind.__name__} is your own code")
     settings = plain_settings(stage, opaque, defaults=True)
+    files: list[Any] | None
     if not isinstance(stage, Read):
         files = [_stamps(path) for _, path in path_settings(stage)]
     elif (files := stage.identity()) is None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from treemill.collective import Collective
 from treemill.device import Device, DeviceName, check_device_name, choose_device
@@ -57,6 +57,7 @@ class Context:
         return choose_device(self.requested_device)
 
 
+@dataclass_transform(field_specifiers=(Field,))  # Tells type checkers of positional settings.
 class Stage(BaseModel):
     """An immutable, validated step of a pipeline.
 
