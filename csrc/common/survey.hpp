@@ -148,9 +148,8 @@ struct Sample {
 
 void fill_sample(const Batch& batch, Sample sample);
 
-// Sorts the given columns of a sample. They end up in `keys` or in `spare`, which is returned.
-const uint32_t* sort_columns(Span<uint32_t> keys, int64_t slots,
-                             const std::vector<int64_t>& columns, Buffer<uint32_t>& spare);
+// Sorts the given columns of a sample, of which there is at least one.
+void sort_columns(Span<uint32_t> keys, int64_t slots, const std::vector<int64_t>& columns);
 
 // Shaped (columns, max_bin - 1), and padded with NaN. Overwrites the sample.
 std::vector<float> quantile_cuts(Span<uint32_t> keys, int64_t slots,

@@ -1,6 +1,7 @@
 #include "common/survey.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "cpu/columns.hpp"
@@ -96,17 +97,47 @@ void find_distinct_bytes(const Batch& batch, DistinctSets sets) {
   });
 }
 
+// Whether float32 holds every value of the tile exactly.
+bool is_exact(const ColumnView& column, const TileRows rows, const float* values) {
+  if (!column.rounds()) return true;
+  if (!column.plain()) return false;
+  int lost = 0;
+  if (column.floating()) {
+    rows.each([&](int64_t i, int64_t row) {
+      lost |= (values[i] == values[i]) & (load<double>(column.cell(row)) != values[i]);
+    });
+  } else {
+    for (int64_t i = 0; i < rows.count; ++i) lost |= std::abs(values[i]) >= 0x1p24f;
+  }
+  return !lost;
+}
+
+// Vector instructions strike out all repeats of a key, for as long as that pays.
+TREEMILL_VECTORIZED void insert_exact(const DistinctSet set, const float* values, int count) {
+  constexpr int kFewestRepeats = 32;
+  uint32_t keys[kTileRows];
+  for (int i = 0; i < count; ++i) keys[i] = sort_key(values[i]);
+  int i = 0;
+  for (int repeats = kFewestRepeats; i < count && repeats >= kFewestRepeats; ++i) {
+    const uint32_t key = keys[i];
+    if (key == 0) continue;
+    if (!set.insert(key)) return;
+    repeats = 0;
+    for (int j = i; j < count; ++j) {
+      repeats += keys[j] == key;
+      keys[j] = keys[j] == key ? 0 : keys[j];
+    }
+  }
+  for (; i < count; ++i) {
+    if (keys[i] && !set.insert(keys[i])) return;
+  }
+}
+
 void insert_floats(const DistinctSet set, const ColumnView column, const TileRows rows) {
   float values[kTileRows];
   read_floats(column, rows, values);
-  if (column.rounds()) {
-    return rows.each([&](int64_t i, int64_t row) { set.insert_cell(column, row, values[i]); });
-  }
-  uint32_t keys[kTileRows];
-  for (int64_t i = 0; i < rows.count; ++i) keys[i] = sort_key(values[i]);
-  for (int64_t i = 0; i < rows.count; ++i) {
-    if (keys[i] && !set.insert(keys[i])) return;
-  }
+  if (is_exact(column, rows, values)) return insert_exact(set, values, rows.count);
+  rows.each([&](int64_t i, int64_t row) { set.insert_cell(column, row, values[i]); });
 }
 
 // Three passes, on 11 bits each from the lowest.
@@ -150,13 +181,11 @@ void fill_sample(const Batch& batch, Sample sample) {
   });
 }
 
-const uint32_t* sort_columns(Span<uint32_t> keys, int64_t slots,
-                             const std::vector<int64_t>& columns, Buffer<uint32_t>&) {
+void sort_columns(Span<uint32_t> keys, int64_t slots, const std::vector<int64_t>& columns) {
   std::vector<std::vector<uint32_t>> spares(thread_count());
   parallel_tasks(columns.size(), [&](int64_t task, int thread) {
     radix_sort(keys.data + columns[task] * slots, slots, spares[thread]);
   });
-  return keys.data;
 }
 
 }  // namespace treemill

@@ -108,10 +108,10 @@ std::vector<DistinctValues::Entry> DistinctValues::entries() const {
 
 std::vector<float> quantile_cuts(Span<uint32_t> keys, int64_t slots,
                                  const std::vector<int64_t>& columns, int32_t max_bin) {
-  Buffer<uint32_t> spare;
+  sort_columns(keys, slots, columns);
   const Buffer<int64_t> chosen(columns);
   const Buffer<float> cuts(chosen.size() * (max_bin - 1));
-  write_cuts(sort_columns(keys, slots, columns, spare), slots, chosen.span(), max_bin, cuts.data());
+  write_cuts(keys.data, slots, chosen.span(), max_bin, cuts.data());
   return cuts.download(cuts.size());
 }
 
