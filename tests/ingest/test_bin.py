@@ -1,5 +1,6 @@
 """The Bin stage, run alone."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -152,3 +153,45 @@ def test_like_refuses_a_max_bin_that_it_would_ignore():
 def test_bad_settings_are_named(settings):
     with pytest.raises(tm.ConfigError, match=next(iter(settings))):
         tm.Bin(**settings)
+
+
+@pytest.mark.parametrize("given", ["model", "bundle", "file", "folder"])
+def test_like_takes_a_model_in_any_form(given, tmp_path):
+    table = mixed_table(400)
+    first = binned(table, "cpu", tm.Bin(20), label="y", weight="w")
+    model = tm.Train(objective="regression", num_iterations=1).run(first)
+    bundle = tm.Export(tmp_path / "out", formats=[]).run(model, device="cpu")
+    forms = {"model": model, "bundle": bundle, "folder": str(bundle.path)}
+    stage = tm.Bin(like=forms.get(given, bundle.path / "model.treemill"))
+    second = binned(table.slice(350), "cpu", stage, label="y", weight="w")
+    assert_array_equal(unpack(second.train.bins), unpack(first.train.bins)[350:])
+
+
+def test_like_names_a_path_that_holds_no_bins(tmp_path):
+    (tmp_path / "notes.txt").write_text("no bins here")
+    for name in ("notes.txt", "absent"):
+        with pytest.raises(tm.DataError, match=name):
+            binned(mixed_table(9), "cpu", tm.Bin(like=tmp_path / name), label="y")
+
+
+def test_bundling_never_changes_the_model(device, monkeypatch):
+    table, settings = mixed_table(600), {"label": "y", "valid": 0.2}
+    shared = binned(table, device, **settings)
+    monkeypatch.setattr("treemill.ingest.bin.bundle", lambda matrix, collective: matrix)
+    apart = binned(table, device, **settings)
+    assert len(shared.train.bins.columns) == len(apart.train.bins.columns) - 4
+    train = tm.Train(objective="regression", num_iterations=3, min_data_in_leaf=3)
+    one, other = train.run(shared), train.run(apart)
+    assert set(one.forest.feature) & {1, 2, 3, 4, 5}
+    assert (one.fingerprint, one.history) == (other.fingerprint, other.history)
+
+
+def test_no_converted_copy_of_the_table_is_made():
+    x = np.random.default_rng(0).integers(0, 3, (1_000_000, 40), np.int8)
+    first = binned(x[:100], "cpu", label=np.ones(100))
+    y = np.ones(len(x), np.float32)
+    tracemalloc.start()
+    data = binned(x, "cpu", tm.Bin(like=first), label=y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert data.nbytes < peak < data.nbytes + x.nbytes / 8

@@ -68,3 +68,11 @@ def test_arrays_that_do_not_fit_together_are_refused(name, data, tmp_path):
     FORMAT.save(path, document, arrays | {name: arrays[name][..., :-1]})
     with pytest.raises(tm.DataError, match="damaged"):
         tm.BinnedDataset.load(path, device="cpu")
+
+
+def test_a_loaded_set_trains_to_the_same_model_every_time(data, device, tmp_path):
+    data.save(tmp_path / "data.bins")
+    loaded = tm.BinnedDataset.load(tmp_path / "data.bins", device=device)
+    train = tm.Train(objective="lambdarank", num_iterations=2, num_leaves=4)
+    assert len({train.run(bins).fingerprint for bins in (data, loaded, loaded)}) == 1
+    assert_same_bins(loaded, data)
