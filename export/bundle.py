@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treemill.archive import FilePath
+from treemill.archive import FilePath, local_path
 from treemill.device import DeviceName, choose_device
 from treemill.errors import DataError, ExportError
 from treemill.export import schema_json, triton
@@ -99,7 +99,8 @@ def verify(folder: FilePath, *, device: DeviceName = "auto") -> Bundle:
 
     Returns the bundle with the new checks. Any fault is an `ExportError`.
     """
-    path, remedy = Path(folder), "Copy the folder again, whole and as binary, or export again."
+    path = local_path(folder)
+    remedy = "Copy the folder again, whole and as binary, or export again."
     try:
         manifest = BUNDLE.read_manifest(path)
         if manifest is None or not isinstance(manifest.get("formats"), list):

@@ -5,13 +5,12 @@ import json
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.archive import FilePath
+from treemill.archive import FilePath, local_path
 from treemill.device import CPU, CUDA, Array, Device, DeviceName, choose_device
 from treemill.errors import ConfigError, DataError
 from treemill.ingest import encoding
@@ -166,7 +165,8 @@ class Model:
 
     def first_rounds(self, rounds: int) -> Self:
         """Return the model as it was after `rounds` rounds, with the whole history."""
-        return replace(self, forest=self.forest.slice(0, rounds * self.trees_per_round))
+        trees = self._choose_rounds((0, rounds)).stop * self.trees_per_round
+        return replace(self, forest=self.forest.slice(0, trees))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -246,4 +246,5 @@ class Model:
 
 def load(path: FilePath) -> Model:
     """Read a model from a file that `Model.save` wrote, or from an export folder."""
-    return model_file.load(Path(path, model_file.NAME) if Path(path).is_dir() else path, Model)
+    local = local_path(path)
+    return model_file.load(local / model_file.NAME if local.is_dir() else local, Model)

@@ -22,7 +22,7 @@ from typing import Any, BinaryIO, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.errors import DataError, ExportError, TreemillError
+from treemill.errors import ConfigError, DataError, ExportError, TreemillError
 
 T = TypeVar("T")
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
@@ -86,7 +86,7 @@ class Format:
     def load(self, path: FilePath, build: Callable[[Any, Arrays], T]) -> T:
         """Read the file at `path`, as `loads` does."""
         try:
-            with open(path, "rb") as file:
+            with open(local_path(path), "rb") as file:
                 self._check_first_line(file.peek(), str(path))
                 data = file.read()
         except OSError as error:
@@ -97,7 +97,7 @@ class Format:
         """Say whether `path` is a readable file that starts as this kind does."""
         start = f"treemill {self.kind} ".encode()
         try:
-            with open(path, "rb") as file:
+            with open(local_path(path), "rb") as file:
                 return file.read(len(start)) == start
         except OSError:
             return False
@@ -129,10 +129,19 @@ def _read_arrays(body: memoryview, offset: int, listing: Any) -> Arrays:
     return arrays
 
 
+def local_path(path: FilePath) -> Path:
+    """Expand "~", and refuse a URL, which would otherwise pass for a folder called "s3:"."""
+    if "://" in os.fspath(path):
+        raise ConfigError(
+            "Stored files need a local or mounted path, not a URL. Copy to or from it separately."
+        )
+    return Path(os.path.expanduser(path))
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once it is complete and on disk."""
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(local_path(path)))
     draft = target.parent / f".treemill-{secrets.token_hex(8)}.part"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

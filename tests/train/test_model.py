@@ -114,6 +114,12 @@ def test_a_bad_option_is_named(fruit_model, option):
         fruit_model.predict(fruits("pear"), **option)
 
 
+@pytest.mark.parametrize("rounds", [4, -1, 1.5])
+def test_only_rounds_that_exist_can_be_kept(fruit_model, rounds):
+    with pytest.raises(tm.ConfigError, match="has 3 rounds"):
+        fruit_model.first_rounds(rounds)
+
+
 def test_a_category_scores_the_same_alone_and_in_company(fruit_model, device):
     assert fruit_model.predict(fruits("pear"), device=device).tolist() == [1]
     together = fruits("apple", "pear").astype({"fruit": "category"})

@@ -88,3 +88,15 @@ def test_a_failed_save_names_the_path_and_leaves_nothing(tmp_path):
     with pytest.raises(tm.ExportError, match="taken"):
         random_model(rounds=1).save(tmp_path / "taken")
     assert [path.name for path in tmp_path.iterdir()] == ["taken"]
+
+
+def test_a_path_may_start_at_home_but_not_be_a_url(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    model = random_model(rounds=1)
+    model.save("~/model.treemill")
+    assert tm.load("~").fingerprint == model.fingerprint
+    for use in (model.save, tm.load, tm.verify):
+        with pytest.raises(tm.ConfigError, match="not a URL"):
+            use("memory://bucket/model")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
