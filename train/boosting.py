@@ -51,7 +51,7 @@ def boost(settings: Train, data: BinnedDataset, context: Context) -> Model:
     booster = Booster(settings, data, context)
     with context.progress("Training", settings.num_iterations) as advance:
         model = booster.run(advance)
-    if model.forest.is_leaf.all():
+    if model.forest.nodes == model.forest.trees:
         _warn(
             "No tree has a split, so the model is a constant. Check the labels and features, or "
             "lower min_data_in_leaf, min_sum_hessian_in_leaf or min_gain_to_split."
@@ -68,7 +68,8 @@ class Booster:
         given = settings.init_model
         initial = given if given is None or isinstance(given, Model) else load(given)
 
-        sets = [(None, data.train), *data.valid.items()]
+        valid = data.valid if settings.metrics else {}
+        sets = [(None, data.train), *valid.items()]
         labels = [Labels(name, rows, data.schema, worker) for name, rows in sets]
         for each in labels:
             each.require_finite()
@@ -76,7 +77,7 @@ class Booster:
         if initial:
             check_continuation(initial, task, data)
         self._train, *self._valid = (ScoredSet(each, task) for each in labels)
-        self._history = History(dict(zip(data.valid, self._valid, strict=True)), worker)
+        self._history = History(dict(zip(valid, self._valid, strict=True)), worker)
         self._growth = Growth(data, self._train, self._valid)
 
         self._start = Model(
@@ -148,7 +149,8 @@ class Booster:
         return replay.rounds
 
     def _model(self) -> Model:
-        self._forest = Forest.concatenate([self._forest, self._growth.take()])
+        grown = self._growth.take()
+        self._forest = Forest.concatenate([self._forest, grown]) if self._forest.trees else grown
         history = {
             name: {metric: list(curve) for metric, curve in curves.items()}
             for name, curves in self._history.settle().items()

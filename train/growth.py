@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treemill.errors import ConfigError, DataError, suggestion
-from treemill.ingest.binned import BinnedDataset
+from treemill.ingest.binned import BinnedDataset, Cuts
 from treemill.ingest.schema import Schema
 from treemill.train.constants import Quantiles
 from treemill.train.forest import Forest
@@ -32,8 +33,9 @@ class Growth:
     """Grows rounds of trees, and keeps all sets' scores up to date."""
 
     def __init__(self, data: BinnedDataset, train: ScoredSet, valid: Sequence[ScoredSet]) -> None:
-        self._data, self._train, self._valid = data, train, valid
+        self._train, self._valid = train, valid
         self._constraints = feature_constraints(train.task.settings, data.schema)
+        self._thresholds = _thresholds_by_bin(data.cuts, self._constraints["categorical"])
         self._gradients = Gradients(train)
         self._grower: Any = None
 
@@ -55,15 +57,10 @@ class Growth:
                 "A leaf's value is too large for float32. Check the scale of the labels and "
                 "weights, or lower learning_rate."
             )
-        bins, feature = arrays.pop("bin"), arrays["feature"]
-        numeric = (feature >= 0) & (np.diff(arrays["category_starts"]) == 0)
-        cuts, starts = joined_cuts(self._data.cuts)
-        threshold = np.where(numeric, np.float32("nan"), np.float32(0))
-        at_cut = numeric & (bins > 0)
-        threshold[at_cut] = cuts[starts[feature[at_cut]] + bins[at_cut] - 1]
-        return Forest(
-            **arrays | {"threshold": threshold, "value": arrays["value"].reshape(-1, width)}
-        )
+        thresholds, starts = self._thresholds
+        arrays["threshold"] = thresholds.take(starts.take(arrays["feature"]) + arrays.pop("bin"))
+        arrays["value"] = arrays["value"].reshape(-1, width)
+        return Forest(**arrays)
 
     def _make_grower(self) -> Any:
         train, worker, settings = self._train, self._train.worker, self._train.task.settings
@@ -88,6 +85,19 @@ class Growth:
             all_reduce=worker.reduce_in_place if worker.collective.size > 1 else None,
             refit=refit,
         )
+
+
+def _thresholds_by_bin(
+    cuts: Cuts, categorical: list[bool]
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Return the thresholds of all features' bins end to end, and where each feature's start.
+
+    Bin 0 parts missing from present values. It is also the bin of a categorical split and of a
+    leaf, which have no threshold; a leaf's feature, -1, finds the last entry.
+    """
+    joined, starts = joined_cuts(cuts)
+    at_zero = np.where([*categorical, True], 0, np.nan)
+    return np.insert(joined, starts, at_zero), starts + np.arange(len(starts))
 
 
 def _rules(task: Task, native: Any) -> Any:

@@ -17,7 +17,7 @@ class History:
 
     def __init__(self, sets: dict[str, ScoredSet], worker: Worker) -> None:
         metrics = {name: build_metrics(rows) for name, rows in sets.items()}
-        self.curves: Curves = {name: {m: [] for m in own} for name, own in metrics.items() if own}
+        self.curves: Curves = {name: {m: [] for m in own} for name, own in metrics.items()}
         """Complete up to the last call of `settle`."""
         self._columns = [
             (metric, self.curves[set_name][name])
