@@ -76,6 +76,7 @@ struct GrowerInput {
   int64_t first_row = 0, total_rows = 0;
   AllReduce all_reduce;  // Empty for one process.
   Refit refit;
+  std::function<void()> poll;  // Cheap, and throws to abandon a long round, as for Ctrl-C.
 };
 
 // The arrays of train/forest.py, with bins in place of thresholds: bins up to `bin` go left.

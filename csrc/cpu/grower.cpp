@@ -18,6 +18,7 @@ class CpuGrower : public Grower {
 
   void grow(int32_t round) override {
     for (int32_t output = 0; output < setup_.trees_per_round; ++output) {
+      input_.poll();
       start({round, output});
       split_leaves();
       finish();
@@ -69,6 +70,7 @@ class CpuGrower : public Grower {
     finder_.find({0, build_histogram(0)});
     consider(0);
     for (int32_t leaves = 2; leaves <= setup_.rules.num_leaves && !open.empty(); ++leaves) {
+      input_.poll();
       const int32_t index = open.top(), left = nodes.size();
       open.pop();
       nodes[index].left = left;

@@ -1,3 +1,5 @@
+#include <chrono>
+
 #include "common/grower.hpp"
 #include "python/bindings.hpp"
 
@@ -14,6 +16,22 @@ Gradients gradients_of(const py::tuple& pair) {
 ScoredRows scored_rows_of(const py::tuple& pair) {
   return {pair[0].cast<BinMatrix>(), pair[1].cast<Span<float>>()};
 }
+
+// Runs Python's signal handlers, but seldom: taking the GIL may mean waiting for another thread.
+class SignalPoll {
+ public:
+  void operator()() {
+    const Clock::time_point now = Clock::now();
+    if (now - last_ < std::chrono::milliseconds(100)) return;
+    last_ = now;
+    const py::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals()) throw py::error_already_set();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point last_ = Clock::now();
+};
 
 // Holds every Python object that the grower borrows, so that none is released without the GIL.
 struct BoundGrower {
@@ -37,6 +55,7 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
   input.query_of_row = query_of_row.cast<Span<const int32_t>>();
   input.first_row = first_row;
   input.total_rows = total_rows;
+  input.poll = SignalPoll();
   if (!all_reduce.is_none()) {
     input.all_reduce = [call = py::handle(all_reduce)](Combine how, void* data, int64_t count,
                                                        int bytes) {

@@ -117,6 +117,25 @@ def test_ctrl_c_ends_training_and_leaves_the_data_usable(device):
     assert tm.Train(num_iterations=5).run(data).fingerprint == fit(TRAIN).fingerprint
 
 
+def test_a_signal_gets_through_in_the_middle_of_a_long_round():
+    rows, held = table(rows=4000, columns=50, outputs=1000), []
+
+    def objective(scores, data):
+        held.append(scores)
+        pair = scores - data.labels, scores + 1
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+        return pair
+
+    long = {"multi_strategy": "one_output_per_tree", "num_leaves": 4000, "min_data_in_leaf": 1}
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit(rows, objective=objective, **long)
+    finally:
+        signal.signal(signal.SIGVTALRM, previous)
+    assert not held[0][:, -1].any()  # The round's last tree was never grown.
+
+
 def test_training_frees_its_arrays_without_the_garbage_collector():
     held = []
 
