@@ -79,9 +79,10 @@ def require_columns(names: Iterable[str], known: Collection[str], role: str, whe
             listed = ", ".join(f"{n!r:.60}" for n in islice(known, 12)) + ", ..." * (
                 len(known) > 12
             )
+            alike = next((n for n in known if n.strip().lower() == name.strip().lower()), name)
             raise DataError(
-                f"{role} {name!r} is not a column of {where}.{suggestion(name, known)} "
-                f"Its columns are: {listed or 'none'}."
+                f"{role} {name!r} is not a column of {where}.{suggestion(alike, known)} "
+                + (f"Its columns are: {listed}." if listed else "It is empty.")
             )
 
 

@@ -14,7 +14,7 @@ from rich.text import Text
 from treemill.device import to_host
 from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.arrow_types import has_conflict, select, value_type
-from treemill.ingest.categories import ValueCounts, check_text, most_frequent
+from treemill.ingest.categories import ValueCounts, most_frequent
 from treemill.ingest.features import draft_features
 from treemill.ingest.floats import to_floats
 from treemill.ingest.frames import Frame, pieces
@@ -24,6 +24,7 @@ from treemill.ingest.read import Read, column_names
 from treemill.ingest.roles import ROLES, resolve_roles
 from treemill.ingest.schema import Feature
 from treemill.ingest.sources import Source
+from treemill.ingest.text_checks import check_text
 from treemill.ingest.views import time_ticks, view_numbers
 from treemill.stage import Context
 

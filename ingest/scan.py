@@ -10,12 +10,13 @@ import pyarrow as pa
 from treemill.device import to_host
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.arrow_types import value_type
-from treemill.ingest.categories import ValueCounts, check_text, merge_counts, most_frequent
+from treemill.ingest.categories import ValueCounts, merge_counts, most_frequent
 from treemill.ingest.columns import Columns
 from treemill.ingest.dataset import Dataset
 from treemill.ingest.parts import TRAINING, Batch, Part, SetName, own_rows
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.targets import TargetCollector, Targets
+from treemill.ingest.text_checks import check_text
 from treemill.ingest.views import TICKS_PER_SECOND, Viewer, time_ticks
 from treemill.stage import Advance, Context
 

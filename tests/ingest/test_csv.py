@@ -78,7 +78,10 @@ def test_compressed_and_tab_separated_files_are_known_by_name(saved):
         (CLEAN.replace("2024-01-31", "31/01/2024"), {}, "'day'.*dates"),
         (CLEAN.replace("price", "city"), {}, "more than one column named 'city'"),
         ("x;y\n1;0,5\n2;1,5\n", {"delimiter": ";"}, "'y'.*decimal=','"),
-        ("", {}, "'y' is not a column"),
+        ("", {}, "is empty"),
+        (CLEAN.upper(), {}, "Did you mean 'Y'"),
+        ("x,y\n" + "".join(f"{n}.5,1\n" for n in range(40)) + "about 3,1\n", {}, "'x'.*'about 3'"),
+        ('x,y\n3 Jan 2024,1\n"March 5, 2024",2\n', {}, "'x'.*dates"),
         ("x,y\n", {}, "no rows"),
     ],
 )

@@ -95,6 +95,19 @@ def test_codes_that_merely_hold_digits_are_categories(values, recwarn):
     assert not recwarn
 
 
+def test_categories_that_differ_only_in_spaces_get_a_warning():
+    with pytest.warns(tm.TreemillWarning, match="'x' holds both 'Oslo' and 'Oslo '"):
+        schema_of(["Oslo", "Rome", "Oslo "])
+
+
+def test_a_huge_id_is_refused_before_it_is_all_counted(monkeypatch):
+    monkeypatch.setattr(categories, "_MERGE_ROWS", 100)
+    monkeypatch.setattr(categories, "_IDS_BEYOND_DOUBT", 200)
+    monkeypatch.setattr("treemill.ingest.frames.PIECE_BYTES", 1000)
+    with pytest.raises(tm.DataError, match=r"id: \d{3} of \d{3} values"):
+        schema_of([f"user-{n}" for n in range(5000)])
+
+
 def test_an_id_is_refused_unless_declared():
     ids = [f"user-{n}" for n in range(300)]
     with pytest.raises(tm.DataError, match=r"'x' looks like an id.*exclude=\['x'\]"):
