@@ -47,12 +47,20 @@ __global__ void __launch_bounds__(kLoopThreads) for_each_kernel(int64_t count, B
 template <int kCount, class Body>
 __global__ void __launch_bounds__(kLoopThreads)
     sum_each_kernel(int64_t count, int64_t* totals, Body body) {
+  static_assert(kCount <= kLoopThreads);
+  __shared__ int64_t by_warp[kLoopThreads / kWarp][kCount];
   int64_t sums[kCount] = {};
   grid_stride(count, [&](int64_t index) { body(index, sums); });
+  // Most limbs of an exact sum are zero, and cost neither shuffles nor atomics.
   for (int i = 0; i < kCount; ++i) {
-    const int64_t sum = block_reduce(sums[i], [](int64_t a, int64_t b) { return a + b; });
-    if (threadIdx.x == 0) atomic_add(totals + i, sum);
+    const int64_t sum = __any_sync(kAllLanes, sums[i] != 0) ? warp_sum(sums[i]) : 0;
+    if (threadIdx.x % kWarp == 0) by_warp[threadIdx.x / kWarp][i] = sum;
   }
+  __syncthreads();
+  if (threadIdx.x >= kCount) return;
+  int64_t total = 0;
+  for (const auto& warp : by_warp) total += warp[threadIdx.x];
+  if (total) atomic_add(totals + threadIdx.x, total);
 }
 
 template <class Body>
