@@ -82,7 +82,7 @@ ALONE = {
 METRICS = {
     "binary": ["auc", "binary_logloss", "binary_error", "rmse"],
     "multiclass": ["multi_logloss", "multi_error"],
-    "lambdarank": ["ndcg@10", "ndcg@1", "auc"],
+    "lambdarank": ["ndcg@10", "ndcg", "auc"],
     "regression": ["rmse", "l1", worst_score],
 }
 OBJECTIVES = [*METRICS, "regression_l1", "quantile", "huber", "poisson", "gamma", "tweedie"]
@@ -140,17 +140,19 @@ def combination(seed, most_rows=30_000):
         "objective": objective,
         "max_bin": pick(3, 15, 63, 255, 255, 255, 1000),
         "num_iterations": pick(2, 3, 6),
-        "num_leaves": pick(2, 7, 31, 31, 64, 255, 1000),
-        "max_depth": pick(-1, -1, 1, 3, 6, 10),
+        "num_leaves": pick(2, 7, 20, 31, 31, 64, 100, 255, 255, 1000),
+        "max_depth": pick(-1, -1, -1, -1, 3, 6, 8, 10),
         "min_data_in_leaf": pick(0, 1, 5, 20, 20),
         "gradient_bits": pick("auto", "auto", "auto", 4, 8, 16, 32),
         "seed": seed,
     }
     unchanged = {*settings, "num_class", "eval_at", "metric", "early_stopping_min_delta"}
+    stunting = ("min_gain_to_split", "callbacks")
     classes_or_labels = several or kind == "multiclass"
     for option, (value, needs) in ALONE.items():
         fits = needs.get("objective", objective) == objective
-        if fits and "outputs" not in needs and option not in unchanged and rng.random() < 0.25:
+        chance = 0.6 if "objective" in needs else 0.08 if option in stunting else 0.25
+        if fits and "outputs" not in needs and option not in unchanged and rng.random() < chance:
             settings[option] = value
     features = columns + len(categories)
     if "monotone_constraints" in settings:
@@ -161,11 +163,18 @@ def combination(seed, most_rows=30_000):
     settings["multi_strategy"] = "one_output_per_tree"
     if classes_or_labels and "monotone_constraints" not in settings and rng.random() < 0.75:
         settings["multi_strategy"] = "multi_output_tree"
-        settings |= pick({}, {}, {"split_outputs": pick(1, 2, 4)}, {"split_gradients": two_columns})
+        settings |= pick({}, {"split_outputs": pick(1, 2, 4)}, {"split_gradients": two_columns})
     if objective in METRICS or objective is clipped_error:
         settings["metric"] = METRICS[kind]
     valid = {"near": whole[rows:], "train": whole[:rows]}
-    return Run(whole[:rows], dict(list(valid.items())[: pick(1, 1, 2)]), settings)
+    sets = dict(list(valid.items())[: pick(1, 1, 2)])
+    if kind == "multiclass" and rng.random() < 0.3:
+        settings |= {"objective": squared_class_error, "num_class": max(outputs, 3)}
+    if kind == "lambdarank":
+        settings["eval_at"] = pick((1, 5), (40,))
+    if "early_stopping_round" in settings and rng.random() < 0.5:
+        settings["early_stopping_min_delta"] = 0.01
+    return Run(whole[:rows], sets, settings)
 
 
 def assert_same_model(actual, expected):

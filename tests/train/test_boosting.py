@@ -163,7 +163,12 @@ def test_five_rounds_saved_and_five_more_are_ten(device, tmp_path):
 
 def plain_run(seed):
     run = combination(seed, most_rows=1000)
-    for option in ("callbacks", "early_stopping_round", "num_iterations"):
+    for option in (
+        "callbacks",
+        "early_stopping_round",
+        "early_stopping_min_delta",
+        "num_iterations",
+    ):
         run.settings.pop(option, None)
     run.settings["num_leaves"] = min(run.settings["num_leaves"], 20)
     return run
@@ -172,7 +177,7 @@ def plain_run(seed):
 @pytest.mark.parametrize("seed", range(26))
 def test_any_model_continues_as_if_it_had_not_stopped(seed):
     run = plain_run(seed)
-    start = fit(run.train, num_iterations=2, **run.settings | {"metric": None})
+    start = fit(run.train, run.train, num_iterations=2, **run.settings)
     continued = fit(run.train, run.valid, num_iterations=2, init_model=start, **run.settings)
     assert_same_model(continued, fit(run.train, run.valid, num_iterations=4, **run.settings))
 

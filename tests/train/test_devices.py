@@ -22,7 +22,8 @@ def assert_same_on_both(train, valid, settings):
 
 
 def test_the_sweep_has_every_option():
-    assert {*ALONE, "init_model"} == set(tm.Train.model_fields)
+    combined = {option for seed in SEEDS for option in combination(seed, most_rows=150).settings}
+    assert {*ALONE, "init_model"} == set(tm.Train.model_fields) and combined >= set(ALONE)
 
 
 @pytest.mark.parametrize("option", ALONE)
@@ -65,6 +66,14 @@ def test_the_gpu_equals_the_cpu_on_a_million_rows():
     rows = table("binary", 1_100_000, columns=12, categories=(40,))
     settings = {"objective": "binary", "num_iterations": 20, "num_leaves": 255, "metric": "auc"}
     assert_same_on_both(rows[:1_000_000], rows[1_000_000:], settings | {"feature_fraction": 0.8})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_the_gpu_equals_the_cpu_at_the_most_bins_and_categories(outputs):
+    rows = table("binary", 150_000, outputs=outputs, categories=(65_535,))
+    settings = {"objective": "binary", "num_iterations": 2, "num_leaves": 6, "max_bin": 65_535}
+    assert_same_on_both(rows, rows, settings | {"cat_smooth": 1, "max_cat_threshold": 2000})
 
 
 @pytest.mark.gpu

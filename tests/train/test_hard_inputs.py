@@ -108,7 +108,7 @@ def test_identical_features_and_tied_gains_go_to_the_lower_feature(device):
     assert forest.feature[:7].tolist() == [0, 1, -1, -1, 1, -1, -1]
 
 
-@pytest.mark.parametrize("count", [255, 256, 257, 300, 5000])
+@pytest.mark.parametrize("count", [255, 256, 257, 300, 65_535])
 def test_the_last_of_many_categories_is_learned(device, count):
     codes = np.concatenate([np.arange(count)] * 2 + [[count - 1] * 200]).astype(np.float32)
     rows = Table(codes[:, None], codes == count - 1, categories={0: count})
