@@ -14,6 +14,7 @@ from treemill.errors import DataError, TreemillWarning, suggestion
 
 Family: TypeAlias = Literal["null", "number", "text", "time", "duration", "other"]
 TEXT = pa.large_string()
+_MOST_WARNINGS = 10
 
 _TEXT_IDS = {
     dtype.id
@@ -195,10 +196,14 @@ def warn_of_absent_columns(schemas: Sequence[tuple[str, pa.Schema]], names: Sequ
             previous, absent = schema, set(names).difference(schema.names)
         for name in absent:
             lacking.setdefault(name, []).append(where)
-    for name in filter(lacking.__contains__, names):
+    absent_somewhere = [name for name in names if name in lacking]
+    for number, name in enumerate(absent_somewhere[:_MOST_WARNINGS], 1):
+        more = len(absent_somewhere) - number if number == _MOST_WARNINGS else 0
         warnings.warn(
             f"Column {name!r} is absent from {len(lacking[name])} of {len(schemas)} files, such as "
-            f"{lacking[name][0]}, and counts as missing there. To leave it out, use exclude.",
+            f"{lacking[name][0]}, and counts as missing there. To leave it out, use exclude."
+            + f" So are {more:,} more columns, which `treemill inspect` lists."
+            * bool(more),
             TreemillWarning,
             stacklevel=2,
         )

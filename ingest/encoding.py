@@ -55,7 +55,9 @@ def match_columns(schema: Schema, source: Source) -> Source:
         width = len(source.types)
         if width != schema.matrix_columns:
             source = _name_matrix(schema, source, width)
-    require_columns(schema.inputs, source.types, "The feature", source.name)
+    if absent := [name for name in schema.inputs if name not in source.types]:
+        source = source.with_outer_keys(absent)
+        require_columns(absent, source.types, "The feature", source.name)
     return source
 
 

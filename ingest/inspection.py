@@ -33,6 +33,8 @@ _MOST_SAMPLED = 1 << 18
 _SAMPLE_RUNS = 8
 _WORKING_BYTES_PER_ROW = 32
 """A score, a gradient, a hessian and the grower's lists of rows, for one output."""
+_HISTOGRAM_BYTES_PER_BIN = 31 * 24
+"""Three sums in each of the default number of leaves."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Inspection:
     bin_bytes: int
     """The bins, labels, weights and offsets, before any bundling."""
     training_bytes: int
-    """Those, and what `Train` adds for each row, with every feature in every tree."""
+    """Those, and what `Train` adds with its default settings and one output."""
 
     def __rich_console__(self, console: object, options: object) -> Iterator[RenderableType]:
         files = f" in {self.files:,} files" * (self.files > 1)
@@ -79,7 +81,7 @@ class Inspection:
         basis = f", judged by {self.sampled:,} of the rows" * (self.sampled < self.rows)
         yield Text(
             f"Memory: {decimal(self.bin_bytes)} of bins and labels, and about "
-            f"{decimal(self.training_bytes)} to train one output{basis}."
+            f"{decimal(self.training_bytes)} to train one output with 31 leaves{basis}."
         )
 
 
@@ -114,6 +116,7 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
         reports[feature.name] = replace(report, note=(report.note + absence).strip())
     bins = source.rows * sum(report.bits for report in reports.values()) // 8
     held = bins + source.rows * 4 * max(1, len(set(roles.names) - {roles.query}))
+    histograms = sum(report.bins for report in reports.values()) * _HISTOGRAM_BYTES_PER_BIN
     return Inspection(
         source=source.name,
         files=len(source.files),
@@ -121,7 +124,7 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
         sampled=sum(frame.num_rows for frame in sample),
         columns=tuple(reports.values()),
         bin_bytes=held,
-        training_bytes=held + bins + source.rows * _WORKING_BYTES_PER_ROW,
+        training_bytes=held + bins + source.rows * _WORKING_BYTES_PER_ROW + histograms,
     )
 
 

@@ -11,6 +11,7 @@ from treemill.errors import ConfigError, DataError
 from treemill.ingest.arrow_types import (
     family,
     has_conflict,
+    is_all_missing,
     require_columns,
     select,
     warn_of_absent_columns,
@@ -210,6 +211,7 @@ class Read(Stage):
             part = make_part(source, name, roles, arrays, {}, context.collective)
             _check_columns(part, schema.names)
             _check_like_training(part, train)
+            _check_kinds(source, train.source, schema.names)
         except DataError as error:
             raise DataError(f"{error} This is in the validation set {name!r}.") from error
         return part
@@ -243,6 +245,16 @@ def _check_columns(part: Part, features: list[str]) -> None:
         stored = features + [name for name in part.roles.names if name not in part.arrays]
         select(source.schema, stored)
         warn_of_absent_columns(source.part_schemas, stored)
+
+
+def _check_kinds(source: Source, train: Source, names: Sequence[str]) -> None:
+    """Refuse now, and not after a pass over the training rows, a feature of another kind."""
+    for name in names:
+        own, theirs = source.types[name], train.types[name]
+        if own != theirs and family(theirs) not in (family(own), "null"):
+            tables = source.tables(0, source.rows, [name])
+            if not all(is_all_missing(table[name]) for table in tables):
+                raise DataError(f"Column {name!r} is {own}, but {theirs} in training. Cast it.")
 
 
 def _check_like_training(part: Part, train: Part) -> None:

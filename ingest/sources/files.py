@@ -1,9 +1,11 @@
 """Many files as one source: one schema, with hive keys as columns."""
 
+import posixpath
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from copy import copy
 from functools import partial
 from itertools import accumulate, pairwise
 
@@ -23,10 +25,12 @@ from treemill.ingest.arrow_types import (
 from treemill.ingest.frames import PIECE_BYTES, Frame, piece_rows
 from treemill.ingest.sources.csv import CsvReader
 from treemill.ingest.sources.partitions import own_share
-from treemill.ingest.sources.paths import File, FileFormat
+from treemill.ingest.sources.paths import File, FileFormat, hive_keys
 from treemill.ingest.sources.readers import ArrowReader, Layout, ParquetReader, Reader
 from treemill.ingest.sources.source import Source, SourceFile, clip, read_ahead, thread_count
 
+_DECODING_BYTES = 6
+"""What a Parquet reader holds for a value, however narrow: an int32 and its level."""
 _KEY_TYPES = (pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.bool_())
 
 
@@ -51,7 +55,8 @@ class FilesSource(Source):
         self.starts = [0, *accumulate(sum(layout.part_rows) for layout in self.layouts)]
         self.boundaries = [0, *accumulate(n for layout in self.layouts for n in layout.part_rows)]
         self.rows = self.starts[-1]
-        self.keys = _typed_keys(files, csv.text)
+        self.text, self.file_keys = csv.text, [hive_keys(file.partition) for file in files]
+        self.keys = _typed_keys(self.file_keys, self.text)
         self.schema = self._unify()
         if conflicts := [field.name for field in self.schema if has_conflict(field)]:
             own = own_share(range(len(files)), collective)
@@ -68,6 +73,17 @@ class FilesSource(Source):
         index = bisect_right(self.starts, row) - 1
         return f"{super().locate(row - self.starts[index])} of {self.listing[index].path}"
 
+    def with_outer_keys(self, names: Sequence[str]) -> Source:
+        wider, wanted = copy(self), set(names)
+        wider.file_keys = [
+            own | {k: v for k, v in hive_keys(posixpath.dirname(file.path)).items() if k in wanted}
+            for file, own in zip(self.listing, self.file_keys, strict=True)
+        ]
+        wider.keys = _typed_keys(wider.file_keys, self.text)
+        wider.schema = wider._unify()
+        wider.types = dict(zip(wider.schema.names, wider.schema.types, strict=True))
+        return wider
+
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
         schema = select(self.schema, columns)
         width = row_bytes(schema)
@@ -78,10 +94,12 @@ class FilesSource(Source):
             for parts, rows in self._runs(index, range(start, stop), step)
         )
         # Only a reader with room for all of its part decodes it while an earlier one is consumed.
-        held = max(1, self.threads * 3 * PIECE_BYTES // (2 * step * width))
+        budget = self.threads * 3 * PIECE_BYTES // 2
+        held = max(1, budget // (step * width))
         longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
         depth = max(1, min(-(-longest // step), held // 2))
-        return read_ahead(readers, max(1, min(self.threads, held // depth)), depth)
+        decoding = max(budget // (step * len(schema) * _DECODING_BYTES), 1 + self.threads // 8)
+        return read_ahead(readers, max(1, min(self.threads, held // depth, decoding)), depth)
 
     def _scan(self, collective: Collective) -> list[Layout]:
         def scan(file: File) -> Layout:
@@ -107,10 +125,10 @@ class FilesSource(Source):
 
     def _unify(self) -> pa.Schema:
         every, joined = [], {}
-        for file, layout in zip(self.listing, self.layouts, strict=True):
-            schema, shape = layout.schema, (id(layout.schema), *file.keys)
+        for file, layout, keys in zip(self.listing, self.layouts, self.file_keys, strict=True):
+            schema, shape = layout.schema, (id(layout.schema), *keys)
             if shape not in joined:
-                for name in file.keys:
+                for name in keys:
                     if not schema.get_all_field_indices(name):
                         schema = schema.append(pa.field(name, self.keys[name].type))
                 joined[shape] = schema
@@ -199,9 +217,8 @@ def _repeated(values: pa.Array, index: int, rows: int) -> pa.Array:
     return pa.repeat(values[index], rows)
 
 
-def _typed_keys(files: Sequence[File], text: frozenset[str]) -> dict[str, pa.Array]:
+def _typed_keys(keys: Sequence[dict[str, str | None]], text: frozenset[str]) -> dict[str, pa.Array]:
     """Return each hive key's value for every file, in the first type that fits them all."""
-    keys = [file.keys for file in files]
     typed = {}
     for name in dict.fromkeys(name for own in keys for name in own):
         typed[name] = values = pa.array([own.get(name) for own in keys])

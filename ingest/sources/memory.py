@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import as_strided
 
 from treemill.device import Array, device_of
 from treemill.errors import DataError
@@ -181,6 +182,10 @@ def _pandas_column(series: Any) -> LazyColumn:
     if isinstance(series.dtype, np.dtype):
         return _numpy_column(series.to_numpy())
     values = series.array
+    if hasattr(values, "_mask") and values._data.dtype.kind != "b":
+        return _masked_column(values._data, values._mask)
+    if hasattr(values, "categories") and hasattr(values.categories, "closed"):
+        values = values.rename_categories(str)  # The intervals that pandas.cut makes.
     if hasattr(values, "sp_values"):
         dtype = pa.from_numpy_dtype(values.dtype.subtype)
         return LazyColumn(dtype, lambda rows: pa.array(values[rows].to_dense()), dtype_bytes(dtype))
@@ -189,6 +194,18 @@ def _pandas_column(series: Any) -> LazyColumn:
         return LazyColumn(dtype, pa.array(values).__getitem__, 0)
     cost = 32 if dtype in (pa.string(), TEXT) else 1 / 2
     return LazyColumn(dtype, lambda rows: pa.array(values[rows], from_pandas=True), cost)
+
+
+def _masked_column(values: Any, missing: Any) -> LazyColumn:
+    """A nullable column of pandas. NumPy packs its mask many times faster than Arrow does."""
+    dtype = pa.from_numpy_dtype(values.dtype)
+
+    def convert(rows: slice) -> pa.Array:
+        shared, present = np.ascontiguousarray(values[rows]), ~missing[rows]
+        buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(shared)]
+        return pa.Array.from_buffers(dtype, len(shared), buffers)
+
+    return LazyColumn(dtype, convert, 1 / 8 + (0 if values.flags.c_contiguous else values.itemsize))
 
 
 def _numpy_column(values: Any) -> LazyColumn:
@@ -251,13 +268,24 @@ def open_memory(data: Any) -> Source | None:
 
 
 def _open_pandas(frame: Any) -> Source:
-    # Taking a frame apart costs more than copying a few rows of one type into a matrix.
-    if frame.size <= _SMALL_CELLS and len(dtypes := set(frame.dtypes.tolist())) == 1:
-        names, dtype = list(map(str, frame.columns.tolist())), dtypes.pop()
-        plain = isinstance(dtype, np.dtype) and is_numeric(np.empty(0, dtype))
-        if plain and len(set(names)) == len(names):
-            return DenseSource(frame.to_numpy(), names)
+    names, dtypes = list(map(str, frame.columns.tolist())), set(frame.dtypes.tolist())
+    dtype = dtypes.pop() if len(dtypes) == 1 and len(set(names)) == len(names) else None
+    if isinstance(dtype, np.dtype) and is_numeric(np.empty(0, dtype)):
+        # Taking a frame apart costs more than copying a few rows into a matrix.
+        matrix = frame.to_numpy() if frame.size <= _SMALL_CELLS else _shared_matrix(frame)
+        if matrix is not None:
+            return DenseSource(matrix, names)
     return ColumnsSource(list(frame.items()), len(frame))
+
+
+def _shared_matrix(frame: Any) -> Array | None:
+    """Return the matrix of which a pandas frame's columns are views, if there is one."""
+    first, *rest = columns = [series.to_numpy() for _, series in frame.items()]
+    steps = set(np.diff([column.ctypes.data for column in columns]).tolist())
+    alike = all(column.base is first.base and column.strides == first.strides for column in rest)
+    if first.base is None or not alike or len(steps) != 1:
+        return None
+    return as_strided(first, frame.shape, (*first.strides, *steps), writeable=False)
 
 
 def _open_mapping(data: Mapping[Any, Any]) -> Source:

@@ -46,12 +46,6 @@ class File:
         """The format that the name promises. Hive and Impala give Parquet files no suffix."""
         return _named_format(self.path) or "parquet"
 
-    @property
-    def keys(self) -> dict[str, str | None]:
-        """The hive keys, as text."""
-        pairs = (folder.split("=", 1) for folder in self.partition.split("/") if folder)
-        return {unquote(k): None if v in (_HIVE_NULL, "") else unquote(v) for k, v in pairs}
-
     def check_unchanged(self) -> None:
         """Refuse a file that was rewritten after it was listed."""
         now = self.filesystem.get_file_info(self.path)
@@ -63,6 +57,12 @@ class File:
     def changed(self) -> DataError:
         """Return the error for a file that is not what it was."""
         return DataError(f"{self.path} changed while it was being read. Run the job again.")
+
+
+def hive_keys(folders: str) -> dict[str, str | None]:
+    """Return the keys of a path of folders such as 'month=1/day=2', as text."""
+    pairs = (folder.split("=", 1) for folder in folders.split("/") if "=" in folder[1:])
+    return {unquote(k): None if v in (_HIVE_NULL, "") else unquote(v) for k, v in pairs}
 
 
 def as_paths(source: object) -> list[str] | None:

@@ -71,6 +71,10 @@ class Source:
         """Each column's type, by name."""
         return dict(zip(self.schema.names, self.schema.types, strict=True))
 
+    def with_outer_keys(self, names: Sequence[str]) -> "Source":
+        """Return the source with those of the named hive keys that are in its own path."""
+        return self
+
     def locate(self, row: int) -> str:
         """Say where a row is, for a message."""
         return f"row {row} (counting from 0)"

@@ -199,6 +199,20 @@ def test_nullable_int8_is_read_in_the_callers_own_bytes():
         assert view["validity"]
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_pandas_frame_over_a_matrix_is_read_in_place(order):
+    x = np.asarray(np.arange(120_000).reshape(-1, 4) % 97, np.int8, order)
+    frame = pd.DataFrame(x, copy=False)
+    assert [view["address"] for view in views_of(frame)] == [c.ctypes.data for c in x.T]
+    for columns in ([3, 2, 1, 0], [0, 1, 3], [2]):
+        assert_array_equal(encoded(frame[columns]), x[:, columns])
+
+
+def test_what_pandas_cut_makes_is_a_category():
+    frame = pd.DataFrame({"x": pd.cut([1, 9, 9, NAN], [0, 5, 10]), "y": 0})
+    assert binned(frame).schema.features[0].categories == ("(5, 10]", "(0, 5]")
+
+
 def test_a_chunked_polars_frame_is_left_as_it_is():
     pl = pytest.importorskip("polars")
     frame = pl.concat([pl.DataFrame({"x": [n], "y": [n]}) for n in range(3)], rechunk=False)

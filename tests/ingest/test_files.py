@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from pyarrow import fs
 
 import treemill as tm
-from tests.ingest.reading import NAN, binned, contents, encoded, rows_of, write
+from tests.ingest.reading import NAN, binned, contents, encoded, rows_of, trained, write
 
 
 def column(values, dtype=None):
@@ -137,6 +137,25 @@ def test_hive_keys_are_typed_columns(tmp_path):
         "n": [2, 10],
         "city": ["São Paulo", None],
     }
+
+
+def test_one_partition_of_a_lake_is_new_data_with_its_own_key(tmp_path):
+    parts = [{"x": [1, 2], "y": [n, n]} for n in (0, 8)]
+    write(tmp_path, *parts, names=["shop=007/0.parquet", "shop=b/0.parquet"])
+    bins = binned(tmp_path, valid=tmp_path / "shop=007")
+    assert contents(bins)[2]["valid"][0] == contents(bins)[2][None][0][:2]
+    model = trained(bins)
+    assert model.predict(tmp_path / "shop=b" / "0.parquet").tolist() == [8, 8]
+    scores = tm.Score(tmp_path / "shop=007", tmp_path / "scores").run(model, device="cpu")
+    assert rows_of(scores) == {"prediction": [0, 0]}
+
+
+def test_many_absent_columns_get_few_warnings(tmp_path):
+    write(tmp_path, {"x": [1]}, {f"c{n}": [1] for n in range(30)})
+    with pytest.warns(tm.TreemillWarning) as caught:
+        tm.Read(tmp_path).run()
+    assert len(caught) == 10
+    assert "21 more columns" in str(caught[-1].message)
 
 
 def test_folders_globs_lists_and_urls_find_the_same_files_in_natural_order(tmp_path):

@@ -186,6 +186,7 @@ def test_validation_sets_of_every_kind_keep_their_order(tmp_path):
         ({"valid": TABLE.drop_columns("a")}, "'a' is not a column.*validation set 'valid'"),
         ({"label": [1, 2, 3], "valid": TABLE}, r"valid=Read\(source, label=\.\.\.\)"),
         ({"valid": tm.Read(TABLE, label="b")}, "label 'b' is string, but double in training"),
+        ({"valid": TABLE.set_column(0, "a", TABLE["b"])}, "'a' is string, but int64 in training"),
         ({"valid": TABLE[:0]}, "no rows in the validation set 'valid'"),
     ],
 )
