@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from treemill.errors import ConfigError, DataError, TreemillError
 from treemill.ingest.arrow_types import TEXT, convert, family, value_type
 from treemill.ingest.schema import Derived
+from treemill.ingest.sources.memory import is_too_wide
 
 _TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|\w+|\S""")
 _FOREIGN = re.compile(r"""--|/\*|[;$#'"`]|\w+'.*""", re.DOTALL)
@@ -132,7 +133,7 @@ def _as_type(name: str, column: pa.Array, spelled: str) -> pa.Array:
 
 
 def _to_arrow(series: Any) -> pa.Array:
-    wide = series.dtype.is_decimal() or str(series.dtype) in ("Int128", "UInt128")
+    wide = series.dtype.is_decimal() or is_too_wide(series.dtype)
     return (series.cast(float) if wide else series).rechunk().to_arrow()
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from treemill.collective import Collective
 from treemill.device import device_of, to_host
-from treemill.ingest.arrow_types import TEXT, convert, family, value_type
+from treemill.ingest.arrow_types import convert, family, value_type
 from treemill.ingest.frames import Column
 
 ReadIds = Callable[[int, int], Iterable[Column]]
@@ -71,7 +71,7 @@ class Queries:
         self, read: ReadIds, dtype: pa.DataType, rows: tuple[int, int], collective: Collective
     ) -> None:
         self._read, self._rows, self._collective = read, rows, collective
-        self._dtype = TEXT if family(dtype) == "text" else value_type(dtype)
+        self._dtype = pa.large_binary() if family(dtype) == "text" else value_type(dtype)
         if pa.types.is_floating(self._dtype) or pa.types.is_null(self._dtype):
             self._dtype = pa.float64()
         self._numbered: tuple[tuple[int, int], Runs] | None = None

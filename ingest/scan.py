@@ -83,7 +83,10 @@ class Scan:
         for name, found in targets.items():
             if not found.total_rows:
                 which = "to train on" if name is TRAINING else f"in the validation set {name!r}"
-                raise DataError(f"There are no rows {which}. Check the source, filter and valid.")
+                raise DataError(
+                    f"There are no rows {which}. Check the filter, valid and the source; a stream "
+                    "can be read only once."
+                )
         schema = replace(dataset.schema, features=tuple(self._features), label_values=label_values)
         return schema, targets
 

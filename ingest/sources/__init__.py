@@ -8,7 +8,7 @@ from treemill.collective import Collective
 from treemill.errors import DataError
 from treemill.ingest.sources.csv import CsvReader
 from treemill.ingest.sources.files import FilesSource
-from treemill.ingest.sources.memory import library_of, open_memory
+from treemill.ingest.sources.memory import is_too_wide, library_of, open_memory
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource, spool
 from treemill.ingest.sources.paths import as_paths, list_files, relative_source, without_secrets
 from treemill.ingest.sources.source import Source, SourceFile
@@ -54,6 +54,8 @@ def _open_stream(data: Any) -> Source:
         from polars.exceptions import PolarsError
 
         try:
+            types = data.collect_schema().items()
+            data = data.cast({name: float for name, dtype in types if is_too_wide(dtype)})
             tables = (frame.to_arrow() for frame in data.collect_batches())
             schema = data.collect_schema().to_frame().to_arrow().schema
             return spool(schema, (batch for table in tables for batch in table.to_batches()))

@@ -164,11 +164,16 @@ def _host_array(column: Any) -> Any:
     return np.asarray(column, None if is_array(column) else object)
 
 
+def is_too_wide(polars_dtype: Any) -> bool:
+    """Say whether a type of Polars is an integer that Arrow has no type for."""
+    return str(polars_dtype) in ("Int128", "UInt128")
+
+
 def _polars_column(series: Any) -> LazyColumn:
     # Exporting a whole frame would copy it and rechunk the caller's; a Series is shared as it is.
     if series.dtype.is_object():
         raise TypeError("it holds Python objects")
-    wide = str(series.dtype) in ("Int128", "UInt128")
+    wide = is_too_wide(series.dtype)
 
     def convert(rows: slice) -> pa.ChunkedArray:
         part = series.slice(rows.start, rows.stop - rows.start)
@@ -181,7 +186,7 @@ def _polars_column(series: Any) -> LazyColumn:
 def _pandas_column(series: Any) -> LazyColumn:
     if isinstance(series.dtype, np.dtype):
         return _numpy_column(series.to_numpy())
-    values = series.array
+    values = getattr(series, "array", series)
     if hasattr(values, "_mask") and values._data.dtype.kind != "b":
         return _masked_column(values._data, values._mask)
     if hasattr(values, "categories") and hasattr(values.categories, "closed"):

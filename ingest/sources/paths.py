@@ -27,6 +27,7 @@ _COMPRESSION = re.compile(r"\.(gz|bz2|zst|lz4)$")
 _SCHEME = re.compile(r"([A-Za-z][\w+.:-]*)://")
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss", "file")
 _WILDCARD = re.compile(r"[*?[]")
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -89,7 +90,7 @@ def relative_source(source: Any, folder: os.PathLike[str]) -> Any:
     def rebase(path: Any) -> Any:
         if not isinstance(path, str):
             return Path(folder, Path(path).expanduser())
-        return path if is_url(path) else os.path.join(folder, os.path.expanduser(path))
+        return path if is_url(path) or not path else os.path.join(folder, os.path.expanduser(path))
 
     if as_paths(source) is None:
         return source
@@ -100,7 +101,8 @@ def list_files(paths: Sequence[str], filesystem: Any = None) -> list[File]:
     """Return the data files of each path in turn; those of a folder or glob sort naturally."""
     found, roots = [], []
     for given in paths:
-        shown = without_secrets(given)
+        if not (shown := without_secrets(given)):
+            raise DataError("The source's path is empty. Give a file or a folder, such as '.'.")
         try:
             system, path = _resolve(given, filesystem)
             root, infos = _expand(system, path, shown)
@@ -153,6 +155,11 @@ def _expand(system: fs.FileSystem, path: str, shown: str) -> tuple[str, list[fs.
     files = {}
     for info in system.get_file_info(fs.FileSelector(root, allow_not_found=True, recursive=True)):
         parts = info.path[len(root) :].strip("/").split("/")
+        if not pattern and parts[0] in _TABLE_LOGS:
+            raise DataError(
+                f"{shown} is a {_TABLE_LOGS[parts[0]]} table, whose files may include deleted "
+                "rows. Give the list of its current files, or an Arrow dataset of it."
+            )
         if info.is_file and not any(map(_is_hidden, parts)) and _matches(parts, pattern):
             files[info.path] = info
     if not files:

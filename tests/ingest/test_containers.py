@@ -232,6 +232,13 @@ def test_a_polars_categorical_with_huge_codes_keeps_three_values():
     assert bins.train.bins.columns[0, 1] == 2
 
 
+def test_128_bit_integers_are_numbers():
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"x": pl.Series([2**100, None], dtype=pl.Int128)})
+    for source in (frame, frame.lazy()):
+        assert_array_equal(encoded(source).ravel(), [2.0**100, NAN])
+
+
 def test_a_null_in_a_polars_enum_is_missing():
     pl = pytest.importorskip("polars")
     frame = pl.DataFrame({"x": pl.Series(["b", None, "b", "a"], dtype=pl.Enum(["z", "a", "b"]))})

@@ -197,6 +197,18 @@ def test_a_path_without_data_is_named(tmp_path, name, message):
         tm.Read(tmp_path / name).run()
 
 
+def test_an_empty_path_is_not_the_current_folder(tmp_path):
+    with pytest.raises(tm.DataError, match="path is empty"):
+        tm.Read("").relative_to(write(tmp_path, column([1]))).run()
+
+
+def test_a_delta_table_is_not_taken_for_a_plain_folder(tmp_path):
+    (write(tmp_path, column([1]), column([2])) / "_delta_log").mkdir()
+    with pytest.raises(tm.DataError, match="Delta Lake"):
+        tm.Read(tmp_path).run()
+    assert rows_of([tmp_path / "part.1.parquet"]) == {"x": [2]}
+
+
 def test_other_files_in_a_folder_are_skipped_with_a_warning(tmp_path):
     (write(tmp_path, column([1])) / "README.md").write_text("words")
     with pytest.warns(tm.TreemillWarning, match=r"README\.md"):

@@ -72,7 +72,7 @@ def test_several_labels_may_have_gaps():
     ("label", "values"),
     [
         (["pear", "apple", "pear"], ("apple", "pear")),
-        (pd.Series(pd.Categorical(["v", "u", "v"], ["v", "unused", "u"])), ("u", "v")),
+        (pd.Categorical(["v", "u", "v"], ["v", "unused", "u"]), ("u", "v")),
         (np.array([True, False, True]), (False, True)),
     ],
 )
@@ -113,7 +113,13 @@ def test_a_bad_value_names_its_column_file_and_first_row(tmp_path, device, role,
 
 
 @pytest.mark.parametrize(
-    "ids", [["b", "a", "b", "c", "a"], [9, -1, 9, 2**62, -1], [0.0, 1, -0.0, 2, 1]]
+    "ids",
+    [
+        ["b", "a", "b", "c", "a"],
+        [b"\xff", b"", b"\xff", b"c", b""],
+        [9, -1, 9, 2**62, -1],
+        [0.0, 1, -0.0, 2, 1],
+    ],
 )
 def test_queries_are_grouped_by_value_in_order_of_appearance(ids, device):
     rows = binned({"x": range(5), "y": range(5), "q": ids}, query="q", device=device).train
