@@ -32,7 +32,7 @@ template <class To, class From>
 TREEMILL_INLINE To bit_cast(From value) {
   static_assert(sizeof(To) == sizeof(From));
   To result;
-  memcpy(&result, &value, sizeof(To));
+  memcpy(static_cast<void*>(&result), &value, sizeof(To));
   return result;
 }
 

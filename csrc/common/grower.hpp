@@ -56,7 +56,7 @@ struct ScoredRows {
 struct Refit {
   Span<int32_t> leaf_of_row;  // Filled before `compute`; -1 for a row outside the bag.
   Span<double> values;        // `compute` fills one for each leaf, before the learning rate.
-  std::function<void(int32_t leaves)> compute;
+  std::function<void(int32_t leaves)> compute;  // Some of the leaves may have no rows.
 };
 
 enum class Combine { kSum, kMax };

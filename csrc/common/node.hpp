@@ -42,7 +42,8 @@ TREEMILL_INLINE Node child_node(const Setup& setup, const Node& parent, int32_t 
   Node child;
   child.low = parent.low, child.high = parent.high;
   if (const int monotone = setup.any_monotone ? setup.info[parent.split.feature].monotone : 0) {
-    (right == (monotone > 0) ? child.low : child.high) = parent.split.middle;
+    (right == (monotone > 0) ? child.low : child.high) =
+        clamped(parent.split.middle, parent.low, parent.high);
   }
   child.path = draw(parent.path, right);
   child.parent = parent_index;

@@ -4,20 +4,35 @@
 
 namespace treemill {
 
-__device__ inline int32_t tiles_of(const LayoutCounts& layout) {
-  return (layout.slots + kTileSlots - 1) / kTileSlots;
+__device__ inline int32_t tiles_of(const LayoutCounts& layout, int32_t tile_slots) {
+  return (layout.slots + tile_slots - 1) >> (__ffs(tile_slots) - 1);
 }
 
-// Every chunk pays to add its table to the pool, so small steps use few; large ones fill the card
-// exactly once if they can, and otherwise often enough that the last blocks end together.
-__device__ inline int32_t chunk_rows(const Capacities& most, int32_t sweeps, int32_t jobs,
-                                     int32_t rows) {
-  const float work = float(rows) * sweeps, blocks = most.histogram_blocks;
-  const float remainders = float(jobs) * sweeps;
-  const float one_wave = 4 * remainders <= blocks ? work / (blocks - remainders) + 1 : kUnbounded;
-  const float even = one_wave <= kMostChunkRows ? one_wave : work / (4 * blocks);
-  const float least = clamped<float>(work / most.multiprocessors, kLeastChunkRows, 4096);
-  return clamped<float>(even, least, kMostChunkRows);
+constexpr int32_t kSmallShare = 8192;  // Rows for each multiprocessor.
+
+struct Division {
+  int32_t tile_slots, chunk_rows;
+};
+
+// Every chunk pays to add its tables to the pool. So a small step takes one block for each
+// multiprocessor, and halves the tiles to halve the chunks. A large one fills the card exactly once
+// if it can, and otherwise often enough that the last blocks end together.
+__device__ inline Division divide(const Capacities& most, const Control& control, int32_t jobs,
+                                  int32_t rows) {
+  const float blocks = most.histogram_blocks, multiprocessors = most.multiprocessors;
+  const float halves = greater(tiles_of(control.layout, kSlotGroup), 1) * control.passes;
+  if (rows * halves <= kSmallShare * multiprocessors && jobs * halves <= multiprocessors) {
+    const float share =
+        rows * halves / greater(multiprocessors - jobs * halves, multiprocessors / 2);
+    return {kSlotGroup, int32_t(greater<float>(share + 1, kLeastChunkRows))};
+  }
+  const float sweeps = greater(tiles_of(control.layout, kTileSlots), 1) * control.passes;
+  const float work = rows * sweeps, remainders = jobs * sweeps;
+  const bool few_jobs = 4 * remainders <= blocks;
+  const float one_wave = few_jobs ? work / (blocks - remainders) + 1 : kMostChunkRows + 1;
+  const float even = one_wave <= kMostChunkRows ? one_wave : work / (2 * blocks);
+  const float least = clamped<float>(work / multiprocessors, kLeastChunkRows, kSmallShare / 2);
+  return {kTileSlots, int32_t(clamped<float>(even, least, kMostChunkRows))};
 }
 
 __device__ inline Chunk nth_chunk(const Job& job, int32_t index, bool sole) {
@@ -43,9 +58,10 @@ __device__ inline void place_jobs(const Workspace& work, int32_t jobs) {
   }
   __syncthreads();
   for (int32_t index = threadIdx.x; index < jobs; index += blockDim.x) {
-    const int32_t sweeps = greater(tiles_of(control.layout), 1) * control.passes;
+    const Division division = divide(work.most, control, jobs, entries);
     Job& job = work.jobs[index];
-    job.chunks = (greater(job.rows, 1) - 1) / chunk_rows(work.most, sweeps, jobs, entries) + 1;
+    if (index == 0) control.tile_slots = division.tile_slots;
+    job.chunks = (greater(job.rows, 1) - 1) / division.chunk_rows + 1;
     job.first_chunk = atomicAdd(&chunks, job.chunks);
     if (!has_sole_chunk(job, control.layout)) {
       work.cleared[atomicAdd(&cleared, 1)] = job.histogram[0];

@@ -51,7 +51,7 @@ class CudaGrower : public Grower {
       } else {
         check(cudaGraphLaunch(lane.graph.get(), lane.stream.get()));
       }
-      if (input_.refit.compute) refit(lane.work, {setup_, record});
+      if (input_.refit.compute) refit(lane.work);
     }
   }
 
@@ -73,7 +73,8 @@ class CudaGrower : public Grower {
             valid_sets_.data(),
             int32_t(sets.size()),
             input_.train.scores.data,
-            bool(input_.all_reduce)};
+            bool(input_.all_reduce),
+            !input_.all_reduce && can_launch_early()};
   }
 
   void open_lanes(Workspace work) {
@@ -97,7 +98,7 @@ class CudaGrower : public Grower {
   // its leaves, and loops for the rest.
   void queue_tree(const Workspace& work, cudaStream_t stream) const {
     const Capacities& most = work.most;
-    const bool by_depth = most.speculations == most.expansions;
+    const bool by_depth = most.by_depth();
     const int32_t steps =
         by_depth ? setup_.rules.max_depth : std::bit_width(uint32_t(setup_.rules.num_leaves - 1));
     const auto queue_step = [](const Step& step) { build_histograms(step), choose_splits(step); };
@@ -136,11 +137,10 @@ class CudaGrower : public Grower {
     if (!input_.refit.compute) apply_leaves(work, nullptr, most_valid_rows_, nullptr);
   }
 
-  void refit(const Workspace& work, const TreeRecord& record) const {
+  // Leaves that the tree does not have are empty, so the host need not wait to count them.
+  void refit(const Workspace& work) const {
     name_leaves(work, input_.refit.leaf_of_row.data, nullptr);
-    int32_t leaves;
-    backend::download(&leaves, record.leaves, sizeof leaves);
-    input_.refit.compute(leaves);
+    input_.refit.compute(setup_.rules.num_leaves);
     apply_leaves(work, input_.refit.values.data, most_valid_rows_, nullptr);
   }
 

@@ -21,6 +21,7 @@ struct Task {
   __device__ bool counts_apart() const {
     return gives_counts && (pass.kind == Pass::kTwoPlanes || pass.kind == Pass::kOneWidePlane);
   }
+  __device__ int32_t tables() const { return 2 + counts_apart(); }
 };
 
 template <bool kIsRoot>
@@ -47,7 +48,7 @@ __device__ __forceinline__ void add_row(uint32_t* tables, uint4 codes, uint32_t 
 
 template <bool kIsRoot, bool kCountsApart>
 __device__ void fill(const Workspace& work, const Task& task, int32_t row_bytes, uint32_t* tables) {
-  const Bag bag = kIsRoot ? work.setup.bag(work.control->id) : Bag{};
+  const Bag bag = kIsRoot ? work.control->bag : Bag{};
   const int32_t paired = task.paired(), stride = kThreads >> paired, rows = task.chunk.rows;
   const uint8_t* const woven =
       work.layout.woven + task.first_slot + (threadIdx.x & paired) * kSlotGroup;
@@ -112,64 +113,115 @@ struct Tally {
   __device__ void operator+=(const Tally& b) { high += b.high, low += b.low, count += b.count; }
 };
 
-// One warp takes a slot's sums to the pool.
-__device__ void flush(const Workspace& work, const Task& task, const HistogramView& histogram,
-                      const uint32_t* tables, int32_t column) {
-  const Slot slot = work.layout.slots[task.first_slot + column];
-  const int lane = threadIdx.x % kWarp;
-  const bool counts_apart = task.counts_apart();
-  const auto tally = [&](int32_t code) {
+// The lines of the pool that a task's tables go to. Word is the width of their sums.
+template <class Word, bool kSole>
+struct Outlet {
+  Word *high, *low;  // Either may be null.
+  int32_t* counts;
+  bool joined, low_is_signed;
+
+  __device__ Outlet(const Task& task, const HistogramView& histogram)
+      : high(task.pass.kind == Pass::kCountOnly ? nullptr : histogram.line<Word>(task.pass.plane)),
+        low(task.pass.kind == Pass::kTwoPlanes ? high + histogram.cells : nullptr),
+        counts(task.gives_counts ? histogram.counts : nullptr),
+        joined(sizeof(Word) == 8 && task.pass.kind == Pass::kOneWidePlane),
+        low_is_signed(task.pass.low_is_signed()) {}
+
+  template <class T>
+  __device__ static void put(T* line, int32_t cell, T sum) {
+    if (line && kSole) line[cell] = sum;
+    if (line && !kSole && sum) atomicAdd(line + cell, sum);
+  }
+
+  __device__ void put(int32_t cell, const Tally& sums) const {
+    const Word upper = int32_t(sums.high);
+    const Word lower = low_is_signed ? Word(int32_t(sums.low)) : Word{sums.low};
+    put(high, cell, joined ? (upper << 16) + lower : upper);
+    put(low, cell, lower);
+    put(counts, cell, int32_t(sums.count));
+  }
+};
+
+// Skewed tables, as one slot sees them.
+struct SlotSums {
+  const uint32_t* tables;
+  int32_t column, count_table;
+
+  __device__ Tally operator[](int32_t code) const {
     const uint32_t* const sums = tables + code * kTileSlots + (column ^ code % kWarp);
-    return Tally{sums[0], sums[kTableWords], sums[(1 + counts_apart) * kTableWords]};
-  };
-  const auto store = [&](int32_t cell, const Tally& sums) {
-    const int64_t low = task.pass.low_is_signed() ? int64_t{int32_t(sums.low)} : sums.low;
-    if (task.chunk.sole) {
-      task.pass.emit(int32_t(sums.high), low,
-                     [&](int32_t plane, int64_t sum) { histogram.set(plane, cell, sum); });
-      if (task.gives_counts) histogram.counts[cell] = sums.count;
-    } else if (sums.high | sums.low | sums.count) {
-      task.pass.emit(int32_t(sums.high), low,
-                     [&](int32_t plane, int64_t sum) { histogram.add(plane, cell, sum); });
-      if (task.gives_counts) atomicAdd(histogram.counts + cell, int32_t(sums.count));
-    }
-  };
+    return {sums[0], sums[kTableWords], sums[count_table * kTableWords]};
+  }
+};
+
+// One warp takes a slot's sums to the pool.
+template <class Word, bool kSole>
+__device__ void flush(const Workspace& work, const Outlet<Word, kSole>& outlet, const Slot& slot,
+                      const SlotSums& sums) {
+  const uint32_t lane = threadIdx.x % kWarp;
   if (slot.first_recipe < 0) {
-#pragma unroll 2
-    for (int32_t code = lane; code < slot.cells; code += kWarp) {
-      store(slot.first_cell + code, tally(code));
+#pragma unroll
+    for (uint32_t first = 0; first < kCodes; first += kWarp) {
+      const Tally tally = sums[first + lane];
+      if (int32_t(first + lane) < slot.cells) outlet.put(slot.first_cell + first + lane, tally);
     }
     return;
   }
   Tally all{};
-  for (int32_t code = lane; code < kCodes; code += kWarp) all += tally(code);
+  for (uint32_t first = 0; first < kCodes; first += kWarp) all += sums[first + lane];
   all = {warp_sum(all.high), warp_sum(all.low), warp_sum(all.count)};
   for (int32_t cell = lane; cell < slot.cells; cell += kWarp) {
     const Recipe recipe = work.layout.recipes[slot.first_recipe + cell];
     Tally sum{};
-    recipe.for_each_code([&](int32_t code) { sum += tally(code); });
+    recipe.for_each_code([&](uint32_t code) { sum += sums[code]; });
     if (recipe.complement) sum = {all.high - sum.high, all.low - sum.low, all.count - sum.count};
-    store(slot.first_cell + cell, sum);
+    outlet.put(slot.first_cell + cell, sum);
+  }
+}
+
+// Skews the filled tables and flushes them, two slots to a warp.
+__device__ void drain(const Workspace& work, const Task& task, int32_t cells, uint32_t* tables) {
+  const int32_t column = threadIdx.x / kWarp, other = column + kThreads / kWarp;
+  const Slot* const slots = work.layout.slots + task.first_slot;
+  Slot slot = slots[lesser(column, task.slots - 1)];
+  const Slot next = slots[lesser(other, task.slots - 1)];
+  __syncthreads();
+  skew(task, tables, task.tables() * kCodes);
+  __syncthreads();
+  const HistogramView histogram = work.histogram(task.chunk.histogram, cells);
+  const auto flush_to = [&](const auto& outlet) {
+#pragma unroll 1
+    for (int32_t at = column; at < task.slots; at += kThreads / kWarp, slot = next) {
+      flush(work, outlet, slot, {tables, at, task.tables() - 1});
+    }
+  };
+  using Wide = unsigned long long;
+  if (task.chunk.sole) {
+    histogram.wide ? flush_to(Outlet<Wide, true>(task, histogram))
+                   : flush_to(Outlet<uint32_t, true>(task, histogram));
+  } else {
+    histogram.wide ? flush_to(Outlet<Wide, false>(task, histogram))
+                   : flush_to(Outlet<uint32_t, false>(task, histogram));
   }
 }
 
 template <bool kIsRoot>
 __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPACE work) {
+  await_previous();
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
   Control& control = *work.control;
   const LayoutCounts layout = control.layout;
-  const uint32_t tiles = tiles_of(layout), sweeps = tiles * control.passes;
+  const int32_t tile_slots = control.tile_slots;
+  const uint32_t tiles = tiles_of(layout, tile_slots), sweeps = tiles * control.passes;
   const uint32_t tasks = sweeps * control.chunks;
   for (uint32_t index = blockIdx.x; index < tasks;) {
-    const int32_t pass = index % sweeps / tiles, first_slot = index % tiles * kTileSlots;
+    const int32_t pass = index % sweeps / tiles, first_slot = index % tiles * tile_slots;
     const Task task{chunk_at<kIsRoot>(work, index / sweeps),
                     work.passes[pass],
                     first_slot,
-                    lesser(kTileSlots, layout.slots - first_slot),
+                    lesser(tile_slots, layout.slots - first_slot),
                     pass == 0,
                     pass == control.count_pass};
-    const int32_t lines = (2 + task.counts_apart()) * kCodes;
-    for (int32_t i = threadIdx.x; i < lines * kTileSlots / 4; i += kThreads) {
+    for (int32_t i = threadIdx.x; i < task.tables() * kTableWords / 4; i += kThreads) {
       reinterpret_cast<uint4*>(tables)[i] = {0, 0, 0, 0};
     }
     __syncthreads();
@@ -179,13 +231,7 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPA
       fill<kIsRoot, false>(work, task, layout.row_bytes, tables);
     }
     if (threadIdx.x == 0 && tasks > gridDim.x) index = gridDim.x + atomicAdd(&control.next_task, 1);
-    __syncthreads();
-    skew(task, tables, lines);
-    __syncthreads();
-    const HistogramView histogram = work.histogram(task.chunk.histogram, layout.cells);
-    for (int32_t column = threadIdx.x / kWarp; column < task.slots; column += kThreads / kWarp) {
-      flush(work, task, histogram, tables, column);
-    }
+    drain(work, task, layout.cells, tables);
     if (tasks <= gridDim.x) return;
     // The tables may take all the shared memory there is, so they carry the next task's number.
     __syncthreads();
@@ -199,9 +245,10 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPA
 // Features of over 256 bins are summed in the pool itself, where their cells are rarely contended.
 template <bool kIsRoot>
 __global__ void __launch_bounds__(kThreads) unslotted_kernel(TREEMILL_WORKSPACE work) {
+  await_previous();
   const Control& control = *work.control;
   const LayoutCounts& layout = control.layout;
-  const Bag bag = work.setup.bag(control.id);
+  const Bag bag = control.bag;
   for (int64_t task = blockIdx.x; task < int64_t{control.chunks} * layout.unslotted;
        task += gridDim.x) {
     const Chunk chunk = chunk_at<kIsRoot>(work, task / layout.unslotted);
@@ -237,11 +284,11 @@ void build_histograms(const Step& step) {
   const unsigned blocks = most.histogram_blocks;
   if (most.layout.slots) {
     launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
-           {blocks, kThreads, table_bytes(most.tables), step.stream}, step.work);
+           {blocks, kThreads, table_bytes(most.tables), step.stream, step.work.early}, step.work);
   }
   if (most.layout.unslotted) {
     launch(step.is_root ? unslotted_kernel<true> : unslotted_kernel<false>,
-           {2 * blocks, kThreads, 0, step.stream}, step.work);
+           {2 * blocks, kThreads, 0, step.stream, step.work.early}, step.work);
   }
 }
 

@@ -80,7 +80,7 @@ __device__ bool set_scales(const Workspace& work, TreeId id, int32_t bits) {
 
 __device__ void plant_root(const Workspace& work, TreeId id, int32_t bits) {
   const Setup& setup = work.setup;
-  Control control{id, work.control->record, *work.layout.counts};
+  Control control{id, work.control->record, *work.layout.counts, setup.bag(id)};
   control.passes = Pass::count(setup.splits.size(), bits);
   if (bits < 32 && setup.splits.size() % 2) {
     control.count_pass = control.passes - 1;
@@ -92,8 +92,9 @@ __device__ void plant_root(const Workspace& work, TreeId id, int32_t bits) {
   control.jobs = 1;
 
   const HistogramId histogram{0, setup.total_rows > control.narrow_rows};
-  const int32_t sweeps = greater(tiles_of(control.layout), 1) * control.passes;
-  control.chunks = ceil_div(setup.rows, chunk_rows(work.most, sweeps, 1, setup.rows));
+  const Division division = divide(work.most, control, 1, setup.rows);
+  control.tile_slots = division.tile_slots;
+  control.chunks = (uint32_t(setup.rows) + division.chunk_rows - 1) / division.chunk_rows;
   work.jobs[0] = {{0, -1}, {histogram}, {setup.total_rows}, 0, setup.rows, 0, 0, control.chunks};
   work.nodes[0] = root_node(setup, id);
   work.marks[0] = {float(kUnbounded), 0, histogram, kUnnamed};

@@ -168,11 +168,12 @@ __device__ void expand(const Workspace& work, int32_t index, int32_t expansion) 
     work.marks[left + right] = {mark.priority, right ? expansion + 1 : mark.bucket, mark.histogram,
                                 kUnnamed};
   }
-  const uint32_t first_code = !split.missing_left;
-  Route route{};
+  const uint32_t unit = 1u << (32 - info.view.bits), first = split.missing_left ? 0 : unit;
+  Route route;
   route.column = (info.view.column - work.bins) / 256;
-  route.by_set = needs_code_set(info);
-  route.test = route.by_set ? index : first_code | (split.bin - first_code) << 16;
+  route.flags = needs_code_set(info) ? Route::kBySet : 0;
+  route.span = route.flags ? index : (split.bin + 1) * unit - 1 - first;
+  route.first_left = first >> 16;
   route.right_bucket = expansion + 1;
   route.log_bits = __ffs(info.view.bits) - 1;
   work.routes[mark.bucket] = route;
@@ -193,7 +194,7 @@ __device__ void add_job(const Workspace& work, int32_t index, int32_t job, uint3
   work.marks[node.left + right].histogram = histogram;
   work.cursors[job] = 0;
   Route& route = work.routes[mark.bucket];
-  route.job = job, route.lists_left = !right, route.lists_right = right;
+  route.job = job, route.flags |= right ? Route::kListsRight : Route::kListsLeft;
 }
 
 // The block records the contenders as the tree, and finds the leaf of each bucket.
@@ -304,6 +305,7 @@ __device__ bool is_last_block(int32_t* arrivals) {
 }
 
 __global__ void __launch_bounds__(kThreads) plan_kernel(TREEMILL_WORKSPACE work) {
+  await_previous();
   Control& control = *work.control;
   if (control.finished) {
     if (blockIdx.x == 0 && threadIdx.x == 0) control.routed = 0;
@@ -319,7 +321,8 @@ __global__ void __launch_bounds__(kThreads) plan_kernel(TREEMILL_WORKSPACE work)
 }  // namespace
 
 void plan_expansions(const Step& step) {
-  launch(plan_kernel, {blocks_for(2 * step.most_jobs, kWarp, 1), kThreads, 0, step.stream},
+  launch(plan_kernel,
+         {blocks_for(2 * step.most_jobs, kWarp, 1), kThreads, 0, step.stream, step.work.early},
          step.work);
 }
 

@@ -94,6 +94,64 @@ __device__ Sums from_lane(const Sums& sums, int lane) {
           __shfl_sync(kAllLanes, sums.count, lane)};
 }
 
+// Single-precision worths in the units of the sums, where nothing but lambda_l2 shapes a leaf. They
+// only say which thresholds are worth weighing exactly, which is seldom more than one.
+struct Sieve {
+  static constexpr float kMargin = 1e-4f;  // A hundred times the error.
+
+  float least_hessian, l2, safe_hessian;
+  int32_t min_count;
+  float surely_reached = 0;
+
+  __device__ Sieve(const Setup& setup, float hessian_step)
+      : least_hessian(float(setup.least_hessian()) / hessian_step),
+        l2(float(setup.rules.lambda_l2) / hessian_step),
+        safe_hessian(float(setup.rules.min_sum_hessian_in_leaf) / hessian_step * (1 + kMargin)),
+        min_count(setup.rules.min_data_in_leaf) {}
+
+  __device__ float estimate(const Sums& left, const Sums& right) {
+    const float g = left.gradient, other_g = right.gradient;
+    const float h = left.hessian, other_h = right.hessian;
+    const float worth = g * __fdividef(g, greater(h, least_hessian) + l2) +
+                        other_g * __fdividef(other_g, greater(other_h, least_hessian) + l2);
+    const bool enough = lesser(left.count, right.count) >= min_count;
+    if (enough && lesser(h, other_h) > safe_hessian)
+      surely_reached = greater(surely_reached, worth);
+    return enough ? worth : -1;
+  }
+
+  // Near the ends of float's range the estimates say nothing.
+  __device__ float bar(float reached) const {
+    const auto in_range = [](float value) { return value > 1e-25f && value < 1e30f; };
+    return in_range(reached) && in_range(least_hessian + l2) ? reached * (1 - kMargin) : -1;
+  }
+};
+
+// Which of a lane's bins might hold the best threshold, as bits.
+__device__ uint32_t sift(Sieve sieve, const Cells& cells, Sums prefix, const Sums& total,
+                         const Sums& missing, bool together) {
+  float estimates[kCellGroup];
+#pragma unroll
+  for (int i = 0; i < kCellGroup; ++i) {
+    prefix = prefix + cells[i];
+    estimates[i] = sieve.estimate(prefix, total - prefix);
+  }
+  if (missing.count) {
+    prefix = prefix - missing;
+#pragma unroll
+    for (int i = kCellGroup - 1; i >= 0; --i) {
+      estimates[i] = greater(estimates[i], sieve.estimate(prefix, total - prefix));
+      prefix = prefix - cells[i];
+    }
+  }
+  const float bar = sieve.bar(together ? warp_max(sieve.surely_reached) : sieve.surely_reached);
+  uint32_t kept = 0;
+#pragma unroll
+  for (int i = 0; i < kCellGroup; ++i)
+    kept |= uint32_t(cells[i].count && !(estimates[i] < bar)) << i;
+  return kept;
+}
+
 // With `together`, the warp's lanes hold one feature and one of them writes its split.
 template <class Real>
 __device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, const LaidFeature& laid,
@@ -111,11 +169,20 @@ __device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, cons
   }
   ThresholdScan<Real> scan(setup, judge, work.planes[0].step,
                            setup.splits.unit() ? 1 : work.planes[1].step, total, missing);
+  const bool plain = sizeof(Real) == 8 && !judge.clips && judge.l1 == 0;
+  uint32_t kept =
+      plain ? sift({setup, float(scan.hessian_step)}, cells, prefix, total, missing, together)
+            : (1 << kCellGroup) - 1;
+  // One copy of the exact arithmetic, which all lanes enter together whatever their bins.
+  for (; kept; kept &= kept - 1) {
+    const int last = __ffs(kept) - 1, bin = lane * kCellGroup + last;
+    Sums left = prefix;
+    int32_t own = 0;
 #pragma unroll
-  for (int i = 0; i < kCellGroup; ++i) {
-    const int32_t bin = lane * kCellGroup + i;
-    prefix = prefix + cells[i];
-    if (cells[i].count && bin + 1 < laid.bins) scan.weigh_bin(bin, prefix);
+    for (int i = 0; i < kCellGroup; ++i) {
+      if (i <= last) left = left + cells[i], own = cells[i].count;
+    }
+    if (own && bin + 1 < laid.bins) scan.weigh_bin(bin, left);
   }
   if (together) {
     const Real best = warp_max(scan.best.worth);
@@ -126,6 +193,7 @@ __device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, cons
 
 template <class Real, bool kClips>
 __global__ void __launch_bounds__(kThreads, 4) scan_kernel(TREEMILL_WORKSPACE work) {
+  await_previous();
   const Setup& setup = work.setup;
   const LayoutCounts layout = work.control->layout;
   const int lane = threadIdx.x % kWarp;
@@ -171,7 +239,7 @@ void scan_thresholds(const Step& step) {
   const auto kernel = work.setup.rules.float32_gain
                           ? (clips ? scan_kernel<float, true> : scan_kernel<float, false>)
                           : (clips ? scan_kernel<double, true> : scan_kernel<double, false>);
-  launch(kernel, {blocks, kThreads, 0, step.stream}, work);
+  launch(kernel, {blocks, kThreads, 0, step.stream, step.work.early}, work);
 }
 
 }  // namespace treemill

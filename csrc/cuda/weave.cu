@@ -28,11 +28,16 @@ __device__ void add_digit(const Digit& digit, uint4 packed, uint32_t (&words)[4]
     for (int i = 0; i < 4; ++i) words[i] += codes(i) * digit.weight;
   };
   if (digit.bits == 8) add([&](int i) { return bytes[i]; });
-  if (digit.bits == 4) add([&](int i) { return spread_codes(bytes[i / 2] >> i % 2 * 16, 4); });
+  if (digit.bits == 4) {
+    add([&](int i) {
+      const uint32_t even = bytes[i / 2] & 0x0f0f0f0f, odd = bytes[i / 2] >> 4 & 0x0f0f0f0f;
+      return __byte_perm(even, odd, i % 2 ? 0x7362 : 0x5140);
+    });
+  }
   if (digit.bits == 2) add([&](int i) { return spread_codes(bytes[0] >> i * 8, 2); });
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     weave_kernel(DeviceLayout layout, int32_t slots, int32_t row_bytes) {
   __shared__ uint32_t staged[kThreads / kWarp * kWarpStride];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;

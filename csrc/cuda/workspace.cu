@@ -89,7 +89,7 @@ int64_t place_arrays(Workspace& work, uint8_t* memory) {
   place(work.cleared, most.jobs);
   place(work.routes, most.expansions + 1);
   place(work.cursors, most.jobs);
-  place(work.buckets, setup.rows);
+  place(work.buckets, round_up(setup.rows, kRowPadding));
   place(work.entries, entries);
 
   place(work.pool, most.places * most.histogram_words);

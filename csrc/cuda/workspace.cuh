@@ -70,13 +70,16 @@ struct alignas(16) Chunk {
   bool sole;  // No other chunk adds to the histogram, which has not been cleared.
 };
 
-// How one step moves the rows of a bucket.
+// How one step moves the rows of a bucket; by default they stay. A row's code is shifted to the
+// top of its word, and goes left if the word exceeds `first_left << 16` by at most `span`.
 struct alignas(16) Route {
-  uint32_t column;  // The offset in units of 256 bytes.
-  uint32_t test;    // The first code that goes left and how many follow; or the node, if `by_set`.
-  uint16_t right_bucket, job;
-  uint8_t log_bits;  // Zero if the rows stay.
-  bool by_set, lists_left, lists_right;
+  static constexpr uint8_t kListsLeft = 1, kListsRight = 2, kBySet = 4;
+
+  uint32_t column = 0;         // The offset in units of 256 bytes.
+  uint32_t span = UINT32_MAX;  // With kBySet, the node whose bit set holds the left codes.
+  uint16_t right_bucket = 0, job = 0;
+  uint8_t log_bits = 0, flags = 0;
+  uint16_t first_left = 0;
 };
 
 // What only the GPU keeps of a node.
@@ -93,10 +96,11 @@ struct Control {
   TreeId id;
   void* record;
   LayoutCounts layout;
+  Bag bag;
   int32_t passes, count_pass;
   int32_t narrow_rows;  // The most rows whose sums fit 32 bits.
   int32_t expansions, contenders, free_places;
-  int32_t routed, jobs, chunks, cleared;  // Of the current step.
+  int32_t routed, jobs, chunks, cleared, tile_slots;  // Of the current step.
   int32_t next_task, arrivals;
   bool finished;
 };
@@ -128,6 +132,9 @@ struct Capacities {
   int32_t tables;     // 3 if a block can count rows while it sums two planes; else 2.
   int32_t multiprocessors, histogram_blocks;
   int64_t histogram_words, search_words;  // The latter is 0 if shared memory holds the scratch.
+
+  // There is room for the whole tree down to max_depth, so no step is left to a loop.
+  bool by_depth() const { return speculations == expansions; }
 };
 
 struct Workspace {
@@ -139,6 +146,7 @@ struct Workspace {
   int32_t valid_sets;
   float* scores;
   bool distributed;
+  bool early;  // Grid::early, for the kernels that follow another within a graph.
 
   Control* control;
   int32_t* magnitudes;

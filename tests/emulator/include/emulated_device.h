@@ -147,6 +147,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
   return result;
 }
+inline float __fdividef(float a, float b) { return a / b; }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 using std::max, std::min;
