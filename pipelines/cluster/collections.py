@@ -1,18 +1,20 @@
 """Dask DataFrames and Arrays as sources: their partitions go from worker to worker."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from dask import is_dask_collection
 from distributed import get_client
 
-from treemill.collective import Collective
-from treemill.errors import DataError
+from treemill.errors import ClusterError, DataError
 from treemill.ingest import Read
 from treemill.ingest.roles import ROLES
 from treemill.ingest.sources import Partitions
+from treemill.pipelines.cluster.peers import PeerCollective
 from treemill.pipelines.execution import Job
 from treemill.pipelines.settings import replace_values
 
@@ -64,6 +66,16 @@ def _row_blocks(collection: Any) -> list[Any]:
     return list(collection.to_delayed())
 
 
+def check_partitions(futures: list[Any]) -> None:
+    """Raise if a partition will never come, for which the workers would wait forever."""
+    for future in futures:
+        if future.cancelled():
+            raise ClusterError(
+                f"The partition {future.key} is gone, and Dask cannot compute it again. Build the "
+                "collection from files, not from scattered data, or give Read the files."
+            )
+
+
 @contextmanager
 def publishing(client: Any, name: str, futures: list[Any]) -> Iterator[None]:
     """Let the workers of the attempt called `name` find the partitions."""
@@ -75,7 +87,7 @@ def publishing(client: Any, name: str, futures: list[Any]) -> Iterator[None]:
             client.unpublish_dataset(name)
 
 
-def attach_partitions(job: Job, name: str, collective: Collective) -> Job:
+def attach_partitions(job: Job, name: str, collective: PeerCollective) -> Job:
     """On a worker, undo `detach_partitions`."""
     futures = get_client().get_dataset(name)
     collective.gather(None)
@@ -87,7 +99,16 @@ def attach_partitions(job: Job, name: str, collective: Collective) -> Job:
         if not isinstance(value, _Published):
             return value
         if value.whole:
-            return futures[value.start].result()
-        return Partitions([future.result for future in futures[value.start : value.stop]])
+            return _fetch(futures[value.start], collective)
+        return Partitions(
+            [partial(_fetch, f, collective) for f in futures[value.start : value.stop]]
+        )
 
     return replace(job, stages=replace_values(job.stages, attach))
+
+
+def _fetch(future: Any, collective: PeerCollective) -> Any:
+    while not future.done():
+        collective.check()
+        time.sleep(0.01)
+    return future.result()

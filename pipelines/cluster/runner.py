@@ -16,7 +16,7 @@ from distributed import KilledWorker, Queue
 
 from treemill.errors import ClusterError, ConfigError
 from treemill.ingest import BinnedDataset, Dataset
-from treemill.pipelines.cluster.collections import detach_partitions, publishing
+from treemill.pipelines.cluster.collections import check_partitions, detach_partitions, publishing
 from treemill.pipelines.cluster.worker import POLL_SECONDS, Finished, Stopped, this_process, work
 from treemill.pipelines.events import Checkpointed, Notice, Report
 from treemill.pipelines.execution import Job
@@ -34,6 +34,16 @@ def run_on_cluster(job: Job, client: Any, restarts: int, report: Report) -> Any:
     """Run `job` on all of the client's workers, starting again at most `restarts` times."""
     _check(job, client)
     job, partitions = detach_partitions(replace(job, run_id=uuid.uuid4().hex), client)
+    try:
+        return _keep_trying(job, client, partitions, restarts, report)
+    finally:
+        for partition in partitions:
+            partition.release()
+
+
+def _keep_trying(
+    job: Job, client: Any, partitions: list[Any], restarts: int, report: Report
+) -> Any:
     listener = _Listener(report)
     for remaining in range(restarts, -1, -1):
         try:
@@ -83,19 +93,19 @@ class _Listener:
 def _attempt(job: Job, client: Any, partitions: list[Any], listener: _Listener) -> Any:
     name = f"treemill-{uuid.uuid4().hex}"
     with ExitStack() as stack:
-        with _reaching_scheduler():
+        with _reaching_scheduler(client):
             workers = _await_workers(client)
             stack.enter_context(publishing(client, name, partitions))
             queue = stack.enter_context(closing(Queue(name, client)))
             tasks = stack.enter_context(_running(client, name, workers, _pickle(job)))
-            outcome = _await_outcome(client, queue, tasks, listener)
+            outcome = _await_outcome(client, queue, tasks, partitions, listener)
         if isinstance(outcome, BaseException):
             raise outcome
         return outcome.value
 
 
 def _await_outcome(
-    client: Any, queue: Any, tasks: dict[str, Any], listener: _Listener
+    client: Any, queue: Any, tasks: dict[str, Any], partitions: list[Any], listener: _Listener
 ) -> Finished | BaseException:
     """A worker that loses a peer just returns, so a failure's cause is never hidden by its echo."""
     finished: dict[int, Finished] = {}
@@ -109,6 +119,7 @@ def _await_outcome(
                 stopped, deadline = message, time.monotonic() + _CAUSE_SECONDS
         if len(finished) == len(tasks):
             return finished[0]
+        check_partitions(partitions)
         for address, task in ended.items():
             if task.status == "error":
                 error: BaseException = task.exception().with_traceback(task.traceback())
@@ -162,10 +173,13 @@ def _pickle(job: Job) -> bytes:
 
 
 @contextmanager
-def _reaching_scheduler() -> Iterator[None]:
+def _reaching_scheduler(client: Any) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        with suppress(OSError):
+            client.nthreads()
+            raise _WorkerLost(f"A worker could not be reached ({error})") from error
         raise ClusterError(
             f"The Dask scheduler is out of reach ({error}). Start it again; with a cache, the next "
             "run resumes from the last checkpoint."

@@ -1,11 +1,13 @@
 """One worker's part in a run: meet the others, run the stages, and keep the client informed."""
 
+import gc
 import logging
 import os
 import pickle
 import socket
 import threading
 import time
+import traceback
 import warnings
 from collections import deque
 from collections.abc import Iterator
@@ -53,7 +55,17 @@ def work(
     """The Dask task of one rank in the attempt called `name`. Cancelling it stops the stages."""
     # Give up the task's slot: partitions of a Dask source, and other runs, may need it.
     secede()
-    job = _unpickle(pickled_job)
+    try:
+        _run(name, rank, size, _unpickle(pickled_job), client_process)
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+    finally:
+        # Tracebacks and cycles would keep the bins, whose memory the next run needs.
+        gc.collect()
+
+
+def _run(name: str, rank: int, size: int, job: Job, client_process: tuple[str, int]) -> None:
     with closing(GpuCollective(rank, size)) as collective, _mailing(name, collective) as outbox:
 
         def report(event: Event) -> None:
@@ -70,6 +82,7 @@ def work(
             collective.gather(None)
             outbox.append(Finished(rank, value if rank == 0 else None))
         except Interrupted as interruption:
+            traceback.clear_frames(interruption.__traceback__)
             outbox.append(Stopped(str(interruption)))
 
 

@@ -87,6 +87,12 @@ class Stage(BaseModel):
         except ValidationError as error:
             raise SettingError(type(self), error) from None
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        # A stage defined in a function would take all its locals along to a cluster's workers.
+        if cls.__pydantic_complete__:
+            cls.__pydantic_parent_namespace__ = None
+
     def apply(self, value: Any, context: Context) -> Any:
         """Do the stage's work on `value`, an instance of `takes`."""
         raise NotImplementedError(f"{type(self).__name__} must implement apply(value, context).")

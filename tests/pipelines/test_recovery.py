@@ -1,15 +1,19 @@
 """Real processes fail, and the job gives the same model or the real cause."""
 
+import gc
 import json
 import logging
 import os
 import random
 import signal
 import time
+from typing import ClassVar
 
+import dask.dataframe as dd
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from distributed import get_worker
 
 import treemill as tm
 from tests.pipelines import faults
@@ -23,8 +27,11 @@ def train(**more):
 
 
 def is_idle(client):
+    """Say whether no worker is running a task or holding bins."""
+
     def busy(dask_worker):
-        return len(dask_worker.active_threads)
+        bins = (type(thing) is tm.BinnedDataset for thing in gc.get_objects())
+        return bool(dask_worker.active_threads) or any(bins)
 
     return not any(client.run(busy).values()) and not any(client.processing().values())
 
@@ -55,12 +62,35 @@ def test_the_job_outlives_a_worker(cluster, read, expected, moment, tmp_path, ca
     assert ("Resuming from a checkpoint" in caplog.text) == (moment == "round 20")
 
 
+@pytest.mark.filterwarnings("ignore:.*key is unknown")
+def test_a_dask_dataframe_is_computed_again_or_said_to_be_gone(cluster, table, expected, tmp_path):
+    client, frame = cluster(3), table.to_pandas()
+    read = tm.Read(dd.from_pandas(frame, npartitions=6), label="y", valid=0.2)
+    dying = faults.DieAfterBinning(str(tmp_path / "died"))
+    model = tm.Pipeline(read, tm.Bin(), dying, train()).run(client=client)
+    assert (model.fingerprint, model.history) == expected
+
+    class Forget(tm.Stage):
+        takes: ClassVar[type] = tm.Dataset
+        gives: ClassVar[type] = tm.Dataset
+
+        def apply(self, value, context):
+            if any(hasattr(held, "columns") for held in get_worker().data.values()):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return value
+
+    holder = cluster(3).scatter(frame, hash=False)
+    read = tm.Read(dd.from_delayed([holder], meta=frame[:0]), label="y")
+    with pytest.raises(tm.ClusterError, match="cannot compute it again"):
+        tm.Pipeline(read, Forget(), tm.Bin(), train()).run(client=client)
+
+
 def test_restarts_are_bounded(cluster, read, tmp_path):
     pipeline = tm.Pipeline(read, tm.Bin(), faults.DieAfterBinning(str(tmp_path / "died")), train())
     client = cluster(3)
     with pytest.raises(tm.ClusterError, match=r"was lost.* started again 0 time"):
         pipeline.run(client=client, restarts=0)
-    wait_until(lambda: is_idle(cluster(3)))
+    wait_until(lambda: is_idle(cluster(3)), seconds=60)
 
 
 def test_an_error_on_one_worker_reaches_the_user_as_itself(cluster, read, data, table):
@@ -70,7 +100,7 @@ def test_an_error_on_one_worker_reaches_the_user_as_itself(cluster, read, data, 
     pq.write_table(table[:2].set_column(3, "y", [[1.0, np.nan]]), data / "part.6.parquet")
     with pytest.raises(tm.DataError, match=r"'y'.*part\.6\.parquet"):
         tm.Pipeline(read, tm.Bin(), train()).run(client=client)
-    wait_until(lambda: is_idle(client))
+    wait_until(lambda: is_idle(client), seconds=30)
 
 
 @pytest.mark.parametrize(

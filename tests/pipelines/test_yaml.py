@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 from typing import ClassVar
 
-import jsonschema
 import numpy as np
 import pytest
 import yaml
@@ -244,6 +243,7 @@ def test_what_yaml_cannot_hold_is_named():
     ],
 )
 def test_the_json_schema_agrees_with_the_loader(old, new, valid):
+    jsonschema = pytest.importorskip("jsonschema")
     schema = json.loads(json.dumps(pipeline_schema()))
     jsonschema.Draft202012Validator.check_schema(schema)
     document = yaml.safe_load(CLEAN.replace("5e-2", "0.05").replace(old, new))
