@@ -22,11 +22,13 @@ def number_queries(worker: Worker, starts: NDArray[np.int64], first: int = 0) ->
 
 def sortable_queries(worker: Worker, starts: NDArray[np.int64]) -> Any:
     """Return the backend's `Queries`, with room to sort each one's rows."""
+    rows, queries = int(starts[-1]), len(starts) - 1
     return worker.native.Queries(
         worker.device.put(starts, np.int32),
-        number_queries(worker, starts) if len(starts) > 2 else None,
+        number_queries(worker, starts) if queries > 1 else None,
         int(np.diff(starts).max(initial=0)),
-        *worker.xp.empty((2, int(starts[-1])), np.uint64),
+        worker.xp.empty(rows, np.uint64),
+        worker.xp.empty(worker.native.spare_keys(rows, queries), np.uint64),
     )
 
 

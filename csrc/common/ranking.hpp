@@ -45,7 +45,8 @@ struct Queries {
   TREEMILL_INLINE int32_t size(int32_t query) const { return starts[query + 1] - starts[query]; }
 };
 
-// Each backend has its own.
+// Each backend has its own. `Queries::spare` must hold `spare_keys`, and no query may be empty.
+int64_t spare_keys(int64_t rows, int64_t queries);
 void sort_queries(const Queries& queries, Span<const float> values);
 
 // Gives every row its query's number, counted from `first`.

@@ -41,6 +41,8 @@ void sort_by_radix(const float* values, int32_t start, int32_t size, uint64_t* o
 
 }  // namespace
 
+int64_t spare_keys(int64_t rows, int64_t) { return rows; }
+
 void sort_queries(const Queries& queries, Span<const float> values) {
   parallel_ranges(queries.starts.size - 1, 1, [&](int64_t begin, int64_t end, int) {
     for (int64_t query = begin; query < end; ++query) {

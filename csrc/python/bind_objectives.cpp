@@ -78,6 +78,7 @@ void bind_ranking(py::module_& module) {
       .attr("CHUNK") = LambdaRank::kChunk;
   module.def("cumulative_discounts",
              [](int32_t ranks) { return to_numpy(cumulative_discounts(ranks)); });
+  module.def("spare_keys", spare_keys);
   module.def("number_rows", number_rows, ReleaseGil());
   module.def("collect_rare_scores", collect_rare_scores, ReleaseGil());
   module.def("sort_rare_scores", sort_rare_scores, ReleaseGil());

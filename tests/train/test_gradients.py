@@ -103,6 +103,30 @@ def test_metrics_have_the_same_bits_on_both_devices():
     assert curves("cuda") == curves("cpu")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        [1, 1, 2] * 1200,
+        [2047, 2, 2047, 2048, 1],
+        [2047, 14_338, 3],
+        [7, 40_000, 9],
+        [16_384],
+        [16_385],
+    ],
+    ids=lambda sizes: str(sizes[:3]),
+)
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_the_gpu_ranks_queries_alike_wherever_its_tiles_cut_them(sizes, decimals):
+    rows = queries(sizes)
+    scores, settings = rows.x[:, 1].round(decimals), {"lambdarank_truncation_level": 2}
+    on_gpu, on_cpu = (
+        gradients_at(rows, scores, device, objective="lambdarank", **settings)
+        for device in ("cuda", "cpu")
+    )
+    np.testing.assert_array_equal(on_gpu, on_cpu)
+
+
 def test_queries_of_any_size_train(device):
     rows = queries([1, 50, 1500, 2049, 20_000])
     settings = {"objective": "lambdarank", "metric": "ndcg@10", "min_data_in_leaf": 5}
