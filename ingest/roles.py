@@ -10,7 +10,7 @@ from treemill.ingest.arrow_types import family, require_columns
 from treemill.ingest.frames import Column
 from treemill.ingest.parts import Roles
 from treemill.ingest.sources import Source
-from treemill.ingest.sources.memory import open_columns
+from treemill.ingest.sources.memory import check_outputs, open_columns
 
 ROLES = ("label", "weight", "query", "offset")
 
@@ -25,6 +25,7 @@ def resolve_roles(given: Mapping[str, Any], source: Source) -> tuple[Roles, dict
         elif _is_names(value, source):
             names[role] = (value,) if isinstance(value, str) else tuple(value)
             require_columns(names[role], source.types, f"The {role}", source.name)
+            check_outputs(len(names[role]), role)
             if len(set(names[role])) < len(names[role]):
                 raise DataError(f"{role} names a column twice. Name each once.")
         else:

@@ -13,7 +13,7 @@ from treemill.ingest.arrow_types import value_type
 from treemill.ingest.categories import ValueCounts, merge_counts, most_frequent
 from treemill.ingest.columns import Columns
 from treemill.ingest.dataset import Dataset
-from treemill.ingest.parts import TRAINING, Batch, Part, SetName, own_rows
+from treemill.ingest.parts import TRAINING, Batch, Filter, Part, SetName, own_rows
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.targets import TargetCollector, Targets
 from treemill.ingest.text_checks import check_text
@@ -22,6 +22,7 @@ from treemill.stage import Advance, Context
 
 __all__ = ["TRAINING", "Scan", "Targets"]
 
+_MOST_ROWS = 2**31 - 1
 _ORIGIN_SAMPLE = 1024
 """A time's origin is the median of this many first values, so it is part of the fingerprint."""
 
@@ -41,6 +42,9 @@ class Scan:
         """The positions of the features that get cuts."""
         self.row_numbers = self._dataset.parts[0].source.rows
         """How many rows the training source has, before any is filtered or held out."""
+        for part in self._dataset.parts:
+            if not any(isinstance(step, Filter) for step in part.steps):
+                _check_rows(int(part.source.rows * (1 - sum(part.fractions.values()))))
 
     def first_pass(
         self, survey: Callable[[Columns, int], None] | None
@@ -68,6 +72,7 @@ class Scan:
                     for name in part.sets:
                         kept = batch.kept(name)
                         collectors[name].add(batch, kept)
+                        _check_rows(collectors[name].rows)
                         if name is not TRAINING:
                             continue
                         for count in counts.values():
@@ -81,6 +86,7 @@ class Scan:
             for name in (TRAINING, *dataset.valid)
         }
         for name, found in targets.items():
+            _check_rows(found.total_rows)
             if not found.total_rows:
                 which = "to train on" if name is TRAINING else f"in the validation set {name!r}"
                 raise DataError(
@@ -147,6 +153,14 @@ class Scan:
                     "but in no training row. Add such rows to training, or filter them out."
                 )
         return tuple(sorted(known))
+
+
+def _check_rows(rows: int) -> None:
+    if rows > _MOST_ROWS:
+        raise DataError(
+            f"There are {rows:,} rows or more, and training takes {_MOST_ROWS:,}. Read fewer "
+            "files, or keep fewer rows with Transform(filter=...)."
+        )
 
 
 def _keeping(columns: Columns, kept: Any) -> Columns:

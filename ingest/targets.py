@@ -42,7 +42,7 @@ class TargetCollector:
     """Takes a part's batches in order, and keeps what belongs to one of its sets."""
 
     def __init__(self, part: Part, name: SetName, device: Device) -> None:
-        self.part, self.name, self.device = part, name, device
+        self.part, self.name, self.device, self.rows = part, name, device, 0
         self.is_text = family(part.types[part.roles.labels[0]]) == "text"
         self._codes: dict[str, int] = {}
         self._labels: list[Array] = []
@@ -54,6 +54,7 @@ class TargetCollector:
         """Keep the rows at the positions in `kept`, or else all of them."""
         roles = self.part.roles
         self._labels.append(self._read("label", roles.labels, batch, kept))
+        self.rows += self._labels[-1].shape[1]
         if roles.weight is not None:
             self._weights.append(self._read("weight", [roles.weight], batch, kept))
         if roles.offsets:

@@ -27,7 +27,14 @@ from treemill.ingest.sources.csv import CsvReader
 from treemill.ingest.sources.partitions import own_share
 from treemill.ingest.sources.paths import File, FileFormat, hive_keys
 from treemill.ingest.sources.readers import ArrowReader, Layout, ParquetReader, Reader
-from treemill.ingest.sources.source import Source, SourceFile, clip, read_ahead, thread_count
+from treemill.ingest.sources.source import (
+    Source,
+    SourceFile,
+    check_width,
+    clip,
+    read_ahead,
+    thread_count,
+)
 
 _DECODING_BYTES = 6
 """What a Parquet reader holds for a value, however narrow: an int32 and its level."""
@@ -47,7 +54,7 @@ class FilesSource(Source):
     ) -> None:
         self.name, self.listing, self.threads = name, files, thread_count(threads)
         self.readers: dict[FileFormat, Reader] = {
-            "parquet": ParquetReader(use_threads=min(self.threads, pa.cpu_count()) > 1),
+            "parquet": ParquetReader(self.threads),
             "arrow": ArrowReader(),
             "csv": csv,
         }
@@ -97,7 +104,7 @@ class FilesSource(Source):
         budget = self.threads * 3 * PIECE_BYTES // 2
         held = max(1, budget // (step * width))
         longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
-        depth = max(1, min(-(-longest // step), held // 2))
+        depth = max(1, min(round(longest / step), held // 2))
         decoding = max(budget // (step * len(schema) * _DECODING_BYTES), 1 + self.threads // 8)
         return read_ahead(readers, max(1, min(self.threads, held // depth, decoding)), depth)
 
@@ -106,7 +113,9 @@ class FilesSource(Source):
             if file.size == 0 and file.format == "csv":
                 return Layout(pa.schema([]), [])
             with _explained(file):
-                return self.readers[file.format].scan(file)
+                layout = self.readers[file.format].scan(file)
+            check_width(len(layout.schema), file.path)
+            return layout
 
         layouts: list[Layout] = []
         holds_rows = any(file.format == "csv" for file in self.listing)

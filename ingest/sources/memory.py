@@ -22,10 +22,11 @@ from treemill.ingest.frames import (
     piece_rows,
     spans,
 )
-from treemill.ingest.sources.source import Source
+from treemill.ingest.sources.source import Source, check_width
 
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _SMALL_CELLS = 1 << 16
+_MOST_OUTPUTS = 4096
 
 
 def library_of(value: object) -> str:
@@ -42,6 +43,7 @@ def _library_of_class(kind: type) -> str:
 
 def matrix_names(width: int) -> list[str]:
     """Return the names that a matrix's columns go by."""
+    check_width(width, "The matrix")
     return [f"f{position}" for position in range(width)]
 
 
@@ -69,6 +71,7 @@ class SparseSource(DenseSource):
     """A SciPy or CuPy sparse matrix, made dense a few rows at a time."""
 
     def __init__(self, values: Any) -> None:
+        check_width(values.shape[1], "The matrix")
         super().__init__(values.tocsr())
         self.device = device_of(self.values.data)
 
@@ -89,6 +92,7 @@ class TableSource(Source):
     name = "the table"
 
     def __init__(self, table: pa.Table) -> None:
+        check_width(table.num_columns, "The table")
         self.table, self.rows = table, table.num_rows
         self.schema = unify([(self.name, table.schema)])
 
@@ -115,6 +119,7 @@ class ColumnsSource(Source):
     name = "the table"
 
     def __init__(self, columns: Sequence[tuple[Any, Any]], rows: int, named: bool = True) -> None:
+        check_width(len(columns), "The table")
         self.rows, self.named = rows, named
         lazy = [(str(name), _lazy_column(str(name), column)) for name, column in columns]
         self.columns = dict(lazy)
@@ -273,6 +278,7 @@ def open_memory(data: Any) -> Source | None:
 
 
 def _open_pandas(frame: Any) -> Source:
+    check_width(frame.shape[1], "The table")
     names, dtypes = list(map(str, frame.columns.tolist())), set(frame.dtypes.tolist())
     dtype = dtypes.pop() if len(dtypes) == 1 and len(set(names)) == len(names) else None
     if isinstance(dtype, np.dtype) and is_numeric(np.empty(0, dtype)):
@@ -320,6 +326,15 @@ def _open_array(values: Array) -> Source:
     return ColumnsSource(columns, len(values), named=False)
 
 
+def check_outputs(columns: int, role: str) -> None:
+    """Refuse more labels or offsets for a row than a model can have outputs."""
+    if columns > _MOST_OUTPUTS:
+        raise DataError(
+            f"{role} has {columns:,} columns, and a model has at most {_MOST_OUTPUTS:,} outputs. "
+            "Give it one row for each of the source's, and train several models if need be."
+        )
+
+
 def open_columns(data: Any, role: str) -> list[Column]:
     """Return the columns of an array, a Series or a frame that was given for `role`."""
     if not isinstance(data, pa.Array | pa.ChunkedArray) and library_of(data) == "":
@@ -328,11 +343,14 @@ def open_columns(data: Any, role: str) -> list[Column]:
         data = _host_array(data) if isinstance(data, list | tuple) else adopt(data)
         if data.ndim not in (1, 2):
             raise DataError(f"{role} has the shape {data.shape}; give one or two dimensions.")
+        if data.ndim == 2:
+            check_outputs(data.shape[1], role)
         if is_numeric(data):
             return [data] if data.ndim == 1 else [data[:, k] for k in range(data.shape[1])]
     flat = len(getattr(data, "shape", [0])) == 1
     source = ColumnsSource([(role, data)], len(data)) if flat else open_memory(data)
     if source is None:
         raise DataError(f"{role} is a {type(data).__name__}; give a column's name or an array.")
+    check_outputs(len(source.types), role)
     tables = source.tables(0, source.rows, source.schema.names)
     return list(pa.concat_tables([source.schema.empty_table(), *tables]).columns)

@@ -1,8 +1,9 @@
 """One reader for each file format. A file is read in parts that decode independently."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -12,9 +13,10 @@ from pyarrow import fs
 
 from treemill.errors import DataError
 from treemill.ingest.arrow_types import family, row_bytes
-from treemill.ingest.frames import piece_rows
+from treemill.ingest.frames import piece_rows, spans
 from treemill.ingest.sources.paths import File
 
+_BAND_COLUMNS = 64
 _INT96_MICROSECONDS = range(-62_135_683_200 * 10**6, 253_402_387_200 * 10**6)
 """The years 1 to 9999, and a day either side. Arrow lets an INT96 far beyond them wrap around."""
 
@@ -40,8 +42,8 @@ class Reader(Protocol):
 class ParquetReader:
     """A part is a row group."""
 
-    def __init__(self, use_threads: bool) -> None:
-        self.use_threads = use_threads
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
         # Footers of wide files take megabytes, so only those in use are kept.
         self._footer = lru_cache(maxsize=4)(_read_footer)
 
@@ -66,20 +68,55 @@ class ParquetReader:
                 encodings = {e for g in parts for e in footer.row_group(g).column(number).encodings}
                 if not any(encoding.startswith("DELTA") for encoding in encodings):
                     text.append(leaf.path)
-        step = piece_rows(row_bytes(columns))
-        large = footer.row_group(parts.start).num_rows > 4 * step
+        rows = sum(footer.row_group(part).num_rows for part in parts)
+        step = max(1, -(-rows // max(1, round(rows / piece_rows(row_bytes(columns))))))
+        large = rows > 4 * step
+        fetch_whole = not large and not isinstance(file.filesystem, fs.LocalFileSystem)
         with self._open(
             file,
             footer,
             read_dictionary=text,
             buffer_size=large << 16,
-            pre_buffer=not large and not isinstance(file.filesystem, fs.LocalFileSystem),
+            pre_buffer=fetch_whole,
             page_checksum_verification=True,
         ) as parquet:
-            for batch in parquet.iter_batches(step, parts, names, self.use_threads):
+            tables: Iterator[pa.Table]
+            decode = partial(parquet.iter_batches, step, parts)
+            if len(names) < 2 * _BAND_COLUMNS or fetch_whole:
+                tables = map(pa.table, decode(names, min(self.threads, pa.cpu_count()) > 1))
+            else:
+                tables = self._in_bands(decode, names, rows, step)
+            for table in tables:
                 for name in int96:
-                    _check_int96(file, name, batch[name])
-                yield pa.table(batch)
+                    _check_int96(file, name, table[name])
+                yield table
+
+    def _in_bands(self, decode: Any, names: list[str], rows: int, step: int) -> Iterator[pa.Table]:
+        """Decode a wide table in bands of columns, each on one thread.
+
+        Arrow's own threads take a column each, which is too little work to share out, and open
+        the columns one after another.
+        """
+        starts = range(0, len(names), _BAND_COLUMNS)
+        bands = [decode(names[start : start + _BAND_COLUMNS], False) for start in starts]
+
+        def take(first: int, count: int, band: Any) -> pa.Table:
+            batches = []
+            for batch in band:
+                batches.append(batch)
+                if sum(map(len, batches)) >= count:
+                    break
+            if first + count == rows:
+                band.close()
+            return pa.Table.from_batches(batches) if batches else pa.table({})
+
+        with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
+            for first, count in spans(0, rows, step):
+                parts = list(pool.map(partial(take, first, count), bands))
+                if any(len(part) != count for part in parts):
+                    raise OSError("its columns differ in length")
+                columns = [column for part in parts for column in part.columns]
+                yield pa.Table.from_arrays(columns, [n for p in parts for n in p.column_names])
 
     @staticmethod
     def _open(file: File, footer: pq.FileMetaData, **options: Any) -> pq.ParquetFile:
@@ -96,7 +133,7 @@ def _read_footer(file: File) -> pq.FileMetaData:
         return pq.read_metadata(stream)
 
 
-def _check_int96(file: File, name: str, column: pa.Array) -> None:
+def _check_int96(file: File, name: str, column: pa.ChunkedArray) -> None:
     extremes = pc.min_max(column.cast(pa.int64())).as_py().values()
     if any(value is not None and value not in _INT96_MICROSECONDS for value in extremes):
         raise DataError(

@@ -11,8 +11,20 @@ from itertools import islice
 import pyarrow as pa
 
 from treemill.device import CPU, Device
+from treemill.errors import DataError
 from treemill.ingest.arrow_types import conform, row_bytes, select
 from treemill.ingest.frames import Frame, Matrix, piece_rows, spans, to_table
+
+MOST_COLUMNS = 1 << 20
+
+
+def check_width(columns: int, what: str) -> None:
+    """Refuse a source too wide to keep a name and a type for each column."""
+    if columns > MOST_COLUMNS:
+        raise DataError(
+            f"{what} has {columns:,} columns, and treemill takes {MOST_COLUMNS:,}. Select fewer "
+            "first; if its rows are the features, transpose it."
+        )
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,16 @@ def test_text_is_read_in_every_encoding(tmp_path, encoding):
     assert_array_equal(encoded(tmp_path).ravel(), [0, NAN, 1])
 
 
+@pytest.mark.parametrize("piece_bytes", [2_000, 30_000, 1 << 24])
+def test_a_wide_file_is_read_whole_in_pieces_of_any_size(tmp_path, monkeypatch, piece_bytes):
+    monkeypatch.setattr("treemill.ingest.frames.PIECE_BYTES", piece_bytes)
+    values = np.random.default_rng(0).integers(0, 100, (150, 500), np.int8)
+    table = pa.table({f"c{n}": own for n, own in enumerate(values)})
+    table = table.add_column(70, "word", [np.char.add("w", values[0].astype(str))])
+    write(tmp_path, table, row_group_size=170)
+    assert tm.Read(tmp_path).run().to_arrow() == table
+
+
 def test_hive_keys_are_typed_columns(tmp_path):
     folders = ["n=2/city=S%C3%A3o%20Paulo", "n=10/city=__HIVE_DEFAULT_PARTITION__"]
     names = [f"day=2024-01-02/{folder}/0.parquet" for folder in folders]

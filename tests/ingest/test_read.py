@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import treemill as tm
 from tests.ingest.reading import NAN, binned, contents, write
@@ -108,8 +109,34 @@ def test_a_bad_value_names_its_column_file_and_first_row(tmp_path, device, role,
     write(tmp_path, table[:1], table)
     with pytest.raises(tm.DataError, match=rf"{role} 'bad' is {problem}.* row 1 .*part\.1"):
         binned(tmp_path, device=device, **{role: "bad"})
-    kept = binned(tmp_path, tm.Transform(filter="a = 1"), device=device, **{role: "bad"})
-    assert kept.train.total_rows == 2
+
+
+@pytest.mark.parametrize("role", ["label", "weight", "offset", "query"])
+def test_a_bad_value_in_a_filtered_row_does_no_harm(role):
+    pytest.importorskip("polars")
+    table = TABLE.append_column("bad", [[1, NAN, None]])
+    assert binned(table, tm.Transform(filter="a = 1"), **{role: "bad"}).train.total_rows == 1
+
+
+def test_sizes_past_the_limits_are_refused_before_any_row_is_read():
+    def ones(*shape):
+        return np.broadcast_to(np.int8(1), shape)
+
+    for wide in (ones(10, 2**20 + 1), sparse.csr_matrix((10, 50_000_000))):
+        with pytest.raises(tm.DataError, match="takes 1,048,576"):
+            tm.Read(wide).run()
+    with pytest.raises(tm.DataError, match="at most 4,096 outputs"):
+        tm.Read(ones(3, 1), label=ones(3, 50_000_000)).run()
+    with pytest.raises(tm.DataError, match=r"3,000,000,000 rows.*2,147,483,647"):
+        binned(ones(3 * 10**9, 2), label="f0")
+
+
+def test_the_limit_on_rows_counts_those_that_a_filter_keeps(monkeypatch):
+    pytest.importorskip("polars")
+    monkeypatch.setattr("treemill.ingest.scan._MOST_ROWS", 1)
+    assert binned(TABLE, tm.Transform(filter="a > 2")).train.total_rows == 1
+    with pytest.raises(tm.DataError, match="2 rows"):
+        binned(TABLE, tm.Transform(filter="a > 1"))
 
 
 @pytest.mark.parametrize(
