@@ -1,7 +1,11 @@
 """Bringing batches to the device that works on them, through a ring of pinned buffers."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,30 +49,49 @@ class Feeder:
         starts = np.arange(0, columns.span + plan.rows, plan.rows).clip(max=columns.span)
         firsts = starts if columns.kept is None else columns.kept.searchsorted(starts)
         kept = None if columns.kept is None else CUDA.put(columns.kept)
-        described = []
-        for piece in range(len(starts) - 1):
-            start, stop = starts[piece : piece + 2].tolist()
-            first, last = firsts[piece : piece + 2].tolist()
-            slot = self._slot(piece, plan.size)
-            if piece < _SLOTS:
-                raw = plan.views_at(slot.placed.address()).view(np.uint8)
-                described.append((raw, CUDA.put(raw)))
-            if first == last:
-                continue
-            raw, placed = described[piece % _SLOTS]
-            slot.send(plan, start, stop - start)
-            picks = 0 if kept is None else address_of(kept) + first * kept.itemsize
-            described_rows = (stop - start, last - first, picks, start)
-            batch = CUDA.native.Batch(raw, address_of(placed), *described_rows)
-            consume(batch, first, last - first)
-            slot.read.record()
+        bounds = zip(pairwise(starts.tolist()), pairwise(firsts.tolist()), strict=True)
+        pieces = [
+            (range(*rows), range(*picked)) for rows, picked in bounds if picked[0] < picked[1]
+        ]
+        slots = [self._slot(position, plan.size) for position in range(min(len(pieces), _SLOTS))]
+        raws = [plan.views_at(slot.placed.address()).view(np.uint8) for slot in slots]
+        placed = [CUDA.put(raw) for raw in raws]
+        for number in _filled(slots, plan, [rows for rows, _ in pieces]):
+            (rows, picked), position = pieces[number], number % _SLOTS
+            slots[position].send(plan.size)
+            picks = 0 if kept is None else address_of(kept) + picked.start * kept.itemsize
+            described = (address_of(placed[position]), len(rows), len(picked), picks, rows.start)
+            consume(CUDA.native.Batch(raws[position], *described), picked.start, len(picked))
+            slots[position].read.record()
 
-    def _slot(self, piece: int, size: int) -> "_Slot":
-        """Return the least recently used slot, with room for `size` bytes."""
-        position = piece % _SLOTS
+    def _slot(self, position: int, size: int) -> "_Slot":
+        """Return a slot of the ring, with room for `size` bytes."""
         if position == len(self._ring) or self._ring[position].size < size:
             self._ring[position : position + 1] = [_Slot(1 << (size - 1).bit_length())]
         return self._ring[position]
+
+
+def _filled(slots: list["_Slot"], plan: "_Plan", pieces: list[range]) -> Iterator[int]:
+    """Yield each piece's number once it is in its slot, while a thread fills those that follow."""
+
+    def filler(number: int) -> Callable[[], None]:
+        rows, address = pieces[number], slots[number % _SLOTS].vacant_address()
+        return partial(CPU.native.stage_rows, plan.copies, rows.start, len(rows), address)
+
+    filler(0)()
+    if len(pieces) == 1:
+        yield 0
+        return
+    threads = CPU.native.set_threads(0)
+    CPU.native.set_threads(threads)
+    with ThreadPoolExecutor(1, "treemill-stage", CPU.native.set_threads, (threads,)) as helper:
+        ahead = deque([helper.submit(filler(1))])
+        for number in range(len(pieces)):
+            yield number
+            if number + 2 < len(pieces):
+                ahead.append(helper.submit(filler(number + 2)))
+            if ahead:
+                ahead.popleft().result()
 
 
 def _fetch(columns: Columns, consume: Consume) -> None:
@@ -97,16 +120,17 @@ class _Slot:
         self._pinned = cuda.alloc_pinned_memory(size)
         self._stream = cuda.Stream(non_blocking=True)
 
-    def send(self, plan: "_Plan", start: int, rows: int) -> None:
-        """Fill the slot, and make the kernels that follow wait for it."""
-        cuda = CUDA.xp.cuda
+    def vacant_address(self) -> int:
+        """Return where the pinned buffer is, once its last contents have left."""
         self._stream.synchronize()
-        CPU.native.stage_rows(plan.copies, start, rows, self._pinned.ptr)
+        return int(self._pinned.ptr)
+
+    def send(self, size: int) -> None:
+        """Copy the pinned buffer to the GPU, and make the kernels that follow wait for it."""
+        cuda = CUDA.xp.cuda
         self._stream.wait_event(self.read)
         ends = (self.placed.address(), self._pinned.ptr)
-        cuda.runtime.memcpyAsync(
-            *ends, plan.size, cuda.runtime.memcpyHostToDevice, self._stream.ptr
-        )
+        cuda.runtime.memcpyAsync(*ends, size, cuda.runtime.memcpyHostToDevice, self._stream.ptr)
         cuda.Stream.null.wait_event(self._stream.record())
 
 

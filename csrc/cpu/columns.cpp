@@ -2,6 +2,10 @@
 
 #include <utility>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace treemill {
 namespace {
 
@@ -23,9 +27,26 @@ void gather(const uint8_t* from, int64_t stride, int64_t rows, uint8_t* to) {
   }
 }
 
+// Only the GPU reads these bytes. Plain stores would first fetch each line that they overwrite.
+void copy_past_cache(const uint8_t* from, int64_t size, uint8_t* to) {
+  int64_t done = 0;
+#ifdef __SSE2__
+  done = lesser<int64_t>(size, -reinterpret_cast<uintptr_t>(to) % 64);
+  memcpy(to, from, done);
+  for (; done + 64 <= size; done += 64) {
+    __builtin_prefetch(from + lesser(done + 2048, size - 1));
+    const auto source = reinterpret_cast<const __m128i*>(from + done);
+    const auto target = reinterpret_cast<__m128i*>(to + done);
+    for (int i = 0; i < 4; ++i) _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
+  }
+  _mm_sfence();
+#endif
+  memcpy(to + done, from + done, size - done);
+}
+
 void copy_rows(const RowCopy& copy, int64_t begin, int64_t rows, uint8_t* to) {
   const uint8_t* const from = copy.address + begin * copy.stride;
-  if (copy.stride == copy.bytes) return void(memcpy(to, from, rows * copy.bytes));
+  if (copy.stride == copy.bytes) return copy_past_cache(from, rows * copy.bytes, to);
   if (copy.bytes == 1) return gather<uint8_t>(from, copy.stride, rows, to);
   if (copy.bytes == 2) return gather<uint16_t>(from, copy.stride, rows, to);
   if (copy.bytes == 4) return gather<uint32_t>(from, copy.stride, rows, to);

@@ -20,6 +20,16 @@ bool is_bytes(const ColumnView& column) {
 // XORed into a byte, it makes unsigned order the order of the values.
 uint8_t sign_flip(const ColumnView& column) { return column.storage == Storage::kInt8 ? 0x80 : 0; }
 
+TREEMILL_INLINE void widen_ranges(const uint8_t* a, const uint8_t* b, const uint8_t* c,
+                                  const uint8_t* d, int64_t width, uint8_t flip,
+                                  uint8_t* __restrict lows, uint8_t* __restrict highs) {
+  for (int64_t i = 0; i < width; ++i) {
+    const uint8_t w = a[i] ^ flip, x = b[i] ^ flip, y = c[i] ^ flip, z = d[i] ^ flip;
+    lows[i] = lesser(lows[i], lesser(lesser(w, x), lesser(y, z)));
+    highs[i] = greater(highs[i], greater(greater(w, x), greater(y, z)));
+  }
+}
+
 // The range of each of `width` columns that lie side by side from `column`.
 TREEMILL_VECTORIZED void find_ranges(const ColumnView column, int64_t width, int64_t begin,
                                      int64_t end, uint8_t* __restrict lows,
@@ -36,12 +46,11 @@ TREEMILL_VECTORIZED void find_ranges(const ColumnView column, int64_t width, int
   }
   std::fill_n(lows, width, 255);
   std::fill_n(highs, width, 0);
-  for (int64_t row = begin; row < end; ++row) {
-    const uint8_t* const cells = column.cell(row);
-    for (int64_t i = 0; i < width; ++i) {
-      lows[i] = lesser<uint8_t>(lows[i], cells[i] ^ flip);
-      highs[i] = greater<uint8_t>(highs[i], cells[i] ^ flip);
-    }
+  // Rows from several places at once keep more reads in flight than one stream does.
+  const int64_t each = ceil_div(end - begin, 4);
+  for (int64_t row = begin; row < begin + each; ++row) {
+    const auto cells = [&](int part) { return column.cell(lesser(row + part * each, end - 1)); };
+    widen_ranges(cells(0), cells(1), cells(2), cells(3), width, flip, lows, highs);
   }
 }
 
@@ -90,8 +99,10 @@ void find_distinct_bytes(const Batch& batch, DistinctSets sets) {
                   lows, highs);
       for (int64_t i = 0; i < width; ++i) {
         const ColumnView& column = batch.columns[first + i];
-        if (has_range(sets[first + i], column, lows[i], highs[i])) continue;
-        insert_bytes(sets[first + i], column, {batch.view, begin, end});
+        for (int64_t top = begin, step = 64; top < end; top += step, step *= 8) {
+          if (has_range(sets[first + i], column, lows[i], highs[i])) break;
+          insert_bytes(sets[first + i], column, {batch.view, top, lesser(top + step, end)});
+        }
       }
     }
   });
