@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -83,7 +83,7 @@ def publishing(client: Any, name: str, futures: list[Any]) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
+        if client.status == "running":
             client.unpublish_dataset(name)
 
 

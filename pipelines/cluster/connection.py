@@ -13,6 +13,8 @@ from treemill.device import CUDA, DeviceName, choose_device
 from treemill.errors import ClusterError
 
 _LOOPBACK = "127.0.0.1"
+_IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+"""A terminal signals the workers too, but it is for the client to stop them."""
 
 
 @contextmanager
@@ -28,7 +30,8 @@ def local_client(workers: int, device: DeviceName, threads: int | None = None) -
             environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
         # Dask cannot spill bins, so a memory limit could only kill a worker that would have fitted.
         options = {"nthreads": threads, "memory_limit": 0, "env": environment}
-        return {"cls": Nanny, "options": options | _private() | {"silence_logs": logging.CRITICAL}}
+        options |= {"preload": [_IGNORE_CTRL_C], "silence_logs": logging.CRITICAL}
+        return {"cls": Nanny, "options": options | _private()}
 
     scheduler = {"cls": Scheduler, "options": _private()}
     specs = {index: worker(index) for index in range(workers)}

@@ -7,7 +7,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -92,16 +92,18 @@ class _Listener:
 
 def _attempt(job: Job, client: Any, partitions: list[Any], listener: _Listener) -> Any:
     name = f"treemill-{uuid.uuid4().hex}"
-    with ExitStack() as stack:
-        with _reaching_scheduler(client):
-            workers = _await_workers(client)
-            stack.enter_context(publishing(client, name, partitions))
-            queue = stack.enter_context(closing(Queue(name, client)))
-            tasks = stack.enter_context(_running(client, name, workers, _pickle(job)))
+    pickled = _pickle(job)
+    with _reaching_scheduler(client):
+        workers = _await_workers(client)
+        with (
+            publishing(client, name, partitions),
+            closing(Queue(name, client)) as queue,
+            _running(client, name, workers, pickled) as tasks,
+        ):
             outcome = _await_outcome(client, queue, tasks, partitions, listener)
-        if isinstance(outcome, BaseException):
-            raise outcome
-        return outcome.value
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome.value
 
 
 def _await_outcome(
@@ -145,7 +147,7 @@ def _running(client: Any, name: str, workers: list[str], job: bytes) -> Iterator
             tasks[address] = client.submit(work, *arguments, key=(name, rank), workers=[address])
         yield tasks
     finally:
-        with suppress(OSError):
+        if client.status == "running":
             client.cancel([*tasks.values(), shipped])
             client.set_metadata([name], {})
 
@@ -174,13 +176,15 @@ def _pickle(job: Job) -> bytes:
 
 @contextmanager
 def _reaching_scheduler(client: Any) -> Iterator[None]:
+    """A client that has lost its scheduler raises errors of many kinds."""
     try:
         yield
-    except OSError as error:
-        with suppress(OSError):
-            client.nthreads()
-            raise _WorkerLost(f"A worker could not be reached ({error})") from error
-        raise ClusterError(
-            f"The Dask scheduler is out of reach ({error}). Start it again; with a cache, the next "
-            "run resumes from the last checkpoint."
-        ) from error
+    except Exception as error:
+        if client.status != "running":
+            raise ClusterError(
+                "The Dask client has lost its scheduler. Start that again; with a cache, the next "
+                "run resumes from the last checkpoint."
+            ) from error
+        if isinstance(error, OSError):
+            raise _WorkerLost(f"A connection failed ({error})") from error
+        raise

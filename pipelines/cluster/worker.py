@@ -157,6 +157,8 @@ def _mailing(name: str, collective: GpuCollective) -> Iterator[deque[Any]]:
             # Dask cancels the task when the client does, and when the client is gone.
             while not finished.wait(POLL_SECONDS) and task.state != "cancelled":
                 send()
+        except OSError as error:
+            logging.getLogger("treemill").warning("The scheduler is out of reach: %s", error)
         finally:
             if not finished.is_set():
                 collective.interrupt()

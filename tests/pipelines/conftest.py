@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.pipelines.faults import wait_until
+from tests.pipelines.faults import LOOPBACK, wait_until
 
 
 @pytest.fixture(scope="session")
@@ -52,6 +53,9 @@ def start_treemill(tmp_path):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            start_new_session=True,
+            # A shell makes its background jobs ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         processes.append(process)
         return process
@@ -67,9 +71,8 @@ def cluster():
     """Worker processes on loopback. They are slow to start, so the tests share them."""
     from distributed import Client, LocalCluster
 
-    private = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=0, threads_per_worker=1, host="127.0.0.1", **private) as cluster,
+        LocalCluster(n_workers=0, threads_per_worker=1, **LOOPBACK) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
 

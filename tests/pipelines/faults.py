@@ -8,6 +8,12 @@ from typing import ClassVar
 
 import treemill as tm
 
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+}
+
 
 def die_once(marker):
     """Kill this process, unless one has already died for this marker."""

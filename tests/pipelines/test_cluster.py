@@ -14,6 +14,7 @@ import pytest
 from distributed import Client
 
 import treemill as tm
+from tests.pipelines.faults import LOOPBACK
 from treemill.pipelines.cluster import runner
 
 ROUNDS = {"num_iterations": 4, "num_leaves": 12}
@@ -242,8 +243,7 @@ def test_what_cannot_run_on_workers_is_refused(client, data):
 
 
 def test_threads_of_the_clients_process_serve_as_workers_until_none_is_left(data, monkeypatch):
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
-    options |= {"protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0"}
+    options = LOOPBACK | {"protocol": "tcp", "set_as_default": False}
     with Client(processes=False, n_workers=2, threads_per_worker=1, **options) as client:
         compare(client, pipeline(data))
         client.retire_workers(list(client.nthreads()))

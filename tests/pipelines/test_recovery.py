@@ -7,13 +7,15 @@ import os
 import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from distributed import get_worker
+from distributed import Client, LocalCluster, get_worker
 
 import treemill as tm
 from tests.pipelines import faults
@@ -120,6 +122,33 @@ def test_stopping_the_command_frees_the_cluster(
     assert process.wait(30) == code
     wait_until(lambda: is_idle(client), seconds=30)
     assert json.loads((tmp_path / "run.json").read_text())["status"] == status
+
+
+def test_ctrl_c_in_a_terminal_ends_local_workers_quietly(read, start_treemill, tmp_path):
+    marker = tmp_path / "busy"
+    tm.Pipeline(read, tm.Bin(), faults.Dawdle(marker), train()).to_yaml(tmp_path / "job.yaml")
+    process = start_treemill("run", "job.yaml", "--workers", 1)
+    wait_until(marker.exists)
+    os.killpg(process.pid, signal.SIGINT)
+    # The pipes close only once the workers, which share them, are gone too.
+    _, logs = process.communicate(timeout=60)
+    assert (process.returncode, "Traceback" in logs) == (130, False)
+
+
+def test_losing_the_scheduler_is_an_error_and_no_wait(read, tmp_path):
+    marker = tmp_path / "busy"
+    pipeline = tm.Pipeline(read, tm.Bin(), faults.Dawdle(marker), train())
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        LocalCluster(n_workers=1, processes=False, protocol="tcp", **faults.LOOPBACK) as cluster,
+        Client(cluster.scheduler_address, set_as_default=False) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        run = pool.submit(pipeline.run, client=client)
+        wait_until(marker.exists)
+        cluster.sync(cluster.scheduler.close)
+        with pytest.raises(tm.ClusterError, match="lost its scheduler"):
+            run.result()
 
 
 def test_a_run_killed_at_random_moments_resumes_to_the_same_model(read, start_treemill, tmp_path):
