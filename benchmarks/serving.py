@@ -41,7 +41,7 @@ def trained(w: Workload) -> tm.Model:
         num_leaves=w.leaves,
         min_data_in_leaf=5,
     )
-    return train.run(tm.Bin().run(read.run(), device="cpu"))
+    return train.run(tm.Bin().run(read.run()))
 
 
 def race(contestants: dict[str, Callable[[], Any]], turns: int) -> dict[str, float]:
@@ -104,8 +104,6 @@ def time_gpu(w: Workload, rows: int) -> Iterator[Result]:
         theirs, *ours = (finished(run(), True).reshape(rows, -1) for run in contestants.values())
         for scores in ours:
             np.testing.assert_allclose(scores, theirs, atol=1e-4)
-        if not on_host:
-            contestants["encode"] = lambda x=raw: model.encode(x)
         timed = {
             name: lambda run=run, on_host=on_host: finished(run(), on_host)
             for name, run in contestants.items()

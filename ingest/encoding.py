@@ -17,7 +17,7 @@ from treemill.ingest.sources import Source, open_source
 from treemill.ingest.sources.source import NamedMatrix
 from treemill.ingest.views import Unseen, Viewer
 
-_ENCODED_BYTES = {"cpu": 16 << 20, "cuda": 256 << 20}
+ENCODED_BYTES = {"cpu": 16 << 20, "cuda": 256 << 20}
 _viewers: dict[tuple[int, Unseen], Viewer] = {}
 """Kept for each living schema: making one costs more than scoring a row."""
 
@@ -39,7 +39,7 @@ def encode_pieces(
 ) -> Iterator[Array]:
     """Yield the rows on `device`, in order. A piece is small, or is the caller's own matrix."""
     viewer = _viewer(schema, unseen)
-    step = max(1, _ENCODED_BYTES[device.kind] // (4 * len(schema.features)))
+    step = max(1, ENCODED_BYTES[device.kind] // (4 * len(schema.features)))
     for frame in _frames(schema, source, device):
         if source.device == device and viewer.is_encoded(frame):
             yield frame.values

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral
@@ -11,20 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill.archive import FilePath, local_path
-from treemill.device import CPU, CUDA, Array, Device, DeviceName, choose_device
-from treemill.errors import ConfigError, DataError
+from treemill.device import CUDA, Array, Device, DeviceName, choose_device
+from treemill.errors import ConfigError
 from treemill.ingest import encoding
 from treemill.ingest.binned import Cuts
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources import open_source
 from treemill.ingest.views import Unseen
 from treemill.markup import html_table
 from treemill.train import model_file, summary
 from treemill.train.engines import ENGINES, Engine, Link, NativeEngine, apply_link
 from treemill.train.forest import Forest, require
 from treemill.train.prediction import Job
+from treemill.train.shortcut import Shortcut, has_shortcut
 
 Rounds: TypeAlias = int | tuple[int, int] | range | None
+T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
 
 
@@ -205,26 +207,32 @@ class Model:
 
     def engine(self, kind: type[E], device: Device) -> E:
         """Return an engine for encoded matrices on `device`. It is built once and then kept."""
-        key = (kind, device.xp.cuda.Device().id if device == CUDA else None)
-        if key not in self._engines:
-            # Threads that race here each build one, which needs no lock for a fork to inherit.
+
+        def build() -> E:
             self.validate()
             choose_device(device.kind)  # Data can be on a GPU that this build cannot use.
-            self._engines[key] = kind(self.forest, self.base_scores, len(self.cuts), device)
-        return cast(E, self._engines[key])
+            return kind(self.forest, self.base_scores, len(self.cuts), device)
+
+        return self._kept(kind, device, build)
 
     @cached_property
-    def takes_floats_as_they_are(self) -> bool:
-        """Whether encoding leaves a float32 matrix with a column for each feature unchanged."""
-        row = np.zeros((1, len(self.cuts)), np.float32)
-        try:
-            (encoded,) = encoding.encode_pieces(self.schema, open_source(row), CPU)
-        except DataError:
-            return False
-        return np.shares_memory(encoded, row)
+    def has_shortcut(self) -> bool:
+        """Whether `shortcut` can encode a float32 matrix."""
+        return has_shortcut(self.schema)
+
+    def shortcut(self, device: Device) -> Shortcut:
+        """Return the encoder of float32 matrices on `device`. It is built once and then kept."""
+        return self._kept(Shortcut, device, lambda: Shortcut(self.schema, device))
+
+    def _kept(self, kind: type[T], device: Device, build: Callable[[], T]) -> T:
+        key = (kind, device.xp.cuda.Device().id if device == CUDA else None)
+        if key not in self._built:
+            # Threads that race here each build one, which needs no lock for a fork to inherit.
+            self._built[key] = build()
+        return cast(T, self._built[key])
 
     @cached_property
-    def _engines(self) -> dict[tuple[type[Engine], int | None], Engine]:
+    def _built(self) -> dict[tuple[type, int | None], object]:
         return {}
 
     def _choose_rounds(self, rounds: Any) -> range:

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from treemill.device import CUDA, Array, DeviceName, choose_device, device_of
 from treemill.errors import ConfigError
@@ -13,13 +11,12 @@ from treemill.ingest.encoding import encode_pieces
 from treemill.ingest.sources import open_source
 from treemill.ingest.views import Unseen
 from treemill.train.engines import Engine
+from treemill.train.shortcut import is_plain_matrix
 
 if TYPE_CHECKING:
     from treemill.train.model import Model
 
 E = TypeVar("E", bound=Engine)
-
-_UNSEEN = get_args(Unseen)
 
 
 @dataclass
@@ -42,9 +39,10 @@ class Job(Generic[E]):
         """Return the result for every row of `data`, on the device that holds it."""
         if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= 4096):
             raise ConfigError(f"threads is {threads!r}; choose 1 to 4096, or None for all cores.")
-        # Opening a source takes longer than scoring a row, and a GPU would wait for it.
         source = None
-        if not (unseen in _UNSEEN and _is_encoded(model, data)):
+        if not (
+            unseen == "missing" and model.has_shortcut and is_plain_matrix(data, len(model.cuts))
+        ):
             source = open_source(data, text=model.schema.text_columns, threads=threads)
         where = home = device_of(data) if source is None else source.device
         if device is None and home != CUDA:
@@ -54,26 +52,20 @@ class Job(Generic[E]):
         with where.active(threads):
             engine = model.engine(self.engine, where)
             if source is None and where == home:
-                return self.work(engine, data)
-            source = source or open_source(data)
-            result, done = home.xp.empty((source.rows, self.width), self.dtype), 0
-            for matrix in encode_pieces(model.schema, source, where, unseen=unseen):
+                rows, pieces = len(data), model.shortcut(where).pieces(data)
+            else:
+                source = source or open_source(data)
+                rows, pieces = (
+                    source.rows,
+                    encode_pieces(model.schema, source, where, unseen=unseen),
+                )
+            result, done = None, 0
+            for matrix in pieces:
                 piece = home.put(self.work(engine, matrix))
-                if len(piece) == len(result):
+                if len(piece) == rows:
                     return piece
+                if result is None:
+                    result = home.xp.empty((rows, self.width), self.dtype)
                 result[done : done + len(piece)] = piece
                 done += len(piece)
-        return result
-
-
-def _is_encoded(model: "Model", data: Any) -> bool:
-    kind = type(data)
-    return (
-        (kind is np.ndarray or (kind.__module__ == "cupy" and kind.__name__ == "ndarray"))
-        and data.dtype == np.float32
-        and data.shape[1:] == (len(model.cuts),)
-        and len(data) > 0
-        and data.flags.c_contiguous
-        and getattr(data.flags, "aligned", True)
-        and model.takes_floats_as_they_are
-    )
+            return home.xp.empty((0, self.width), self.dtype) if result is None else result

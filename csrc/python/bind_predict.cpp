@@ -32,6 +32,12 @@ void link(Span<float> scores, int32_t outputs) {
   apply_link(kLink, scores, outputs);
 }
 
+void recode_matrix(Span<const float> matrix, Span<const int32_t> tables, Span<const float> codes,
+                   Span<float> encoded) {
+  recode(matrix, {reinterpret_cast<const CodeTable*>(tables.data), tables.size / 2}, codes,
+         encoded);
+}
+
 }  // namespace
 
 void bind_predict(py::module_& module) {
@@ -39,6 +45,7 @@ void bind_predict(py::module_& module) {
       .def(py::init(&make_predictor))
       .def("score", &Predictor::score, ReleaseGil())
       .def("locate", &Predictor::locate, ReleaseGil());
+  module.def("recode_matrix", recode_matrix, ReleaseGil());
   module.def("link_sigmoid", link<Link::kSigmoid>, ReleaseGil());
   module.def("link_softmax", link<Link::kSoftmax>, ReleaseGil());
   module.def("link_exp", link<Link::kExp>, ReleaseGil());
