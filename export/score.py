@@ -39,7 +39,7 @@ class Score(Stage):
     output: LocalPath
     """The folder: a new one, an empty one, or an earlier run's, which is replaced."""
     keep: tuple[str, ...] = ()
-    """Columns to copy beside the predictions. Partition keys stay in the folders' names."""
+    """Columns to copy beside the predictions. Keys below the source stay in the folders' names."""
     model: LocalPath | None = None
     """A model file or an export folder, if no earlier stage gives the model."""
     raw: bool = False
@@ -98,7 +98,9 @@ class Score(Stage):
             threads=context.threads,
         )
         source = source if schema is None else match_columns(schema, source)
-        require_columns(self.keep, source.types, "In keep,", source.name)
+        if absent := [name for name in self.keep if name not in source.types]:
+            source = source.with_outer_keys(absent)
+            require_columns(absent, source.types, "In keep,", source.name)
         return source
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Path:

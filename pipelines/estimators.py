@@ -38,7 +38,8 @@ def _as_value_errors() -> Iterator[None]:
     try:
         yield
     except (ConfigError, DataError) as error:
-        raise EstimatorError(str(error)) from error
+        advice = " An estimator has no exclude: drop the column from X."
+        raise EstimatorError(str(error) + advice * ("exclude=" in str(error))) from error
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]

@@ -72,6 +72,12 @@ def test_workers_write_what_one_process_does(model, source, tmp_path, workers):
     assert results == [(tm.verify(tmp_path / "bundle", device="cpu").checks, alone)] * workers
 
 
+def test_a_key_in_the_source_s_own_path_is_kept_as_a_column(source, tmp_path):
+    stage = tm.Score(source / "city=007", tmp_path / "out", keep=["city", "id"])
+    scores = pq.read_table(stage.run(model_of(["x"], [leaf(3)]))).to_pydict()
+    assert scores == {"city": ["007"] * 3, "id": [5, 3, 4], "prediction": [3] * 3}
+
+
 def test_the_model_may_be_a_bundle_a_folder_or_a_file(model, source, tmp_path):
     bundle = tm.Export(tmp_path / "bundle", formats=[]).run(model)
     expected = written(tm.Score(source, tmp_path / "out").run(bundle))
