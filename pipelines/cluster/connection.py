@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import dask.config
 from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
 from treemill.device import CUDA, DeviceName, choose_device
 from treemill.errors import ClusterError
+
+KEEP_RESTARTING = {"distributed.deploy.lost-worker-timeout": "1d"}
+"""By default, Dask gives a worker up if it is not back 15 seconds after a death."""
 
 _LOOPBACK = "127.0.0.1"
 _IGNORE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
@@ -36,6 +40,7 @@ def local_client(workers: int, device: DeviceName, threads: int | None = None) -
     scheduler = {"cls": Scheduler, "options": _private()}
     specs = {index: worker(index) for index in range(workers)}
     with (
+        dask.config.set(KEEP_RESTARTING),
         SpecCluster(specs, scheduler, silence_logs=logging.CRITICAL) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

@@ -4,12 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask.config
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client, LocalCluster
 
 from tests.pipelines.faults import LOOPBACK, wait_until
+from treemill.pipelines.cluster.connection import KEEP_RESTARTING
 
 
 @pytest.fixture(scope="session")
@@ -69,9 +72,8 @@ def start_treemill(tmp_path):
 @pytest.fixture(scope="session")
 def cluster():
     """Worker processes on loopback. They are slow to start, so the tests share them."""
-    from distributed import Client, LocalCluster
-
     with (
+        dask.config.set(KEEP_RESTARTING),
         LocalCluster(n_workers=0, threads_per_worker=1, **LOOPBACK) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
