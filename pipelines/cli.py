@@ -30,6 +30,7 @@ from treemill.pipelines.events import Notice, Report
 from treemill.pipelines.info import describe_installation
 from treemill.pipelines.json_schema import pipeline_schema
 from treemill.pipelines.pipeline import RESTARTS, plan, require_dask, run_job
+from treemill.pipelines.preflight import check_outputs
 from treemill.version import __version__
 
 EXIT_CODES = {
@@ -88,8 +89,14 @@ def _run(
     record: RecordFile = None,
 ) -> None:
     """Run a pipeline."""
+    try:
+        stages = _define(file, variables, overrides).stages
+    except Exception:
+        with _observing(record):
+            raise
+    check_outputs(stages, cache, record)
     with _observing(record) as report:
-        job = plan(_define(file, variables, overrides).stages, device, threads, cache, cache_key)
+        job = plan(stages, device, threads, cache, cache_key)
         with _client(workers, scheduler, device, threads) as client:
             run_job(job, client, restarts, report)
 
@@ -148,18 +155,19 @@ def _predict(
     record: RecordFile = None,
 ) -> None:
     """Score a source, keeping its row order and partitions."""
+    score = Score(
+        source,
+        output,
+        keep=tuple(keep or ()),
+        model=model,
+        raw=raw,
+        engine=engine,
+        unseen=unseen,
+        delimiter=delimiter,
+        decimal=decimal,
+    )
+    check_outputs([score], record=record)
     with _observing(record) as report:
-        score = Score(
-            source,
-            output,
-            keep=tuple(keep or ()),
-            model=model,
-            raw=raw,
-            engine=engine,
-            unseen=unseen,
-            delimiter=delimiter,
-            decimal=decimal,
-        )
         job = plan((score,), device, threads, None, None)
         with _client(workers, scheduler, device, threads) as client:
             run_job(job, client, RESTARTS, report)
@@ -199,11 +207,16 @@ def _prune(
 
 def _define(file: Path, variables: list[str] | None, overrides: list[str] | None) -> Definition:
     values = _pairs("--var", variables)
-    settings = {
-        target: Document(f"--set {target}", values).parse(text)
-        for target, text in _pairs("--set", overrides).items()
-    }
-    return Definition(file, values, settings)
+    settings, unused = {}, set(values)
+    for target, text in _pairs("--set", overrides).items():
+        document = Document(f"--set {target}", values)
+        settings[target] = document.parse(text)
+        unused -= document.used
+    definition = Definition(file, values, settings)
+    if name := min(unused - definition.variables, default=None):
+        hint = errors.suggestion(name, definition.variables)
+        raise errors.ConfigError(f"{file} has no ${{{name}}}.{hint} Correct or drop --var {name}.")
+    return definition
 
 
 def _pairs(option: str, items: list[str] | None) -> dict[str, str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from treemill.errors import ConfigError, suggestion
-from treemill.pipelines.catalog import IMPORT_PATH, find_object, find_stage, name_of
+from treemill.ingest.roles import ROLES
+from treemill.pipelines.catalog import BUILT_IN, IMPORT_PATH, find_object, find_stage, name_of
 from treemill.pipelines.document import Document, Place, dump
 from treemill.pipelines.order import order_fault
 from treemill.pipelines.settings import plain_settings, relative_to, replace_values
@@ -17,6 +18,9 @@ from treemill.train import Train
 
 FUNCTION_SETTINGS = ("objective", "metric", "callbacks", "split_gradients")
 """The settings of `Train` in which an import path stands for a function."""
+
+_TEXT_SETTINGS = ("source", "path", "output", "model", "like", "init_model", *ROLES)
+"""Where a whole number, such as the day 20260131, can only be a file's or a column's name."""
 
 _SHAPE = "a pipeline is `stages:` and then a list of stages, such as `- bin: {max_bin: 255}`."
 
@@ -38,6 +42,7 @@ class Definition:
         self._overridden: dict[Place, str] = {}
         self._folder = path.parent
         self._entries = self._read_entries(self._document.read(path))
+        self.variables = self._document.used
         for target, value in overrides.items():
             self._override(target, value)
         self.stages = tuple(self._build(entry) for entry in self._entries)
@@ -106,6 +111,9 @@ class Definition:
 
     def _build(self, entry: _Entry) -> Stage:
         settings, setting = dict(entry.settings), ""
+        for name in _TEXT_SETTINGS if entry.kind in BUILT_IN.values() else ():
+            if type(settings.get(name)) is int:
+                settings[name] = str(settings[name])
         try:
             for setting in FUNCTION_SETTINGS if issubclass(entry.kind, Train) else ():
                 if setting in settings:

@@ -19,7 +19,7 @@ from treemill.pipelines.events import (
     StageStarted,
     Started,
 )
-from treemill.pipelines.record import Record
+from treemill.pipelines.record import Record, check_replaceable
 
 log = logging.getLogger("treemill")
 
@@ -38,6 +38,7 @@ def observing(*, with_bars: bool, with_summary: bool, path: FilePath | None) -> 
     """Show the events of one run, and write its record to `path` however it ends."""
     record, failure = Record(), None
     if path:
+        check_replaceable(path)
         # A run that is killed outright must not leave the last run's success behind.
         record.save(path)
     try:

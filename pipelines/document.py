@@ -28,7 +28,7 @@ _NOT_FINITE = {".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 
 # A variable's braces would end a value within {...}, so they are masked while YAML is parsed.
 _OPEN, _CLOSE = "\U000f0001", "\U000f0002"
-_VARIABLE = re.compile(r"\$\{([\w .:-]*)\}")
+_VARIABLE = re.compile(r"\$\{([\w .:/=-]*)\}")
 _MASKED_VARIABLE = re.compile(rf"(\$?)\${_OPEN}(.*?){_CLOSE}", re.DOTALL)
 
 
@@ -61,6 +61,7 @@ class Document:
     origin: str
     variables: Mapping[str, Any]
     lines: dict[Place, int] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
     _values: int = 0
 
     def read(self, path: Path) -> Any:
@@ -135,7 +136,9 @@ class Document:
             escaped, name = match.groups()
             if escaped:
                 return f"${{{name}}}"
-            found = self.variables.get(name, os.environ.get(name))
+            name, has_default, default = name.partition(":-")
+            self.used.add(name)
+            found = self.variables.get(name, os.environ.get(name, default if has_default else None))
             if found is None:
                 raise self.error(
                     place,

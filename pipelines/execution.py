@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from treemill.collective import Collective
-from treemill.device import DeviceName
+from treemill.device import DeviceName, choose_device
 from treemill.errors import ConfigError
+from treemill.ingest import Bin
 from treemill.pipelines.cache import Cache
 from treemill.pipelines.checkpoints import Checkpointer
 from treemill.pipelines.events import Notice, Progress, Report, StageFinished, StageStarted, Started
 from treemill.pipelines.keys import Key, stage_keys
+from treemill.pipelines.preflight import check_scoring, check_target
 from treemill.pipelines.record import results_of
 from treemill.stage import Advance, Context, Stage, describe_types
 
@@ -42,6 +44,7 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
     """Run the stages that the cache does not make needless, and return the last one's output."""
     context = Context(
         requested_device=job.device,
+        chosen_device=choose_device(job.device),
         threads=job.threads,
         collective=collective,
         progress=partial(_progress, report),
@@ -58,6 +61,8 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
 
     for index, stage in list(enumerate(job.stages))[skipped:]:
         name, key, began = type(stage).__name__, keys.get(index), time.perf_counter()
+        if isinstance(stage, Bin):
+            check_scoring(job.stages[index:], value, context)
         report(StageStarted(name))
         store = cache if key and not key.obstacle else None
         checkpoints = None
@@ -78,12 +83,6 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
         timings[name] = timings.get(name, 0.0) + seconds
         report(StageFinished(name, seconds, False, results_of(value)))
     return value
-
-
-def check_target(stage: Stage) -> None:
-    """Find out before a night's training that its result could not be written."""
-    if hasattr(stage, "check_target"):
-        stage.check_target()
 
 
 def _agreed_keys(job: Job, collective: Collective, report: Report) -> dict[int, Key]:

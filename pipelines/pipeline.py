@@ -15,6 +15,7 @@ from treemill.pipelines.display import is_interactive, observing
 from treemill.pipelines.events import Report
 from treemill.pipelines.execution import Job, execute
 from treemill.pipelines.order import order_fault
+from treemill.pipelines.preflight import check_outputs
 from treemill.pipelines.settings import plain_settings, relative_to
 from treemill.stage import Stage
 
@@ -58,6 +59,7 @@ class Pipeline:
             progress: Whether to show bars and a summary. By default, in a terminal or a notebook.
         """
         job = plan(self.stages, device, threads, cache, cache_key)
+        check_outputs(self.stages, cache, record)
         shown = is_interactive() if progress is None else progress
         with observing(with_bars=shown, with_summary=shown, path=record) as report:
             return run_job(job, client, restarts, report)

@@ -4,13 +4,16 @@ import json
 import logging
 import math
 import os
+import re
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from treemill.archive import FilePath, replacing
+from treemill.errors import ConfigError
 from treemill.export import Bundle
 from treemill.pipelines.events import Event, Notice, StageFinished, StageStarted, Started
 from treemill.train.model import Model
@@ -73,6 +76,20 @@ class Record:
         """Write the record as JSON."""
         with replacing(path) as file:
             file.write(json.dumps(asdict(self), indent=2).encode() + b"\n")
+
+
+def check_replaceable(path: FilePath) -> None:
+    """Refuse to write a record over anything but an empty file or an earlier record."""
+    file = Path(path)
+    with suppress(OSError):
+        if file.exists() and not (file.is_file() and _looks_like_record(file)):
+            raise ConfigError(f"{path} is not the record of a run. Choose another path for that.")
+
+
+def _looks_like_record(file: Path) -> bool:
+    with file.open("rb") as stream:
+        start = stream.read(64)
+    return not start or bool(re.match(rb'\s*\{\s*"format": *\d+,\s*"treemill"', start))
 
 
 def results_of(value: object) -> dict[str, Any]:

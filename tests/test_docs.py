@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import treemill as tm
+from docs import generate_parameters
 from treemill.device import cuda_obstacle
 
 ROOT = Path(__file__).parents[1]
@@ -70,3 +71,9 @@ def test_the_yaml_examples_load(page, folder):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", BLOCK.sub("", page.read_text()))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_parameter_reference_is_current():
+    page = generate_parameters.PAGE.read_text(encoding="utf-8")
+    assert page == generate_parameters.render(), "run `make docs`"
+    assert "| None" not in page, "give the setting a docstring"

@@ -17,6 +17,9 @@ from treemill.train.objectives import OBJECTIVES, Objective
 if TYPE_CHECKING:
     from treemill.train.stage import Train
 
+TAKE_TEXT = ("binary", "multiclass", "custom")
+"""The objectives whose label may be text."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -76,7 +79,7 @@ def infer_task(settings: Train, labels: Labels, start: Model | None) -> Task:
             f"{len(targets)}. Train a model for each, or choose 'regression' or 'binary'."
         )
     values = labels.schema.label_values
-    if values and isinstance(values[0], str) and name not in ("binary", "multiclass", "custom"):
+    if values and isinstance(values[0], str) and name not in TAKE_TEXT:
         raise ConfigError(
             f"The label {targets[0]!r} holds text ({listing(values)}), and {name!r} needs "
             "numbers. Choose 'binary' or 'multiclass', or convert the label."

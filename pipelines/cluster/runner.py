@@ -12,12 +12,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
-from distributed import KilledWorker, Queue
+from distributed import Client, KilledWorker, Queue
 
 from treemill.errors import ClusterError, ConfigError
 from treemill.ingest import BinnedDataset, Dataset
 from treemill.pipelines.cluster.collections import check_partitions, detach_partitions, publishing
-from treemill.pipelines.cluster.worker import POLL_SECONDS, Finished, Stopped, this_process, work
+from treemill.pipelines.cluster.worker import (
+    POLL_SECONDS,
+    Exited,
+    Finished,
+    Stopped,
+    this_process,
+    work,
+)
 from treemill.pipelines.events import Checkpointed, Notice, Report
 from treemill.pipelines.execution import Job
 
@@ -59,8 +66,8 @@ def _keep_trying(
 
 
 def _check(job: Job, client: Any) -> None:
-    if getattr(client, "asynchronous", True):
-        raise ConfigError(f"client is {client!r}; give a synchronous dask.distributed.Client.")
+    if not isinstance(client, Client) or client.asynchronous:
+        raise ConfigError(f"client is {client!r:.80}; give a synchronous dask.distributed.Client.")
     if issubclass(job.stages[-1].gives, Dataset | BinnedDataset):
         raise ConfigError(
             f"The pipeline ends with {type(job.stages[-1]).__name__}, whose rows would gather on "
@@ -76,10 +83,10 @@ class _Listener:
     states: dict[str, bytes] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
 
-    def hear(self, queue: Any) -> Iterator[Finished | Stopped]:
+    def hear(self, queue: Any) -> Iterator[Finished | Stopped | Exited]:
         for batch in queue.get(batch=True):
             for message in pickle.loads(batch):
-                if isinstance(message, Finished | Stopped):
+                if isinstance(message, Finished | Stopped | Exited):
                     yield message
                 elif isinstance(message, Checkpointed):
                     self.states[message.key] = message.state
@@ -117,6 +124,8 @@ def _await_outcome(
         for message in listener.hear(queue):
             if isinstance(message, Finished):
                 finished[message.rank] = message
+            elif isinstance(message, Exited):
+                return message.error
             elif stopped is None:
                 stopped, deadline = message, time.monotonic() + _CAUSE_SECONDS
         if len(finished) == len(tasks):

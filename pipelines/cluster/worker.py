@@ -49,6 +49,13 @@ class Stopped:
     reason: str
 
 
+@dataclass(frozen=True)
+class Exited:
+    """The last message of a worker whose stage tried to end the process, as the client's should."""
+
+    error: SystemExit | KeyboardInterrupt
+
+
 def work(
     name: str, rank: int, size: int, pickled_job: bytes, client_process: tuple[str, int]
 ) -> None:
@@ -84,6 +91,8 @@ def _run(name: str, rank: int, size: int, job: Job, client_process: tuple[str, i
         except Interrupted as interruption:
             traceback.clear_frames(interruption.__traceback__)
             outbox.append(Stopped(str(interruption)))
+        except (SystemExit, KeyboardInterrupt) as error:
+            outbox.append(Exited(error))
 
 
 def _unpickle(pickled_job: bytes) -> Job:

@@ -1,6 +1,5 @@
 """Choosing between the CPU and the GPU, and holding arrays on the one chosen."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -18,8 +17,6 @@ Array: TypeAlias = Any
 """A NumPy array on the CPU, a CuPy array on the GPU."""
 
 DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
-
-log = logging.getLogger("treemill")
 
 
 @dataclass(frozen=True)
@@ -114,7 +111,7 @@ def check_device_name(name: object) -> None:
 
 
 def choose_device(name: DeviceName) -> Device:
-    """Resolve a user's `device` argument, logging what 'auto' chose and why."""
+    """Resolve a user's `device` argument, with the reason."""
     check_device_name(name)
     if name == "cpu":
         return Device("cpu", "as requested")
@@ -123,6 +120,4 @@ def choose_device(name: DeviceName) -> Device:
         raise DeviceError(f"Cannot use the GPU: {obstacle}. Or use device='cpu'.")
     if name == "cuda":
         return Device("cuda", "as requested")
-    device = Device("cpu", obstacle) if obstacle else Device("cuda", "a GPU is available")
-    log.info("device 'auto' chose %s", device)
-    return device
+    return Device("cpu", obstacle) if obstacle else Device("cuda", "a GPU is available")

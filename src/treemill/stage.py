@@ -1,5 +1,6 @@
 """The base of every stage, and the context that a stage runs in."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -39,6 +40,8 @@ class Context:
     """What a stage may use besides its settings and its input."""
 
     requested_device: DeviceName = "auto"
+    chosen_device: Device | None = None
+    """What a pipeline, which says so itself, has made of the request."""
     threads: int | None = None
     collective: Collective = field(default_factory=Collective)
     progress: Callable[[str, int | None], AbstractContextManager[Advance]] = _no_progress
@@ -54,7 +57,10 @@ class Context:
     @cached_property
     def device(self) -> Device:
         """The device to work on, chosen on first use."""
-        return choose_device(self.requested_device)
+        device = self.chosen_device or choose_device(self.requested_device)
+        if self.requested_device == "auto" and not self.chosen_device:
+            logging.getLogger("treemill").info("device 'auto' chose %s", device)
+        return device
 
 
 @dataclass_transform(field_specifiers=(Field,))  # Tells type checkers of positional settings.

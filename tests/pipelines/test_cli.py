@@ -84,7 +84,8 @@ def test_a_terminal_gets_progress_bars(job):
 def test_auto_says_which_device_it_chose_and_why(treemill):
     obstacle = cuda_obstacle()
     expected = f"cpu ({obstacle})" if obstacle else "cuda (a GPU is available)"
-    assert expected in treemill("run job.yaml")[1]
+    _, summary, logs = treemill("run job.yaml")
+    assert (summary.count(expected), logs.count(expected)) == (1, 1)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +94,8 @@ def test_auto_says_which_device_it_chose_and_why(treemill):
         ("--set train.num_leaves=0", 2, "num_leaves is 0", None),
         ("--set train.seed", 2, "Write --set train.seed=VALUE", None),
         ("--workers 2 --scheduler tcp://127.0.0.1:1", 2, "not both", None),
+        ("--var foldr=x", 2, "has no ${foldr}. Did you mean 'folder'?", None),
+        ("--var folder=20260131", 3, "20260131", "Read"),
         ("--var folder=absent", 3, "absent", "Read"),
         ("--set read.label=why", 3, "'why'", "Read"),
         ("--set export.path=data", 5, "data", None),
@@ -153,6 +156,15 @@ def test_check_trains_and_writes_nothing(treemill):
         ("- bin", "- bin: {like: absent}", 3, "line 6: .*absent"),
         ("3}", "3, monotone_constraints: {xx: 1}}", 2, "line 7: .*'xx'.*Did you mean 'x'"),
         ("3}", "3, init_model: absent}", 3, "line 7: .*absent"),
+        ("      label: y\n", "", 2, "line 5: There is no label"),
+        ("binary", "lambdarank", 2, "line 7: 'lambdarank' needs queries"),
+        (
+            "y\n  - bin\n  - train: {objective: binary,",
+            "colour\n  - bin\n  - train: {",
+            2,
+            "line 7: .*text",
+        ),
+        ("]}", "]}\n  - score: {source: data, output: out}", 2, "line 9: .*lies within"),
         ("out/", "data/", 5, "line 8: .*data"),
         ("]}", "]}\n  - score: {source: data, output: o, keep: [xx]}", 3, "line 9: .*'xx'"),
     ],
@@ -164,6 +176,29 @@ def test_check_finds_what_a_run_would(treemill, job, old, new, code, message):
     actual, _, logs = treemill("check job.yaml")
     assert re.search(f"job.yaml, {message}", logs)
     assert actual == code == treemill("run job.yaml")[0]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--record out/run.json", "The record out/run.json lies within Export's path out"),
+        ("--cache out/cache", "The cache out/cache lies within"),
+        ("--record job.yaml", "job.yaml is not the record of a run"),
+        ("--record data", "data is not the record of a run"),
+    ],
+)
+def test_a_record_or_cache_in_the_wrong_place_is_refused_unwritten(treemill, job, option, message):
+    code, _, logs = treemill(f"run job.yaml {option}")
+    assert (code, message in logs) == (2, True)
+    assert (sorted(os.listdir()), job.read_text()) == (["data", "job.yaml"], JOB)
+
+
+@pytest.mark.parametrize("score", ["source: absent", "source: data, keep: xx", "source: x.parquet"])
+def test_a_source_that_cannot_be_scored_is_found_before_binning(treemill, job, table, score):
+    pq.write_table(table.select(["x"]), "x.parquet")
+    job.write_text(f"{JOB}  - score: {{{score}, output: scores}}")
+    code, _, logs = treemill("run job.yaml")
+    assert (code, "Bin started" in logs) == (3, False)
 
 
 def test_predict_and_verify_take_an_export(treemill, table):

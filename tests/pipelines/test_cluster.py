@@ -238,6 +238,8 @@ def test_what_cannot_run_on_workers_is_refused(client, data):
         tm.Pipeline(tm.Read(data, label="y"), tm.Bin()).run(client=client)
     with pytest.raises(tm.ConfigError, match="cannot be sent to the workers"):
         pipeline(data, callbacks=[threading.Lock().acquire]).run(client=client)
+    with pytest.raises(tm.ConfigError, match="client is LocalCluster"):
+        pipeline(data).run(client=client.cluster)
     with pytest.raises(tm.ConfigError, match="restarts is -1"):
         pipeline(data).run(client=client, restarts=-1)
 

@@ -89,6 +89,12 @@ def test_the_record_and_the_summary_give_the_metric_of_the_round_kept(data, tmp_
         assert expected in summary
 
 
+def test_a_stage_alone_logs_the_device_that_it_chose(data, caplog):
+    with caplog.at_level("INFO", "treemill"):
+        bins = BIN.run(tm.Read(data, label="y").run())
+    assert f"device 'auto' chose {bins.device.kind} (" in caplog.text
+
+
 def test_a_library_call_without_a_terminal_prints_nothing(data, capsys):
     tm.Pipeline(tm.Read(data, label="y"), BIN).run()
     assert capsys.readouterr() == ("", "")

@@ -6,6 +6,7 @@ import logging
 import os
 import random
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
@@ -99,6 +100,8 @@ def test_an_error_on_one_worker_reaches_the_user_as_itself(cluster, read, data, 
     client = cluster(3)
     with pytest.raises(ZeroDivisionError, match="the last worker's own error"):
         tm.Pipeline(read, tm.Bin(), faults.FailOnLastWorker(), train()).run(client=client)
+    with pytest.raises(SystemExit, match="3"):
+        tm.Pipeline(read, tm.Bin(), train(callbacks=[lambda _: sys.exit(3)])).run(client=client)
     pq.write_table(table[:2].set_column(3, "y", [[1.0, np.nan]]), data / "part.6.parquet")
     with pytest.raises(tm.DataError, match=r"'y'.*part\.6\.parquet"):
         tm.Pipeline(read, tm.Bin(), train()).run(client=client)

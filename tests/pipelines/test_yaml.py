@@ -136,6 +136,11 @@ def test_a_variable_stays_one_text(load, value):
     assert pipeline == tm.Pipeline(tm.Read("data", label=value))
 
 
+def test_a_variable_may_have_a_default(load):
+    text = CLEAN.replace("data/", "${treemill_folder:-data/}").replace("63", "${bins:-15}")
+    assert load(text, variables={"bins": 63}) == EXPECTED
+
+
 def test_overrides_change_or_add_settings(load):
     overrides = {"train.learning_rate": 0.2, "train.seed": 3, "2.max_bin": 15}
     _, binning, train, _ = load(CLEAN, overrides=overrides).stages
