@@ -28,11 +28,11 @@ __device__ inline Division divide(const Capacities& most, const Control& control
   }
   const float sweeps = greater(tiles_of(control.layout, kTileSlots), 1) * control.passes;
   const float work = rows * sweeps, remainders = jobs * sweeps;
-  const bool few_jobs = 4 * remainders <= blocks;
-  const float one_wave = few_jobs ? work / (blocks - remainders) + 1 : kMostChunkRows + 1;
-  const float even = one_wave <= kMostChunkRows ? one_wave : work / (2 * blocks);
+  if (4 * remainders <= blocks && work / (blocks - remainders) + 1 <= kMostChunkRows) {
+    return {kTileSlots, int32_t(greater<float>(work / (blocks - remainders) + 1, kLeastChunkRows))};
+  }
   const float least = clamped<float>(work / multiprocessors, kLeastChunkRows, kSmallShare / 2);
-  return {kTileSlots, int32_t(clamped<float>(even, least, kMostChunkRows))};
+  return {kTileSlots, int32_t(clamped<float>(work / (2 * blocks), least, kMostChunkRows))};
 }
 
 __device__ inline Chunk nth_chunk(const Job& job, int32_t index, bool sole) {

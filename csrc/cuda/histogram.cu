@@ -1,6 +1,8 @@
 // A block sums one chunk of rows, for one tile of slots and one pass, in tables shaped
 // (code, slot). Each slot has a bank to itself, and a warp's lanes visit the slots in different
 // orders, so no addition ever waits for another.
+#include <type_traits>
+
 #include "cuda/chunks.cuh"
 #include "cuda/steps.cuh"
 
@@ -8,7 +10,7 @@ namespace treemill {
 namespace {
 
 constexpr int kThreads = 512, kCodes = kTableWords / kTileSlots;
-constexpr int kRowsInFlight = 4;
+constexpr int kBatchRows = 2;
 
 struct Task {
   Chunk chunk;
@@ -46,62 +48,121 @@ __device__ __forceinline__ void add_row(uint32_t* tables, uint4 codes, uint32_t 
   }
 }
 
-template <bool kIsRoot, bool kCountsApart>
-__device__ void fill(const Workspace& work, const Task& task, int32_t row_bytes, uint32_t* tables) {
-  const Bag bag = kIsRoot ? work.control->bag : Bag{};
-  const int32_t paired = task.paired(), stride = kThreads >> paired, rows = task.chunk.rows;
-  const uint8_t* const woven =
-      work.layout.woven + task.first_slot + (threadIdx.x & paired) * kSlotGroup;
-  for (int32_t at = threadIdx.x >> paired; at < rows; at += kRowsInFlight * stride) {
-    Entry entries[kRowsInFlight];
-    uint4 codes[kRowsInFlight];
+// A thread's rows of a chunk. While it adds one batch, the next batch's codes and the entries of
+// the one after that are on their way.
+template <bool kIsRoot>
+class RowStream {
+ public:
+  struct Row {
+    Entry entry;
+    uint4 codes;
+    float first, second;
+  };
+
+  __device__ RowStream(const Workspace& work, const Task& task, int32_t row_bytes)
+      : work_(work),
+        task_(task),
+        woven_(work.layout.woven + task.first_slot + (threadIdx.x & task.paired()) * kSlotGroup),
+        row_bytes_(row_bytes),
+        stride_(kThreads >> task.paired()),
+        at_(threadIdx.x >> task.paired()) {
+    fetch_entries(at_);
+  }
+
+  __device__ void start() { fetch_rows(at_), fetch_entries(at_ + kBatchRows * stride_); }
+
+  // Calls add(row, codes, word) for each.
+  template <class Add>
+  __device__ void for_each(const Add& add) {
+    for (int32_t at = at_; at < task_.chunk.rows; at += kBatchRows * stride_) {
+      Row batch[kBatchRows];
 #pragma unroll
-    for (int i = 0; i < kRowsInFlight; ++i) {
-      const uint32_t index = task.chunk.first + lesser(at + i * stride, rows - 1);
-      entries[i] = kIsRoot ? Entry{index, 0} : work.entries[index];
-    }
-#pragma unroll
-    for (int i = 0; i < kRowsInFlight; ++i) {
-      codes[i] = __ldg(reinterpret_cast<const uint4*>(woven + int64_t{entries[i].row} * row_bytes));
-    }
-    if (kIsRoot || !task.first_pass) {
-      float first[kRowsInFlight], second[kRowsInFlight];
-#pragma unroll
-      for (int i = 0; i < kRowsInFlight; ++i) {
-        first[i] = __ldg(task.pass.high.values + entries[i].row);
-        second[i] = __ldg(task.pass.low.values + entries[i].row);
+      for (int i = 0; i < kBatchRows; ++i) {
+        Row& row = batch[i] = rows_[i];
+        if (makes_words()) row.entry.word = task_.pass.word(row.entry.row, row.first, row.second);
       }
+      fetch_rows(at + kBatchRows * stride_), fetch_entries(at + 2 * kBatchRows * stride_);
 #pragma unroll
-      for (int i = 0; i < kRowsInFlight; ++i) {
-        entries[i].word = task.pass.word(entries[i].row, first[i], second[i]);
+      for (int i = 0; i < kBatchRows; ++i) {
+        if (has(at, i)) add(batch[i].entry.row, batch[i].codes, batch[i].entry.word);
       }
-    }
-#pragma unroll
-    for (int i = 0; i < kRowsInFlight; ++i) {
-      if (at + i * stride >= rows || (kIsRoot && !bag.holds(entries[i].row))) continue;
-      add_row<kCountsApart>(tables, codes[i], Pass::high_half(entries[i].word),
-                            task.pass.low_half(entries[i].word));
     }
   }
+
+ private:
+  __device__ bool makes_words() const { return kIsRoot || !task_.first_pass; }
+  __device__ bool has(int32_t at, int i) const { return at + i * stride_ < task_.chunk.rows; }
+
+  __device__ void fetch_entries(int32_t at) {
+#pragma unroll
+    for (int i = 0; i < kBatchRows; ++i) {
+      const uint32_t index = uint32_t(task_.chunk.first) + at + i * stride_;
+      if (kIsRoot || has(at, i)) entries_[i] = kIsRoot ? Entry{index, 0} : work_.entries[index];
+    }
+  }
+
+  __device__ void fetch_rows(int32_t at) {
+#pragma unroll
+    for (int i = 0; i < kBatchRows; ++i) {
+      Row& row = rows_[i];
+      const uint32_t number = (row.entry = entries_[i]).row;
+      if (!has(at, i)) continue;
+      row.codes = __ldg(reinterpret_cast<const uint4*>(woven_ + int64_t{number} * row_bytes_));
+      if (!makes_words()) continue;
+      row.first = __ldg(task_.pass.high.values + number);
+      row.second = __ldg(task_.pass.low.values + number);
+    }
+  }
+
+  const Workspace& work_;
+  const Task& task_;
+  const uint8_t* woven_;
+  int32_t row_bytes_, stride_, at_;
+  Entry entries_[kBatchRows] = {};
+  Row rows_[kBatchRows] = {};
+};
+
+template <bool kIsRoot>
+__device__ void fill(const Workspace& work, const Task& task, int32_t row_bytes, uint32_t* tables) {
+  RowStream<kIsRoot> rows(work, task, row_bytes);
+  for (int32_t i = threadIdx.x; i < task.tables() * kTableWords / 4; i += kThreads) {
+    reinterpret_cast<uint4*>(tables)[i] = {0, 0, 0, 0};
+  }
+  rows.start();
+  const Bag bag = kIsRoot ? work.control->bag : Bag{};
+  __syncthreads();
+  const auto add_rows = [&](auto counts_apart) {
+    rows.for_each([&](uint32_t row, uint4 codes, uint32_t word) {
+      if (kIsRoot && !bag.holds(row)) return;
+      add_row<decltype(counts_apart)::value>(tables, codes, Pass::high_half(word),
+                                             task.pass.low_half(word));
+    });
+  };
+  task.counts_apart() ? add_rows(std::true_type()) : add_rows(std::false_type());
 }
 
-// Moves each sum to the column (slot ^ code), so that a warp can read a slot's codes at once.
-__device__ void skew(const Task& task, uint32_t* tables, int32_t lines) {
-  constexpr int kLinesEach = 8;
-  const int lane = threadIdx.x % kWarp;
-  for (int32_t first = threadIdx.x / kWarp * kLinesEach; first < lines;
-       first += kThreads / kWarp * kLinesEach) {
-    uint32_t sums[kLinesEach];
+// Differs among a warp's codes, and puts neighbouring codes in different halves of the banks.
+__device__ uint32_t skew_of(uint32_t code) { return code % 2 * kSlotGroup + code / 2 % kSlotGroup; }
+
+// Moves each sum to the column (slot ^ skew), so that a warp can read a slot's codes at once. With
+// two copies, each half of a warp adds up those of its own line.
+template <int kCopies>
+__device__ void skew(uint32_t* tables, int32_t count) {
+  constexpr int kLinesEach = kCodes / (kThreads / kWarp), kSlots = kTileSlots / kCopies;
+  const uint32_t lane = threadIdx.x % kWarp;
+  const uint32_t first = threadIdx.x / kWarp * kLinesEach + lane / kSlots;
+  for (uint32_t* table = tables; table < tables + count * kTableWords; table += kTableWords) {
+    uint32_t sums[kLinesEach / kCopies];
 #pragma unroll
-    for (int i = 0; i < kLinesEach; ++i) sums[i] = tables[(first + i) * kTileSlots + lane];
-    if (!task.paired()) {
-#pragma unroll
-      for (uint32_t& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, kSlotGroup);
+    for (int i = 0; i < kLinesEach / kCopies; ++i) {
+      const uint32_t* const line = table + (first + i * kCopies) * kTileSlots;
+      sums[i] = line[lane] + (kCopies == 2 ? line[lane ^ kSlots] : 0);
     }
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kLinesEach; ++i) {
-      tables[(first + i) * kTileSlots + (lane ^ (first + i) % kWarp)] = sums[i];
+    for (int i = 0; i < kLinesEach / kCopies; ++i) {
+      const uint32_t code = first + i * kCopies;
+      table[code * kTileSlots + (lane % kSlots ^ skew_of(code))] = sums[i];
     }
   }
 }
@@ -148,7 +209,7 @@ struct SlotSums {
   int32_t column, count_table;
 
   __device__ Tally operator[](int32_t code) const {
-    const uint32_t* const sums = tables + code * kTileSlots + (column ^ code % kWarp);
+    const uint32_t* const sums = tables + code * kTileSlots + (column ^ skew_of(code));
     return {sums[0], sums[kTableWords], sums[count_table * kTableWords]};
   }
 };
@@ -185,7 +246,7 @@ __device__ void drain(const Workspace& work, const Task& task, int32_t cells, ui
   Slot slot = slots[lesser(column, task.slots - 1)];
   const Slot next = slots[lesser(other, task.slots - 1)];
   __syncthreads();
-  skew(task, tables, task.tables() * kCodes);
+  task.paired() ? skew<1>(tables, task.tables()) : skew<2>(tables, task.tables());
   __syncthreads();
   const HistogramView histogram = work.histogram(task.chunk.histogram, cells);
   const auto flush_to = [&](const auto& outlet) {
@@ -221,15 +282,7 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPA
                     lesser(tile_slots, layout.slots - first_slot),
                     pass == 0,
                     pass == control.count_pass};
-    for (int32_t i = threadIdx.x; i < task.tables() * kTableWords / 4; i += kThreads) {
-      reinterpret_cast<uint4*>(tables)[i] = {0, 0, 0, 0};
-    }
-    __syncthreads();
-    if (task.counts_apart()) {
-      fill<kIsRoot, true>(work, task, layout.row_bytes, tables);
-    } else {
-      fill<kIsRoot, false>(work, task, layout.row_bytes, tables);
-    }
+    fill<kIsRoot>(work, task, layout.row_bytes, tables);
     if (threadIdx.x == 0 && tasks > gridDim.x) index = gridDim.x + atomicAdd(&control.next_task, 1);
     drain(work, task, layout.cells, tables);
     if (tasks <= gridDim.x) return;

@@ -38,13 +38,25 @@ __device__ void count_drowned(const Workspace& work) {
   const Setup& setup = work.setup;
   const TreeId id = work.control->id;
   const int32_t row = Census::row(setup, id, threadIdx.x);
-  for (int32_t index = 0; index < setup.splits.size(); ++index) {
-    const Source source = setup.source(id, index);
-    const float value = row < 0 ? 0 : source.values[row];
-    const Plane plane(source, work.magnitudes[index], 16);
-    const int32_t nonzero = __syncthreads_count(value != 0);
-    const int32_t drowned = __syncthreads_count(value != 0 && plane.is_below_one_step(value));
-    if (threadIdx.x == 0) work.census[index] = {nonzero, drowned};
+  constexpr int kPlanesEach = 4;
+  for (int32_t first = 0; first < setup.splits.size(); first += kPlanesEach) {
+    float values[kPlanesEach];
+    int32_t most[kPlanesEach];
+#pragma unroll
+    for (int i = 0; i < kPlanesEach; ++i) {
+      const int32_t index = lesser(first + i, setup.splits.size() - 1);
+      values[i] = row < 0 ? 0 : setup.source(id, index).values[row];
+      most[i] = work.magnitudes[index];
+    }
+#pragma unroll
+    for (int i = 0; i < kPlanesEach; ++i) {
+      if (first + i >= setup.splits.size()) break;
+      const Plane plane(setup.source(id, first + i), most[i], 16);
+      const bool nonzero = values[i] != 0;
+      const Census census{__syncthreads_count(nonzero),
+                          __syncthreads_count(nonzero && plane.is_below_one_step(values[i]))};
+      if (threadIdx.x == 0) work.census[first + i] = census;
+    }
   }
   __syncthreads();
 }
@@ -97,7 +109,7 @@ __device__ void plant_root(const Workspace& work, TreeId id, int32_t bits) {
   control.chunks = (uint32_t(setup.rows) + division.chunk_rows - 1) / division.chunk_rows;
   work.jobs[0] = {{0, -1}, {histogram}, {setup.total_rows}, 0, setup.rows, 0, 0, control.chunks};
   work.nodes[0] = root_node(setup, id);
-  work.marks[0] = {float(kUnbounded), 0, histogram, kUnnamed};
+  work.marks[0] = {INT32_MAX, 0, histogram, kUnnamed};
   *work.control = control;
 }
 

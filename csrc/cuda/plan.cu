@@ -57,8 +57,9 @@ __device__ void settle(const Workspace& work, int32_t job_index, int32_t side) {
   const LayoutCounts& layout = work.control->layout;
   const Job& job = work.jobs[job_index];
   const int32_t node = job.node[side], lane = threadIdx.x % kWarp;
+  const bool searched = can_split(setup, job.depth, job.count[side]);
   if (node == 0 && setup.rules.bagging_fraction < 1) count_root(work);
-  if (node < 0 || !can_split(setup, job.depth, job.count[side])) return;
+  if (node < 0 || !searched) return;
   const int64_t line = work.candidate_line(job_index, side);
   const Split* const candidates = work.candidates + line * work.most.layout.features;
   Split best;
@@ -78,7 +79,7 @@ __device__ void settle(const Workspace& work, int32_t job_index, int32_t side) {
   best = candidates[index];
   if (lane == 0) {
     work.nodes[node].split = best;
-    work.marks[node].priority = lesser(work.marks[node].priority, float(best.gain));
+    atomicMin(&work.marks[node].priority, bit_cast<int32_t>(float(best.gain)));
   }
   if (!work.most.set_words) return;
   const uint16_t* listed = nullptr;
@@ -115,7 +116,7 @@ __device__ int32_t compact(int32_t count, const Pick& pick, const Put& put) {
 }
 
 __device__ bool comes_before(const Workspace& work, int32_t a, int32_t b) {
-  const float first = work.marks[a].priority, second = work.marks[b].priority;
+  const int32_t first = work.marks[a].priority, second = work.marks[b].priority;
   return first != second ? first > second : splits_before(work.nodes, a, b);
 }
 

@@ -84,7 +84,7 @@ struct alignas(16) Route {
 
 // What only the GPU keeps of a node.
 struct alignas(16) Mark {
-  float priority;  // The least gain on its path, itself included.
+  int32_t priority;  // The least gain on its path, itself included, as the bits of a float.
   int32_t bucket;
   HistogramId histogram;
   int32_t name;  // In the finished tree, as a Test names its children.
