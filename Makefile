@@ -32,7 +32,7 @@ BUILT := $(VENV)/built-cpu
 PACKAGE := . --config-settings=cmake.define.TREEMILL_CUDA=OFF
 endif
 
-.PHONY: demo test lint format docs install clean
+.PHONY: demo test sanitize lint format docs install clean
 
 demo: $(BUILT)
 	$(BIN)/treemill run examples/flights.yaml
@@ -40,6 +40,9 @@ demo: $(BUILT)
 
 test: $(BUILT) $(VENV)/group-test
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+
+sanitize: $(BUILT) $(VENV)/group-test
+	PYTHON=$(BIN)/python .ci/sanitize
 
 lint: $(BUILT) $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check
