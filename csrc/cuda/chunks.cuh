@@ -41,6 +41,10 @@ __device__ inline Chunk nth_chunk(const Job& job, int32_t index, bool sole) {
           job.histogram[0], sole};
 }
 
+__device__ inline Chunk chunk_at(const Workspace& work, int32_t index, bool is_root) {
+  return is_root ? nth_chunk(work.jobs[0], index, false) : work.chunks[index];
+}
+
 // Features of over 256 bins are always added to a cleared histogram.
 __device__ inline bool has_sole_chunk(const Job& job, const LayoutCounts& layout) {
   return job.chunks == 1 && layout.unslotted == 0;

@@ -22,6 +22,11 @@ struct Lane {
   Graph graph;
 };
 
+void build_histograms(const Step& step) {
+  sum_slots(step);
+  sum_unslotted(step);
+}
+
 void choose_splits(const Step& step) {
   scan_thresholds(step);
   search_features(step);

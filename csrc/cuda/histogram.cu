@@ -26,11 +26,6 @@ struct Task {
   __device__ int32_t tables() const { return 2 + counts_apart(); }
 };
 
-template <bool kIsRoot>
-__device__ Chunk chunk_at(const Workspace& work, int32_t index) {
-  return kIsRoot ? nth_chunk(work.jobs[0], index, false) : work.chunks[index];
-}
-
 template <bool kCountsApart>
 __device__ __forceinline__ void add_row(uint32_t* tables, uint4 codes, uint32_t high,
                                         uint32_t low) {
@@ -276,7 +271,7 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPA
   const uint32_t tasks = sweeps * control.chunks;
   for (uint32_t index = blockIdx.x; index < tasks;) {
     const int32_t pass = index % sweeps / tiles, first_slot = index % tiles * tile_slots;
-    const Task task{chunk_at<kIsRoot>(work, index / sweeps),
+    const Task task{chunk_at(work, index / sweeps, kIsRoot),
                     work.passes[pass],
                     first_slot,
                     lesser(tile_slots, layout.slots - first_slot),
@@ -295,33 +290,6 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPA
   }
 }
 
-// Features of over 256 bins are summed in the pool itself, where their cells are rarely contended.
-template <bool kIsRoot>
-__global__ void __launch_bounds__(kThreads) unslotted_kernel(TREEMILL_WORKSPACE work) {
-  await_previous();
-  const Control& control = *work.control;
-  const LayoutCounts& layout = control.layout;
-  const Bag bag = control.bag;
-  for (int64_t task = blockIdx.x; task < int64_t{control.chunks} * layout.unslotted;
-       task += gridDim.x) {
-    const Chunk chunk = chunk_at<kIsRoot>(work, task / layout.unslotted);
-    const LaidFeature laid = work.layout.features[layout.features - 1 - task % layout.unslotted];
-    const HistogramView histogram = work.histogram(chunk.histogram, layout.cells);
-    const auto* bins = reinterpret_cast<const uint16_t*>(work.setup.info[laid.feature].view.column);
-    for (int32_t at = threadIdx.x; at < chunk.rows; at += kThreads) {
-      const uint32_t row = kIsRoot ? chunk.first + at : work.entries[chunk.first + at].row;
-      if (kIsRoot && !bag.holds(row)) continue;
-      const int32_t cell = laid.first_cell + bins[row];
-      atomicAdd(histogram.counts + cell, 1);
-      for (const Pass* pass = work.passes; pass < work.passes + control.passes; ++pass) {
-        const uint32_t word = pass->word(row);
-        pass->emit(Pass::high_half(word), pass->low_half(word),
-                   [&](int32_t plane, int64_t sum) { histogram.add(plane, cell, sum); });
-      }
-    }
-  }
-}
-
 size_t table_bytes(int32_t tables) { return tables * kTableWords * sizeof(uint32_t); }
 
 }  // namespace
@@ -332,16 +300,12 @@ void prepare_histograms() {
   allow_shared_bytes(histogram_kernel<false>, bytes);
 }
 
-void build_histograms(const Step& step) {
+void sum_slots(const Step& step) {
   const Capacities& most = step.work.most;
   const unsigned blocks = most.histogram_blocks;
   if (most.layout.slots) {
     launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
            {blocks, kThreads, table_bytes(most.tables), step.stream, step.work.early}, step.work);
-  }
-  if (most.layout.unslotted) {
-    launch(step.is_root ? unslotted_kernel<true> : unslotted_kernel<false>,
-           {2 * blocks, kThreads, 0, step.stream, step.work.early}, step.work);
   }
 }
 

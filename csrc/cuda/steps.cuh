@@ -17,9 +17,10 @@ void measure_gradients(const Workspace& work, TreeId id, void* record, cudaStrea
 void take_census(const Workspace& work, cudaStream_t stream);
 void start_tree(const Workspace& work, cudaStream_t stream);
 
-// histogram.cu
+// histogram.cu and unslotted.cu
 void prepare_histograms();  // Once, and outside any capture.
-void build_histograms(const Step& step);
+void sum_slots(const Step& step);
+void sum_unslotted(const Step& step);
 
 // split.cu and search.cu
 void scan_thresholds(const Step& step);
