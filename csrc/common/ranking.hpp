@@ -167,7 +167,8 @@ struct RankedQuery {
   TREEMILL_INLINE Derivatives pair(RankedRow leader, RankedRow follower, bool counts) const {
     const float lead = leader.score - follower.score, gap = leader.gain - follower.gain;
     const float change = (counts ? gap : 0.f) * (leader.discount - follower.discount);
-    const float stake = change / (damped ? 0.01f + lead : 1.f);
+    // A pair that does not count may have a negative lead, which must not make this 0 / 0.
+    const float stake = change / (damped ? 0.01f + magnitude(lead) : 1.f);
     const float odds = exact_exp(gap > 0 ? lead : -lead), wrong = 1 / (1 + odds);
     return {-stake * wrong, magnitude(stake) * (odds * wrong * wrong)};
   }

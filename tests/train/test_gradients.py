@@ -80,6 +80,13 @@ def test_lambdas_match_the_formula_at_any_size_and_with_ties(device, distinct, t
     np.testing.assert_array_equal(found, gradients_at(rows, scores, "cpu", **settings))
 
 
+def test_scores_as_far_apart_as_the_damping_constant_give_no_nan(device):
+    rows, scores = queries([3]).but(y=np.array([0.0, 2, 1])), np.array([0.01, 0, -0.01], "f4")
+    found = gradients_at(rows, scores, device, objective="lambdarank")
+    wanted = reference.derivatives(tm.Train("lambdarank"), scores[:, None].astype(float), rows)
+    np.testing.assert_allclose(found, np.squeeze(wanted), rtol=1e-5)
+
+
 def test_a_query_with_nothing_relevant_has_no_gradient(device):
     rows = queries([40, 40, 1])
     rows.y[:40] = 0
