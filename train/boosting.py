@@ -56,7 +56,26 @@ def boost(settings: Train, data: BinnedDataset, context: Context) -> Model:
             "No tree has a split, so the model is a constant. Check the labels and features, or "
             "lower min_data_in_leaf, min_sum_hessian_in_leaf or min_gain_to_split."
         )
+    elif model.link == "identity" and _loses_steps(model):
+        _warn(
+            "The trees' steps are too small beside the labels' mean for float32 scores to hold "
+            "them, so the model fits poorly. Subtract a constant from the labels, or raise "
+            "learning_rate."
+        )
     return model
+
+
+def _loses_steps(model: Model) -> bool:
+    """Say whether the first round's leaves are within a few roundings of an output's base score.
+
+    Later leaves are smaller, and one below half a rounding changes nothing.
+    """
+    first = model.forest.slice(0, model.trees_per_round)
+    starts, moved = first.tree_starts[:-1], first.count[:, None] * (first.value != 0)
+    steps = np.add.reduceat(moved * abs(first.value), starts).ravel()
+    rows = np.add.reduceat(moved, starts).ravel()
+    is_split = np.diff(first.tree_starts) > 1
+    return bool((is_split & (steps < 8 * rows * np.spacing(abs(model.base_scores)))).any())
 
 
 class Booster:

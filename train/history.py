@@ -3,6 +3,7 @@
 import math
 from typing import TypeAlias
 
+from treemill.errors import DataError
 from treemill.train.metrics import build_metrics
 from treemill.train.scores import ScoredSet
 from treemill.train.worker import Ledger, Worker
@@ -61,10 +62,10 @@ class History:
                 return f"{set_name} {name} {curve[-1]:.5g}" if curve else ""
         return ""
 
-    def watched(self) -> tuple[list[float], bool]:
-        """The first metric's curve on the first set, and whether higher values are better."""
+    def watched(self) -> tuple[str, list[float], bool]:
+        """The first metric's name, its curve on the first set, and whether higher is better."""
         metric, curve = self._columns[0]
-        return curve, metric.higher_is_better
+        return next(iter(next(iter(self.curves.values())))), curve, metric.higher_is_better
 
 
 class EarlyStopping:
@@ -72,7 +73,7 @@ class EarlyStopping:
 
     def __init__(self, history: History, patience: int, min_delta: float, kept: int) -> None:
         """The first `kept` rounds stay whatever follows, and the last of them is to be beaten."""
-        self._curve, higher_is_better = history.watched()
+        self._name, self._curve, higher_is_better = history.watched()
         self._sign = 1 if higher_is_better else -1
         self._patience, self._min_delta = patience, min_delta
         self._best_value, self._seen = -math.inf, max(kept - 1, 0)
@@ -81,6 +82,11 @@ class EarlyStopping:
     def best(self) -> int:
         """How many rounds the best model so far has."""
         for value in self._curve[self._seen :]:
+            if math.isnan(value):
+                raise DataError(
+                    f"The metric {self._name!r} is NaN in round {self._seen}, so early stopping "
+                    "cannot compare rounds. Make it return a number, or list another metric first."
+                )
             self._seen += 1
             if self._sign * value > self._best_value + self._min_delta:
                 self._best, self._best_value = self._seen, self._sign * value

@@ -139,6 +139,12 @@ def check_continuation(start: Model, task: Task, data: BinnedDataset) -> None:
             f"{task.outputs} of {task.settings.objective_name!r} cannot continue. Use the same "
             "objective and labels."
         )
+    before, now = start.schema.labels, data.schema.labels
+    if any(old != new and new in before for old, new in zip(before, now, strict=False)):
+        raise ConfigError(
+            f"init_model learned the labels {listing(before)}, and these are {listing(now)}. "
+            "Give Read the labels in the model's order."
+        )
     if start.forest.width != task.leaf_width:
         raise ConfigError(
             "multi_strategy differs from that of init_model, and a model has one kind of leaf. "

@@ -59,6 +59,17 @@ void merge_runs(const Queries& queries, int64_t run, const uint64_t* from, uint6
   });
 }
 
+// One short launch, where even a single tile would take several times as long.
+void sort_by_counting(const Queries& queries, Span<const float> values) {
+  for_each(queries.order.size, [=] TREEMILL_HOST_DEVICE(int64_t row) {
+    const int32_t query = queries.query(row), end = queries.starts[query + 1];
+    const uint64_t key = rank_key(values[row], row);
+    int32_t place = queries.starts[query];
+    for (int32_t other = place; other < end; ++other) place += rank_key(values[other], other) < key;
+    queries.order[place] = key;
+  });
+}
+
 bool sorts_by_radix(int64_t rows, int64_t queries) {
   return queries == 1 && rows > kTile * kRunsMerged;
 }
@@ -91,6 +102,7 @@ int64_t spare_keys(int64_t rows, int64_t queries) {
 
 void sort_queries(const Queries& queries, Span<const float> values) {
   const int64_t rows = queries.order.size;
+  if (rows <= kThreads) return sort_by_counting(queries, values);
   if (sorts_by_radix(rows, queries.starts.size - 1)) return sort_one_query(queries, values);
   // Each pass changes buffers, and the last must end in `order`.
   const int64_t reach = lesser(rows, queries.longest + kTile - 1);

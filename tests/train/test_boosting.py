@@ -5,6 +5,7 @@ import os
 import signal
 import weakref
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -39,7 +40,7 @@ def scripted(values, higher_is_better=False):
         ([5, 4, 3, 4], {}, 3, 4),
         ([5, 4.95, 4.92, 1], {"early_stopping_min_delta": 0.1}, 1, 3),
         ([5, 4.95, 4.85, 4.8, 4.8, 1], {"early_stopping_min_delta": 0.1}, 3, 5),
-        ([np.nan, 5, np.nan, np.inf, 1], {}, 2, 4),
+        ([np.inf, 5, np.inf, np.inf, 1], {}, 2, 4),
     ],
 )
 @pytest.mark.parametrize("sign", [1, -1])
@@ -69,6 +70,11 @@ def test_two_validation_shards_give_one_stopping_round():
     assert early.rounds < whole.rounds < late.rounds
     for model in fit_on_workers((1, 1), TRAIN, valid, **settings):
         assert_same_model(model, whole)
+
+
+def test_early_stopping_refuses_a_metric_that_is_no_number():
+    with pytest.raises(tm.DataError, match="'script' is NaN in round 1"):
+        fit(TRAIN, VALID, metric=scripted([2, np.nan, 1, 1, 1]), early_stopping_round=2)
 
 
 def test_early_stopping_needs_a_validation_set():
@@ -211,6 +217,14 @@ def test_a_model_that_does_not_fit_is_not_continued(change, message):
     rows = table("poisson", outputs=2)
     with pytest.raises(tm.ConfigError, match=message):
         fit(rows, init_model=fit(rows), **change)
+
+
+def test_labels_may_be_renamed_but_not_swapped_when_a_model_continues():
+    data = binned(table(outputs=2))
+    stage = tm.Train(num_iterations=1, init_model=tm.Train(num_iterations=1).run(data))
+    assert stage.run(replace(data, schema=replace(data.schema, labels=("y0", "new")))).rounds == 2
+    with pytest.raises(tm.ConfigError, match="labels 'y0', 'y1', and these are 'y1', 'y0'"):
+        stage.run(replace(data, schema=replace(data.schema, labels=("y1", "y0"))))
 
 
 class Saves:

@@ -188,6 +188,15 @@ def test_the_scale_of_the_labels_changes_no_split(device, scale):
     np.testing.assert_array_equal(scaled.value, plain.value * scale)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("strategy", ["multi_output_tree", "one_output_per_tree"])
+def test_steps_that_vanish_beside_a_large_mean_are_warned_of(strategy):
+    rows = table(outputs=3)
+    fit(rows.but(y=rows.y * [1, 1, 0] + [0, 2000, 1e6]), multi_strategy=strategy)
+    with pytest.warns(tm.TreemillWarning, match="Subtract a constant from the labels"):
+        fit(rows.but(y=rows.y + np.array([0, 1e6, 0])), multi_strategy=strategy)
+
+
 def test_divergence_is_an_error(device):
     with pytest.raises(tm.DataError, match="lower learning_rate"):
         fit(table(), device=device, learning_rate=1e20, num_leaves=4)
