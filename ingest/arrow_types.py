@@ -201,7 +201,7 @@ def warn_of_absent_columns(schemas: Sequence[tuple[str, pa.Schema]], names: Sequ
         more = len(absent_somewhere) - number if number == _MOST_WARNINGS else 0
         warnings.warn(
             f"Column {name!r} is absent from {len(lacking[name])} of {len(schemas)} files, such as "
-            f"{lacking[name][0]}, and counts as missing there. To leave it out, use exclude."
+            f"{lacking[name][0]}, and counts as missing there. Check that it was not renamed."
             + f" So are {more:,} more columns, which `treemill inspect` lists."
             * bool(more),
             TreemillWarning,

@@ -99,12 +99,18 @@ class Dataset:
                     f"with {dict(recipes[1])}. Derive the same columns, or leave Transform's out."
                 )
         if own.derived:
+            text = schema.text_columns.difference(name for d in own.derived for name, _ in d.inputs)
+            parts = tuple(replace(part, source=part.source.with_text(text)) for part in parts)
             for part in parts:
                 columns = part.types | dict(self.derived_types)
                 require_columns(schema.names, columns, "The feature", part.source.name)
         else:
             parts = tuple(
-                replace(p, source=match_columns(schema, p.source), steps=p.steps + schema.derived)
+                replace(
+                    p,
+                    source=match_columns(schema, p.source.with_text(schema.text_columns)),
+                    steps=p.steps + schema.derived,
+                )
                 for p in parts
             )
         if taken := set(parts[0].roles.names).intersection(schema.inputs) & set(own.labels):

@@ -58,6 +58,8 @@ def match_columns(schema: Schema, source: Source) -> Source:
     if absent := [name for name in schema.inputs if name not in source.types]:
         source = source.with_outer_keys(absent)
         require_columns(absent, source.types, "The feature", source.name)
+    if source.part_schemas:
+        source.check_parts(schema.inputs)
     return source
 
 

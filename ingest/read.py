@@ -10,16 +10,18 @@ from pydantic import field_validator, model_validator
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.arrow_types import (
     family,
-    has_conflict,
-    is_all_missing,
     require_columns,
-    select,
-    warn_of_absent_columns,
 )
 from treemill.ingest.dataset import Dataset, make_part
 from treemill.ingest.encoding import match_columns
 from treemill.ingest.features import draft_features
 from treemill.ingest.parts import TRAINING, Part
+from treemill.ingest.read_checks import (
+    check_kinds,
+    check_leaks,
+    check_roles,
+    warn_of_repeated_files,
+)
 from treemill.ingest.roles import ROLES, resolve_roles
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources import Source, open_source, relative_source
@@ -138,7 +140,9 @@ class Read(Stage):
         part = make_part(source, TRAINING, roles, arrays, self._fractions(), context.collective)
         declared = frozenset(column_names(self.categorical, "categorical", source))
         names = self.feature_names(part)
-        _check_columns(part, names)
+        source.check_parts(names + [name for name in roles.names if name not in arrays])
+        if self.features is None:
+            check_leaks({role: getattr(self, role) for role in ROLES}, set(names) if arrays else ())
         schema = Schema(
             draft_features(names, source.types, declared),
             roles.labels,
@@ -146,6 +150,7 @@ class Read(Stage):
         )
         reads = self._validation_reads()
         others = [read._validation_part(n, schema, part, context) for n, read in reads.items()]
+        warn_of_repeated_files(source, others)
         sets = tuple(self._sets())
         return Dataset(schema, (part, *others), sets, declared, {}, context.collective)
 
@@ -160,12 +165,11 @@ class Read(Stage):
             collective=context.collective,
             threads=context.threads,
         )
-        # Codes or ids may happen to be all digits in one of several CSV files.
-        codes = {*self.categorical, *([self.query] if isinstance(self.query, str) else [])} - text
-        if codes and as_paths(self.source) is not None:
-            mixed = {f.name for f in source.schema if f.name in codes and has_conflict(f)}
-            return self.open(context, text | mixed) if mixed else source
-        return source
+        codes = column_names(
+            [c for c in self.categorical if isinstance(c, int)], "categorical", source
+        )
+        codes += [c for c in (*self.categorical, self.query) if isinstance(c, str)]
+        return source.with_codes(codes)
 
     def feature_names(self, part: Part) -> list[str]:
         """Return the columns of an opened source that are features."""
@@ -209,9 +213,9 @@ class Read(Stage):
             source = match_columns(schema, self.open(context, text))
             roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
             part = make_part(source, name, roles, arrays, {}, context.collective)
-            _check_columns(part, schema.names)
-            _check_like_training(part, train)
-            _check_kinds(source, train.source, schema.names)
+            source.check_parts([name for name in roles.names if name not in arrays])
+            check_roles(part, train)
+            check_kinds(source, train.source, schema.names)
         except DataError as error:
             raise DataError(f"{error} This is in the validation set {name!r}.") from error
         return part
@@ -234,47 +238,11 @@ def column_names(columns: Sequence[str | int], setting: str, source: Source) -> 
                 f"{setting} has the position {column}, but {source.name} has {len(known)} "
                 "columns. Count from 0."
             )
+        if isinstance(column, int) and str(column) in source.types and known[column] != str(column):
+            raise DataError(
+                f"{setting} has the position {column}, which is the column {known[column]!r}, and "
+                f"another is named {str(column)!r}. Give the name as text."
+            )
     names = [known[column] if isinstance(column, int) else column for column in columns]
     require_columns(names, source.types, f"In {setting},", source.name)
     return names
-
-
-def _check_columns(part: Part, features: list[str]) -> None:
-    source = part.source
-    if source.part_schemas:
-        stored = features + [name for name in part.roles.names if name not in part.arrays]
-        select(source.schema, stored)
-        warn_of_absent_columns(source.part_schemas, stored)
-
-
-def _check_kinds(source: Source, train: Source, names: Sequence[str]) -> None:
-    """Refuse now, and not after a pass over the training rows, a feature of another kind."""
-    for name in names:
-        own, theirs = source.types[name], train.types[name]
-        if own != theirs and family(theirs) not in (family(own), "null"):
-            tables = source.tables(0, source.rows, [name])
-            if not all(is_all_missing(table[name]) for table in tables):
-                raise DataError(f"Column {name!r} is {own}, but {theirs} in training. Cast it.")
-
-
-def _check_like_training(part: Part, train: Part) -> None:
-    def counts(of: Part) -> dict[str, int]:
-        roles = of.roles
-        return {
-            "label": len(roles.labels),
-            "query": roles.query is not None,
-            "offset": len(roles.offsets),
-        }
-
-    for (role, own), theirs in zip(counts(part).items(), counts(train).values(), strict=True):
-        if own != theirs:
-            raise DataError(
-                f"The rows have {own:d} {role} column(s), but the training rows have {theirs:d}. "
-                f"Give them as valid=Read(source, {role}=...)."
-            )
-    for own_label, label in zip(part.roles.labels, train.roles.labels, strict=True):
-        own_type, dtype = part.types[own_label], train.types[label]
-        if (family(own_type) == "text") != (family(dtype) == "text"):
-            raise DataError(
-                f"The label {own_label!r} is {own_type}, but {dtype} in training. Use one type."
-            )

@@ -2,10 +2,11 @@
 
 import posixpath
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 
@@ -53,6 +54,7 @@ class FilesSource(Source):
         threads: int | None,
     ) -> None:
         self.name, self.listing, self.threads = name, files, thread_count(threads)
+        self.csv, self.collective, self.paths = csv, collective, [file.path for file in files]
         self.readers: dict[FileFormat, Reader] = {
             "parquet": ParquetReader(self.threads),
             "arrow": ArrowReader(),
@@ -62,8 +64,8 @@ class FilesSource(Source):
         self.starts = [0, *accumulate(sum(layout.part_rows) for layout in self.layouts)]
         self.boundaries = [0, *accumulate(n for layout in self.layouts for n in layout.part_rows)]
         self.rows = self.starts[-1]
-        self.text, self.file_keys = csv.text, [hive_keys(file.partition) for file in files]
-        self.keys = _typed_keys(self.file_keys, self.text)
+        self.file_keys = [hive_keys(file.partition) for file in files]
+        self.keys = _typed_keys(self.file_keys, self.csv.text)
         self.schema = self._unify()
         if conflicts := [field.name for field in self.schema if has_conflict(field)]:
             own = own_share(range(len(files)), collective)
@@ -80,13 +82,38 @@ class FilesSource(Source):
         index = bisect_right(self.starts, row) - 1
         return f"{super().locate(row - self.starts[index])} of {self.listing[index].path}"
 
+    def with_text(self, names: Collection[str]) -> Source:
+        if not (guessed := self._guessed(names)):
+            return self
+        csv = replace(self.csv, text=self.csv.text | guessed)
+        return FilesSource(self.name, self.listing, csv, self.collective, self.threads)
+
+    def with_codes(self, names: Collection[str]) -> Source:
+        text, merging = self.with_text(names), set()
+        rows = own_share(range(self.rows), self.collective)
+        # Where a file with types of its own has numbers, the column cannot become text.
+        for name in sorted(n for n in self._guessed(names) if family(text.types[n]) == "text"):
+            tables = text.tables(rows[0], rows[-1] + 1, [name]) if rows else ()
+            own = {value for table in tables for value in table[name].unique().to_pylist()}
+            values = set().union(*self.collective.gather(own)) - {None}
+            dtype = self.types[name]
+            if pa.types.is_null(dtype) or _would_merge(values, dtype, self.csv.decimal):
+                merging.add(name)
+        return text if merging == self._guessed(names) else self.with_text(merging)
+
+    def _guessed(self, names: Collection[str]) -> set[str]:
+        """Return the columns that are not text and whose type was inferred from text."""
+        has_csv = any(file.format == "csv" for file in self.listing)
+        inferred = (n for n in names if n in self.types and (has_csv or n in self.keys))
+        return {name for name in inferred if family(self.types[name]) != "text"}
+
     def with_outer_keys(self, names: Sequence[str]) -> Source:
         wider, wanted = copy(self), set(names)
         wider.file_keys = [
             own | {k: v for k, v in hive_keys(posixpath.dirname(file.path)).items() if k in wanted}
             for file, own in zip(self.listing, self.file_keys, strict=True)
         ]
-        wider.keys = _typed_keys(wider.file_keys, self.text)
+        wider.keys = _typed_keys(wider.file_keys, self.csv.text)
         wider.schema = wider._unify()
         wider.types = dict(zip(wider.schema.names, wider.schema.types, strict=True))
         return wider
@@ -123,9 +150,8 @@ class FilesSource(Source):
             for layout in pool.map(scan, own_share(self.listing, collective)):
                 same = layouts and layout.schema.equals(layouts[-1].schema)
                 layouts.append(Layout(layouts[-1].schema, layout.part_rows) if same else layout)
-        paths = [file.path for file in self.listing]
-        shares = collective.gather((layouts, len(paths)))
-        if any(count != len(paths) for _, count in shares):
+        shares = collective.gather((layouts, len(self.paths)))
+        if any(count != len(self.paths) for _, count in shares):
             raise DataError(
                 f"The workers see different files in {self.name}. Use a filesystem that they "
                 "share, and wait until the files are written."
@@ -216,6 +242,15 @@ def _explained(file: File) -> Iterator[None]:
             "If it is truncated or damaged, write it again or move it away. Other formats are "
             "known by their names' endings: .parquet, .arrow, .feather, .csv and .tsv."
         ) from error
+
+
+def _would_merge(values: Collection[str], dtype: pa.DataType, decimal: str) -> bool:
+    """Say whether different texts, such as '01' and '1', are one number of this type."""
+    parse, numbers = int if pa.types.is_integer(dtype) else float, []
+    for value in values:
+        with suppress(ValueError):
+            numbers.append(parse(value.replace(decimal, ".")))
+    return len(set(numbers)) < len(numbers)
 
 
 def _repeated(values: pa.Array, index: int, rows: int) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from treemill.device import CPU, Device
 from treemill.errors import DataError
-from treemill.ingest.arrow_types import conform, row_bytes, select
+from treemill.ingest.arrow_types import conform, row_bytes, select, warn_of_absent_columns
 from treemill.ingest.frames import Frame, Matrix, piece_rows, spans, to_table
 
 MOST_COLUMNS = 1 << 20
@@ -50,6 +50,7 @@ class Source:
     """The ascending rows at which reading can start without decoding earlier ones."""
     part_schemas: Sequence[tuple[str, pa.Schema]] = ()
     """Each file's own columns."""
+    paths: Sequence[str] = ()
 
     @property
     def files(self) -> tuple[SourceFile, ...]:
@@ -82,6 +83,20 @@ class Source:
     def types(self) -> dict[str, pa.DataType]:
         """Each column's type, by name."""
         return dict(zip(self.schema.names, self.schema.types, strict=True))
+
+    def check_parts(self, names: Sequence[str]) -> None:
+        """Refuse columns whose types differ between files, and warn of those that some lack."""
+        if self.part_schemas:
+            select(self.schema, names)
+            warn_of_absent_columns(self.part_schemas, names)
+
+    def with_text(self, names: Collection[str]) -> "Source":
+        """Return the source with the named CSV columns and hive keys as text. Collective."""
+        return self
+
+    def with_codes(self, names: Collection[str]) -> "Source":
+        """Like `with_text`, for those of the columns whose values numbers would not tell apart."""
+        return self
 
     def with_outer_keys(self, names: Sequence[str]) -> "Source":
         """Return the source with those of the named hive keys that are in its own path."""

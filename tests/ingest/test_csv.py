@@ -105,6 +105,27 @@ def test_codes_that_are_all_digits_in_one_file_stay_text(saved, tmp_path):
     assert rows_of(tmp_path, categorical="code")["code"] == ["007", "A1"]
 
 
+@pytest.mark.parametrize("ids", [("01", "1"), ("1.1", "1.10"), (10**19, 10**19 + 1)])
+def test_ids_and_codes_that_are_one_number_stay_apart(saved, tmp_path, ids):
+    for number, code in enumerate(ids):
+        saved(f"code,q,y\n{code},{code},1\n", f"{number}.csv")
+    for categorical in ("code", 0):
+        bins = binned(tmp_path, query="q", categorical=categorical)
+        assert bins.schema.features[0].categories == tuple(map(str, ids))
+        assert bins.train.query_starts.tolist() == [0, 1, 2]
+
+
+def test_codes_that_numbers_tell_apart_are_numbers(saved):
+    bins = binned(saved("code,y\n7,1\nNA,1\n12,1\n"), categorical="code")
+    assert bins.schema.features[0].categories == (7, 12)
+
+
+def test_like_reads_as_text_what_was_text(saved):
+    first = binned(saved("code,y\nA1,1\n007,2\nA1,3\n"))
+    dataset = tm.Read(saved("code,y\n007,1\n", "new.csv"), label="y").run()
+    assert contents(tm.Bin(like=first).run(dataset, device="cpu"))[2][None][0] == [[2]]
+
+
 def test_the_unnamed_index_that_pandas_writes_is_skipped(saved):
     with pytest.warns(tm.TreemillWarning, match="first column"):
         assert rows_of(saved(",x\n0,5\n1,6\n")) == {"x": [5, 6]}

@@ -152,12 +152,32 @@ def test_hive_keys_are_typed_columns(tmp_path):
 def test_one_partition_of_a_lake_is_new_data_with_its_own_key(tmp_path):
     parts = [{"x": [1, 2], "y": [n, n]} for n in (0, 8)]
     write(tmp_path, *parts, names=["shop=007/0.parquet", "shop=b/0.parquet"])
-    bins = binned(tmp_path, valid=tmp_path / "shop=007")
+    with pytest.warns(tm.TreemillWarning, match="trained on too"):
+        bins = binned(tmp_path, valid=tmp_path / "shop=007")
     assert contents(bins)[2]["valid"][0] == contents(bins)[2][None][0][:2]
     model = trained(bins)
     assert model.predict(tmp_path / "shop=b" / "0.parquet").tolist() == [8, 8]
     scores = tm.Score(tmp_path / "shop=007", tmp_path / "scores").run(model, device="cpu")
     assert rows_of(scores) == {"prediction": [0, 0]}
+
+
+def test_scoring_warns_of_a_file_that_lacks_a_feature(tmp_path):
+    model = trained(binned({"x": [1, 2], "y": [0, 1]}))
+    lake = write(tmp_path / "lake", {"x": [1]}, {"renamed": [2]})
+    with pytest.warns(tm.TreemillWarning, match=r"'x' is absent.*part\.1"):
+        model.predict(lake)
+    with pytest.warns(tm.TreemillWarning, match=r"'x' is absent.*part\.1"):
+        tm.Score(lake, tmp_path / "scores").run(model, device="cpu")
+
+
+def test_files_that_are_read_twice_get_a_warning(tmp_path, recwarn):
+    last = write(tmp_path, column([1]), column([2])) / "part.1.parquet"
+    tm.Read(tmp_path, valid={"train": tmp_path}).run()
+    assert not recwarn
+    with pytest.warns(tm.TreemillWarning, match=r"trained on too, such as .*part\.1"):
+        tm.Read(tmp_path, valid=last).run()
+    with pytest.warns(tm.TreemillWarning, match=r"twice, such as .*part\.1"):
+        tm.Read([tmp_path, last]).run()
 
 
 def test_many_absent_columns_get_few_warnings(tmp_path):

@@ -62,6 +62,23 @@ def test_an_array_of_labels_leaves_a_column_called_label_a_feature():
     assert unpack(bins.train.bins).tolist() == [[1], [2]]
 
 
+def test_a_series_taken_from_the_frame_does_not_leak_silently():
+    frame = TABLE.to_pandas()
+    for label in (frame["y"], frame[["y", "w"]]):
+        with pytest.raises(tm.DataError, match="'y' is still a feature"):
+            tm.Read(frame, label=label).run()
+    with pytest.warns(tm.TreemillWarning, match="'w' is still a feature"):
+        dataset = tm.Read(frame, label=frame["y"], weight=frame["w"], exclude="y").run()
+    assert dataset.schema.names == ["a", "b", "w", "q"]
+
+
+def test_a_number_that_is_both_a_position_and_another_columns_name_is_refused():
+    frame = pd.DataFrame(np.eye(3), columns=[2, 1, 0])
+    assert tm.Read(frame, exclude=[1, "0"]).run().schema.names == ["2"]
+    with pytest.raises(tm.DataError, match="another is named '0'"):
+        tm.Read(frame, exclude=[0]).run()
+
+
 def test_several_labels_may_have_gaps():
     y = pd.DataFrame({"u": [1, NAN, 3], "v": [True, False, True]})
     for label in (y, y.to_numpy(float), pa.table(y)):
@@ -220,6 +237,7 @@ def test_validation_sets_of_every_kind_keep_their_order(tmp_path):
         ({"label": [1, 2, 3], "valid": TABLE}, r"valid=Read\(source, label=\.\.\.\)"),
         ({"valid": tm.Read(TABLE, label="b")}, "label 'b' is string, but double in training"),
         ({"valid": TABLE.set_column(0, "a", TABLE["b"])}, "'a' is string, but int64 in training"),
+        ({"label": ["y", "w"], "valid": tm.Read(TABLE, label=["w", "y"])}, "same order"),
         ({"valid": TABLE[:0]}, "no rows in the validation set 'valid'"),
     ],
 )
