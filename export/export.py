@@ -1,7 +1,9 @@
 """The Export stage."""
 
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import field_validator
 
 from treemill.export import lightgbm, report, schema_json, treelite, triton
 from treemill.export.bundle import BUNDLE, CHECKPOINT, REPORT, TEXT, Bundle, files_of
@@ -25,6 +27,11 @@ class Export(Stage):
     """The folder: a new one, an empty one, or an earlier export, which is replaced."""
     formats: tuple[Format, ...] = ("lightgbm", "treelite", "triton", "report")
     """What to write besides model.treemill, schema.json and manifest.json."""
+
+    @field_validator("formats", mode="before")
+    @classmethod
+    def _one_format(cls, formats: Any) -> Any:
+        return (formats,) if isinstance(formats, str) else formats
 
     def relative_to(self, folder: Path) -> Self:
         """Return this stage with a relative path starting at `folder`."""

@@ -23,8 +23,8 @@ def to_fil(
 ) -> Any:
     """Return `model` loaded into nvForest. It takes `model.encode(data)`.
 
-    A binary or multiclass model becomes a classifier, whose `predict_proba` matches
-    `model.predict`. For any other, `predict` does.
+    A multiclass model, or a binary one of one label, becomes a classifier, whose `predict_proba`
+    matches `model.predict`. For any other, `predict` does.
     """
     check_is_model(model, "to_fil")
     if precision not in ("single", "double"):

@@ -10,7 +10,7 @@ _MOST_BATCH_BYTES = 1 << 28
 
 
 def config(model: Model) -> str:
-    """Return config.pbtxt. It names no model, so the folder may be renamed."""
+    """Return config.pbtxt. It names no model, so a copy of the folder may take any name."""
     features = len(model.schema.features)
     batch = min(_MOST_BATCH_ROWS, max(1, _MOST_BATCH_BYTES // (4 * features)))
     return f"""\

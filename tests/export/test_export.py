@@ -57,7 +57,7 @@ def test_the_folder_holds_the_chosen_formats(tmp_path):
     assert bundle.model is model
     assert tm.load(bundle.path).fingerprint == model.fingerprint
     assert pickle.loads(pickle.dumps(bundle)).checks == bundle.checks
-    assert files_in(export(model, bundle.path, ["lightgbm"]).path) == always | {"model.txt"}
+    assert files_in(export(model, bundle.path, "lightgbm").path) == always | {"model.txt"}
     assert files_in(export(model, bundle.path, []).path) == always
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 

@@ -78,6 +78,13 @@ def test_a_key_in_the_source_s_own_path_is_kept_as_a_column(source, tmp_path):
     assert scores == {"city": ["007"] * 3, "id": [5, 3, 4], "prediction": [3] * 3}
 
 
+def test_a_file_that_lacks_a_feature_is_scored_with_a_warning(model, source, tmp_path):
+    pq.write_table(pa.table({"renamed": [1.0]}), source / "city=42" / "part.2.parquet")
+    with pytest.warns(tm.TreemillWarning, match="'x'"):
+        output = tm.Score(source, tmp_path / "out").run(model)
+    assert written(output)["city=42/part-00004.parquet"] == {"prediction": [10]}
+
+
 def test_the_model_may_be_a_bundle_a_folder_or_a_file(model, source, tmp_path):
     bundle = tm.Export(tmp_path / "bundle", formats=[]).run(model)
     expected = written(tm.Score(source, tmp_path / "out").run(bundle))
