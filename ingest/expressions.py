@@ -13,10 +13,12 @@ from treemill.ingest.arrow_types import TEXT, convert, family, value_type
 from treemill.ingest.schema import Derived
 from treemill.ingest.sources.memory import is_too_wide
 
-_TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|\w+|\S""")
+_TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|->>?|\|\||[<>=!]+|\w+|\S""")
 _FOREIGN = re.compile(r"""--|/\*|[;$#'"`]|\w+'.*""", re.DOTALL)
 _OTHER_ROWS = re.compile(r"(?i)(^| )(select |over |read_\w+ \(|\( (from|table|values|with) )")
 _CHANGING = re.compile(r"(?i)(^| )((now|random|rand) \(|(current_|local)(date|time|timestamp) )")
+_COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "<>", "!=", "<=>"}
+_CLAUSE_STARTS = {"and", "or", "xor", "when", "then", "else", ","}
 _RESULT, _ROW = "treemill result", "treemill row"
 
 
@@ -84,6 +86,10 @@ def _words(expression: str) -> list[str]:
         depth += (token == "(") - (token == ")")
         if depth < 0 or _FOREIGN.fullmatch(token):
             raise _refusal(expression, f"{token!r} is out of place")
+    if _compares_twice(tokens):
+        raise _refusal(
+            expression, "SQL joins comparisons with AND, OR or BETWEEN, not as Python does"
+        )
     syntax = "".join("? " if token[0] in "'\"`" else f"{token} " for token in tokens)
     if _OTHER_ROWS.search(f"( {syntax}"):
         raise _refusal(expression, "it has a subquery or a window")
@@ -91,6 +97,21 @@ def _words(expression: str) -> list[str]:
         raise _refusal(expression, "its value changes from call to call")
     names = (t[1:-1].replace('""', '"') if t[0] in '"`' else t for t in tokens if t[0] != "'")
     return list(dict.fromkeys(names))
+
+
+def _compares_twice(tokens: list[str]) -> bool:
+    """Spot `0 < a < 5` and `a > 0 | b > 1`, which are valid SQL with another meaning."""
+    compared = [False]
+    for token in tokens:
+        if token == "(":
+            compared.append(False)
+        elif token == ")":
+            compared.pop()
+        elif compared[-1] and (token in _COMPARISONS or token in ("&", "|")):
+            return True
+        elif token in _COMPARISONS or token.lower() in _CLAUSE_STARTS:
+            compared[-1] = token in _COMPARISONS
+    return False
 
 
 def _seen_as(dtype: pa.DataType) -> pa.DataType:

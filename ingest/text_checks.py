@@ -28,6 +28,7 @@ _DAYS = (
     rf"{_MONTH} \d\d?,? \d{{4}}",
 )
 _DATE = rf"^\s*({'|'.join(_DAYS)})([ T]\d\d?:\d\d.*)?\s*$"
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([ T].*)?$"
 
 _MOSTLY = 0.95
 """The share of the distinct values that must match, so that a few typing errors hide nothing."""
@@ -50,10 +51,16 @@ def check_text(name: str, counts: pa.Table, *, is_label: bool = False) -> None:
             f"them with Transform. {_to_keep(name)}"
         )
     if _is_mostly(real, _DATE):
+        quoted, unusual = '"' + name.replace('"', '""') + '"', _without(real, _ISO_DATE)
+        remedy = f"Convert it with Transform, as in CAST({quoted} AS TIMESTAMP)."
+        if len(unusual):
+            remedy = (
+                "Write them as 2024-12-31 or 2024-12-31 23:59:00 in a CSV file, or give their "
+                f"format in Transform, as in STRPTIME({quoted}, '%d/%m/%Y')."
+            )
         raise DataError(
-            f"Column {name!r} is text that looks like dates, such as {_example(real)}. Write them "
-            "as 2024-12-31 or 2024-12-31 23:59:00 in a CSV file, or convert them with Transform, "
-            f"as in STRPTIME(day, '%d/%m/%Y'). {_to_keep(name)}"
+            f"Column {name!r} is text that looks like dates, such as "
+            f"{_example(unusual if len(unusual) else real)}. {remedy} {_to_keep(name)}"
         )
     check_not_id(name, counts, is_label=is_label)
     if is_numbers and not is_label:

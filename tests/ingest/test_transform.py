@@ -1,6 +1,7 @@
 """Transform: derived columns and filters."""
 
 import datetime as dt
+import re
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,31 @@ def test_a_filter_drops_false_and_null_and_may_read_the_label_and_derived_column
     assert transformed(filter="a < 50")["a"] == [2, 4]
     assert transformed(filter="year = 0")["a"] == [100, None]
     assert transformed(filter="a > 5", columns={"a": "a * 2"})["a"] == [200, 8]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "a >= 2 AND a <> 100",
+        "a BETWEEN 1 AND 5",
+        "(a = 2) | (a=4)",
+        "a & 96 = 0",
+        "CASE WHEN a < 50 THEN 1 ELSE 0 END > 0",
+        "'x' = CAST(a < 50 AS VARCHAR) || 'x' OR a < 50",
+    ],
+)
+def test_conditions_may_be_joined_as_sql_does(condition):
+    assert transformed(filter=condition)["a"] == [2, 4]
+
+
+@pytest.mark.parametrize("clock", ["", " 10:00:00", "T10:00:00"])
+def test_the_remedy_for_iso_dates_held_as_text_works(clock):
+    table = {"the day": [f"2026-01-{day}{clock}" for day in (30, 31)], "y": [0, 1]}
+    with pytest.raises(tm.DataError, match="dates") as caught:
+        binned(table)
+    remedy = re.search(r"CAST\(.*?\)", str(caught.value))[0]
+    model = fitted(table, tm.Transform(columns={"the day": remedy}))
+    assert model.encode(table).ravel().tolist() == [-86400, 0]
 
 
 def test_a_filter_spares_the_expressions_the_rows_it_drops():
@@ -118,6 +144,8 @@ def test_text_that_looks_like_syntax_stays_text():
         ("a) AS b, (a", "out of place"),
         ("a -- note", "out of place"),
         ("'open", "out of place"),
+        ("0 < a < 5", "AND, OR or BETWEEN"),
+        ("a > 0 | a < -1", "AND, OR or BETWEEN"),
         ("NOW()", "changes"),
         ("a * RANDOM()", "changes"),
         ("a +", "cannot be used"),
