@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from treemill.cached import cached_property
 from treemill.collective import Collective
 from treemill.device import CPU, Array, device_of
 from treemill.ingest.expressions import evaluate

@@ -5,7 +5,6 @@ Everything works on runs of rows with one id, of which there are usually far few
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from treemill.cached import cached_property
 from treemill.collective import Collective
 from treemill.device import device_of, to_host
 from treemill.ingest.arrow_types import convert, family, value_type

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from treemill.cached import cached_property
 from treemill.device import device_of
 from treemill.errors import DataError
 from treemill.ingest.arrow_types import TEXT, convert, family, is_all_missing, is_plain, value_type

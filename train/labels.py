@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill.cached import cached_property
 from treemill.device import Array, to_host
 from treemill.errors import DataError
 from treemill.ingest.binned import BinnedRows

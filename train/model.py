@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill.archive import FilePath, local_path
+from treemill.cached import cached_property
 from treemill.device import CUDA, Array, Device, DeviceName, choose_device
 from treemill.errors import ConfigError
 from treemill.ingest import encoding

@@ -1,12 +1,12 @@
 """A set's rows with their running scores, and the scores that training starts from."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill.cached import cached_property
 from treemill.errors import DataError
 from treemill.ingest.binned import Cuts
 from treemill.train.forest import Forest

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 import pyarrow as pa
 
+from treemill.cached import cached_property
 from treemill.device import CPU, Device
 from treemill.errors import DataError
 from treemill.ingest.arrow_types import conform, row_bytes, select, warn_of_absent_columns

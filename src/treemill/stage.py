@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, Protocol, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from treemill.cached import cached_property
 from treemill.collective import Collective
 from treemill.device import Device, DeviceName, check_device_name, choose_device
 from treemill.errors import ConfigError, suggestion
