@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Compare treemill with XGBoost and Falcata on one GPU, then print the table and draw the chart.
 
-    compare.py RESULTS.jsonl [WORKLOAD...] [--chart FILE.svg]
+    compare.py RESULTS.jsonl [WORKLOAD...] [--chart FILE.svg] [--all-modes]
 
 Every peer runs once. treemill, and each peer within a quarter of the best, runs three times.
+Falcata runs in fixed point, its fastest mode; --all-modes adds the other two.
 Runs that RESULTS already holds are not repeated, so delete it on a new host.
 """
 
@@ -18,7 +19,7 @@ from typing import Any
 
 from workloads import WORKLOADS
 
-PEERS = ("falcata-fixed", "falcata-stochastic", "falcata-float", "xgboost")
+PEERS, OTHER_MODES = ["falcata-fixed", "xgboost"], ["falcata-stochastic", "falcata-float"]
 REPEATS, NEAR_THE_BEST, SMALL_SCALE = 3, 1.25, 0.1
 
 
@@ -63,14 +64,15 @@ class Results:
             if process.returncode:
                 sys.exit(f"peers.py {engine} failed; its error is above.")
 
-    def is_near_the_best(self, engine: str, name: str) -> bool:
-        def ratio(seconds: Any) -> float:
-            return seconds(engine) / min(map(seconds, PEERS))
+    def peers(self, name: str) -> list[str]:
+        return [peer for peer in PEERS + OTHER_MODES if self.of(peer, name)]
 
-        first = {peer: self.of(peer, name)[0] for peer in PEERS}
+    def is_near_the_best(self, engine: str, name: str) -> bool:
+        """Judge by the first runs, in training or in binning plus training."""
+        first = {peer: self.of(peer, name)[0] for peer in self.peers(name)}
         train = {peer: run.get("train_s", float("inf")) for peer, run in first.items()}
         whole = {peer: train[peer] + run.get("bin_s", 0) for peer, run in first.items()}
-        return min(ratio(train.get), ratio(whole.get)) <= NEAR_THE_BEST
+        return any(times[engine] <= NEAR_THE_BEST * min(times.values()) for times in (train, whole))
 
 
 @dataclass(frozen=True)
@@ -89,17 +91,19 @@ class Row:
 
 
 def compare(results: Results, name: str) -> Row:
+    all_peers = results.peers(name)
+
     def figure(key: str) -> Any:
         return lambda engine, name: results.figure(engine, name, key)
 
-    def pair(of: Any, peers: Any = PEERS) -> tuple[float, float]:
+    def pair(of: Any, peers: list[str] = all_peers) -> tuple[float, float]:
         return of("treemill", name), min(of(peer, name) for peer in peers)
 
     def growth(key: str) -> float:
         small = results.figure("treemill", name, key, SMALL_SCALE)
         return results.figure("treemill", name, key) / small
 
-    by_speed = sorted(PEERS, key=lambda peer: results.figure(peer, name, "train_s"))
+    by_speed = sorted(all_peers, key=lambda peer: results.figure(peer, name, "train_s"))
     fastest_modes = ["xgboost", next(peer for peer in by_speed if peer != "xgboost")]
     return Row(
         name,
@@ -162,13 +166,15 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--all-modes", action="store_true")
     arguments = parser.parse_args()
+    peers = PEERS + OTHER_MODES * arguments.all_modes
     results, names = Results(arguments.results), arguments.workloads
     results.complete("treemill", names, REPEATS)
     results.complete("treemill", names, REPEATS, SMALL_SCALE)
-    for peer in PEERS:
+    for peer in peers:
         results.complete(peer, names, 1)
-    for peer in PEERS:
+    for peer in peers:
         results.complete(peer, [n for n in names if results.is_near_the_best(peer, n)], REPEATS)
     rows = [compare(results, name) for name in names]
     print(table(rows))
