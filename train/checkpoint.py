@@ -1,5 +1,6 @@
 """The state that training resumes from: the trees and the curves, which all workers share."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -33,6 +34,9 @@ def loads(state: bytes, start: Model, last_round: int) -> Model | None:
         require(start.rounds <= model.rounds <= last_round, "it has a wrong number of rounds")
         lengths = [len(curve) for curves in history.values() for curve in curves.values()]
         require(all(length == model.rounds for length in lengths), "its curves are incomplete")
+        if start.parameters.get("early_stopping_round"):
+            watched = next(curve for curves in history.values() for curve in curves.values())
+            require(not any(map(math.isnan, watched[start.rounds :])), "its first metric is NaN")
         return model
 
     try:

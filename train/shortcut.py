@@ -19,10 +19,11 @@ _MOST_CODES = 1 << 22
 
 def has_shortcut(schema: Schema) -> bool:
     """Say whether a matrix's columns are the features, and all categories small whole numbers."""
-    in_order = [f"f{position}" for position in range(schema.matrix_columns or 0)]
+    width = len(schema.features)
+    in_order = schema.matrix_columns == width and schema.names == [f"f{i}" for i in range(width)]
     return (
         not schema.derived
-        and (schema.matrix_columns is None or schema.names == in_order)
+        and (schema.matrix_columns is None or in_order)
         and all(feature.kind in ("number", "category") for feature in schema.features)
         and all(_is_small(value) for feature in schema.features for value in feature.categories)
         and sum(map(_table_size, schema.features)) <= _MOST_CODES

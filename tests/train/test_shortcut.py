@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,14 @@ def test_it_encodes_as_the_long_way_does(device):
 @pytest.mark.parametrize("value", [-1, 0.5, 65536, np.inf, "1"])
 def test_other_categories_go_the_long_way(value):
     assert not model_of([Feature("c", "category", (value,))], [leaf(0)]).has_shortcut
+
+
+@pytest.mark.parametrize(("width", "expected"), [(1, True), (2, False), (10**7, False)])
+def test_features_chosen_from_a_wider_matrix_go_the_long_way(width, expected):
+    model = model_of(["f0"], [leaf(0)])
+    assert (
+        replace(model, schema=replace(model.schema, matrix_columns=width)).has_shortcut == expected
+    )
 
 
 def test_a_large_matrix_is_encoded_in_pieces(device, monkeypatch):
