@@ -87,9 +87,18 @@ def publishing(client: Any, name: str, futures: list[Any]) -> Iterator[None]:
             client.unpublish_dataset(name)
 
 
-def attach_partitions(job: Job, name: str, collective: PeerCollective) -> Job:
-    """On a worker, undo `detach_partitions`."""
+@contextmanager
+def attaching(job: Job, name: str, collective: PeerCollective) -> Iterator[Job]:
+    """On a worker, undo `detach_partitions`, and let the partitions go afterwards."""
     futures = get_client().get_dataset(name)
+    try:
+        yield _attach(job, name, futures, collective)
+    finally:
+        for future in futures:
+            future.release()
+
+
+def _attach(job: Job, name: str, futures: list[Any], collective: PeerCollective) -> Job:
     collective.gather(None)
     if collective.rank == 0:
         # Done here too, or a client that is killed would leave the rows in memory for good.

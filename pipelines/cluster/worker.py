@@ -23,7 +23,7 @@ from distributed.comm import get_address_host, parse_address, unparse_address, u
 
 from treemill.device import choose_device
 from treemill.errors import ClusterError, ConfigError, TreemillWarning
-from treemill.pipelines.cluster.collections import attach_partitions
+from treemill.pipelines.cluster.collections import attaching
 from treemill.pipelines.cluster.nccl import GpuCollective
 from treemill.pipelines.cluster.peers import Interrupted
 from treemill.pipelines.events import Event, Notice, Report
@@ -83,8 +83,8 @@ def _run(name: str, rank: int, size: int, job: Job, client_process: tuple[str, i
         try:
             with _forwarding_warnings(outbox, client_process):
                 _meet(name, collective)
-                job = _fit_to_workers(attach_partitions(job, name, collective), collective, report)
-                value = execute(job, report, collective)
+                with attaching(job, name, collective) as job:
+                    value = execute(_fit_to_workers(job, collective, report), report, collective)
             # Nobody hangs up before the others have read all that they were sent.
             collective.gather(None)
             outbox.append(Finished(rank, value if rank == 0 else None))
