@@ -49,8 +49,11 @@ foreach(source IN LISTS portable_sources)
   list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/portable/${stem}.cu)
 endforeach()
 
-# The build environment's nvcc wheel wins over PATH; nothing else is searched.
-find_program(NVCC nvcc PATHS ${CMAKE_PREFIX_PATH} ENV PATH
+# The build environment's nvcc wheel wins over PATH; nothing else is searched. pip puts that
+# wheel in a folder that only Python knows of.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path[1:], sep=';', end='')"
+                OUTPUT_VARIABLE python_path)
+find_program(NVCC nvcc PATHS ${python_path} ENV PATH
              PATH_SUFFIXES nvidia/cu13/bin NO_DEFAULT_PATH NO_CACHE)
 
 if(TREEMILL_CUDA STREQUAL EMULATE)
