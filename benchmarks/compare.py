@@ -57,10 +57,15 @@ class Results:
             command += [f"--repeats={repeats}", f"--scale={scale}", *["--set-up"] * (count > 1)]
             with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
                 for line in process.stdout or ():
-                    if line.startswith("{"):
-                        self.records.append(json.loads(line))
-                        with self.path.open("a") as file:
-                            file.write(line)
+                    if not line.startswith("{"):
+                        continue
+                    record = json.loads(line)
+                    if engine == "treemill" and "error" in record:
+                        process.kill()
+                        sys.exit(f"treemill failed on {record['workload']}: {record['error']}")
+                    self.records.append(record)
+                    with self.path.open("a") as file:
+                        file.write(line)
             if process.returncode:
                 sys.exit(f"peers.py {engine} failed; its error is above.")
 

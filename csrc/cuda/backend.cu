@@ -21,19 +21,6 @@ Card current_card() {
   return card;
 }
 
-namespace {
-
-__global__ void probe_kernel() {}
-
-}  // namespace
-
-// What counts is the code that runs: PTX for an older card has no instruction to wait with.
-bool can_launch_early() {
-  cudaFuncAttributes attributes;
-  check(cudaFuncGetAttributes(&attributes, probe_kernel));
-  return attributes.ptxVersion >= 90;
-}
-
 namespace backend {
 namespace {
 

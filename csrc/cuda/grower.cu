@@ -78,8 +78,7 @@ class CudaGrower : public Grower {
             valid_sets_.data(),
             int32_t(sets.size()),
             input_.train.scores.data,
-            bool(input_.all_reduce),
-            !input_.all_reduce && can_launch_early()};
+            bool(input_.all_reduce)};
   }
 
   void open_lanes(Workspace work) {
@@ -100,7 +99,8 @@ class CudaGrower : public Grower {
   }
 
   // A tree limited by its depth takes that many steps. Any other takes at least those that double
-  // its leaves, and loops for the rest.
+  // its leaves, and loops for the rest. Programmatic dependent launch would save a microsecond a
+  // kernel, but with it several lanes fault or hang once in a few hundred rounds.
   void queue_tree(const Workspace& work, cudaStream_t stream) const {
     const Capacities& most = work.most;
     const bool by_depth = most.by_depth();

@@ -262,7 +262,6 @@ __device__ void drain(const Workspace& work, const Task& task, int32_t cells, ui
 
 template <bool kIsRoot>
 __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPACE work) {
-  await_previous();
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
   Control& control = *work.control;
   const LayoutCounts layout = control.layout;
@@ -305,7 +304,7 @@ void sum_slots(const Step& step) {
   const unsigned blocks = most.histogram_blocks;
   if (most.layout.slots) {
     launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
-           {blocks, kThreads, table_bytes(most.tables), step.stream, step.work.early}, step.work);
+           {blocks, kThreads, table_bytes(most.tables), step.stream}, step.work);
   }
 }
 

@@ -27,7 +27,6 @@ __device__ void for_row_groups(uint32_t rows, const Visit& visit) {
 // with most of the rows does not hold them up; with no copies they add to global memory.
 template <int kPlanes>
 __global__ void __launch_bounds__(kThreads) sum_kernel(TREEMILL_WORKSPACE work, int32_t copies) {
-  await_previous();
   TREEMILL_DYNAMIC_SHARED(uint32_t, table);
   const Setup& setup = work.setup;
   const int32_t line = setup.rules.num_leaves * copies, stride = setup.values.size() + 1;
@@ -91,7 +90,6 @@ __global__ void __launch_bounds__(kThreads)
 
 __global__ void __launch_bounds__(kThreads)
     fit_kernel(TREEMILL_WORKSPACE work, const double* refitted) {
-  await_previous();
   const TreeRecord record = work.record();
   const int32_t planes = work.setup.values.size();
   grid_stride(*record.leaves, [&](int64_t leaf) {
@@ -105,7 +103,6 @@ __global__ void __launch_bounds__(kThreads)
 // The first lines of blocks walk the validation sets; the rest each take a column of scores.
 __global__ void __launch_bounds__(kThreads)
     score_kernel(TREEMILL_WORKSPACE work, int32_t shared_buckets) {
-  await_previous();
   TREEMILL_DYNAMIC_SHARED(float, by_bucket);
   const Control& control = *work.control;
   const TreeRecord record = work.record();
@@ -159,9 +156,7 @@ void sum_leaves(const Workspace& work, cudaStream_t stream) {
   while (copies * words > kSharedWords) copies /= 2;
   const dim3 blocks(blocks_per_line(work, work.setup.rows, values.columns), values.columns);
   launch(values.unit() ? sum_kernel<1> : sum_kernel<2>,
-         {blocks, kThreads, copies * words * sizeof(uint32_t), stream,
-          work.early && work.most.by_depth()},
-         work, copies);
+         {blocks, kThreads, copies * words * sizeof(uint32_t), stream}, work, copies);
 }
 
 void name_leaves(const Workspace& work, int32_t* leaf_of_row, cudaStream_t stream) {
@@ -172,14 +167,12 @@ void name_leaves(const Workspace& work, int32_t* leaf_of_row, cudaStream_t strea
 void apply_leaves(const Workspace& work, const double* refitted, int64_t most_valid_rows,
                   cudaStream_t stream) {
   const Setup& setup = work.setup;
-  const bool early = work.early && !refitted;
-  launch(fit_kernel, {blocks_for(setup.rules.num_leaves, 64, 4), 64, 0, stream, early}, work,
-         refitted);
+  launch(fit_kernel, {blocks_for(setup.rules.num_leaves, 64, 4), 64, 0, stream}, work, refitted);
   const int32_t shared_buckets = lesser<int64_t>(work.most.expansions + 1, kSharedWords);
   const int64_t rows = greater<int64_t>(setup.rows, most_valid_rows * kRowsEach);
   const dim3 blocks(blocks_per_line(work, rows, setup.values.columns),
                     work.valid_sets + setup.values.columns);
-  launch(score_kernel, {blocks, kThreads, shared_buckets * sizeof(float), stream, early}, work,
+  launch(score_kernel, {blocks, kThreads, shared_buckets * sizeof(float), stream}, work,
          shared_buckets);
 }
 

@@ -306,7 +306,6 @@ __device__ bool is_last_block(int32_t* arrivals) {
 }
 
 __global__ void __launch_bounds__(kThreads) plan_kernel(TREEMILL_WORKSPACE work) {
-  await_previous();
   Control& control = *work.control;
   if (control.finished) {
     if (blockIdx.x == 0 && threadIdx.x == 0) control.routed = 0;
@@ -322,8 +321,7 @@ __global__ void __launch_bounds__(kThreads) plan_kernel(TREEMILL_WORKSPACE work)
 }  // namespace
 
 void plan_expansions(const Step& step) {
-  launch(plan_kernel,
-         {blocks_for(2 * step.most_jobs, kWarp, 1), kThreads, 0, step.stream, step.work.early},
+  launch(plan_kernel, {blocks_for(2 * step.most_jobs, kWarp, 1), kThreads, 0, step.stream},
          step.work);
 }
 

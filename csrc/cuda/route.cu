@@ -91,7 +91,6 @@ __device__ void unlist(const Workspace& work, uint32_t first_row, int32_t (&jobs
 
 template <int kRowsEach>
 __global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_WORKSPACE work, Sweep sweep) {
-  await_previous();
   TREEMILL_DYNAMIC_SHARED(Route, shared_routes);
   int32_t* const counts = reinterpret_cast<int32_t*>(shared_routes + sweep.shared_routes);
   int32_t* const starts = counts + sweep.shared_jobs;
@@ -182,7 +181,7 @@ void route_rows(const Step& step) {
               lesser(most.jobs, kSharedJobs), uint32_t(movers)};
   const Grid grid{unsigned(movers + preparers), kThreads,
                   sweep.shared_routes * sizeof(Route) + 2 * sweep.shared_jobs * sizeof(int32_t),
-                  step.stream, work.early};
+                  step.stream};
   if (work.distributed) {  // The split gives a child's rows on all workers, not on this one.
     sweep.only_counts = true;
     launch(kernel, grid, work, sweep);

@@ -29,17 +29,7 @@ struct Grid {
   dim3 blocks, threads;
   size_t shared_bytes = 0;
   cudaStream_t stream = nullptr;
-  bool early = false;  // May start while the last kernel's writes drain; see `await_previous`.
 };
-
-bool can_launch_early();
-
-// A kernel that is launched early calls this before it touches global memory.
-__device__ __forceinline__ void await_previous() {
-#if __CUDA_ARCH__ >= 900
-  cudaGridDependencySynchronize();
-#endif
-}
 
 // Needed once before a launch with more than 48 KiB of shared memory.
 template <class... Parameters>
@@ -55,9 +45,6 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, const Arguments&...
   config.blockDim = grid.threads;
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = grid.stream;
-  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  config.attrs = &early, config.numAttrs = grid.early;
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

@@ -88,7 +88,6 @@ __device__ void subtract(const HistogramView& parent, const HistogramView& small
 
 template <class Real>
 __global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_WORKSPACE work) {
-  await_previous();
   TREEMILL_DYNAMIC_SHARED(int64_t, shared);
   const Setup& setup = work.setup;
   const Capacities& most = work.most;
@@ -135,7 +134,7 @@ void search_features(const Step& step) {
   const size_t words =
       most.search_words ? 0 : SearchScratch::words(work.setup.splits.size(), most.search_bins);
   launch(work.setup.rules.float32_gain ? search_kernel<float> : search_kernel<double>,
-         {blocks, kThreads, words * sizeof(int64_t), step.stream, step.work.early}, work);
+         {blocks, kThreads, words * sizeof(int64_t), step.stream}, work);
 }
 
 }  // namespace treemill

@@ -193,7 +193,6 @@ __device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, cons
 
 template <class Real, bool kClips>
 __global__ void __launch_bounds__(kThreads, 4) scan_kernel(TREEMILL_WORKSPACE work) {
-  await_previous();
   const Setup& setup = work.setup;
   const LayoutCounts layout = work.control->layout;
   const int lane = threadIdx.x % kWarp;
@@ -239,7 +238,7 @@ void scan_thresholds(const Step& step) {
   const auto kernel = work.setup.rules.float32_gain
                           ? (clips ? scan_kernel<float, true> : scan_kernel<float, false>)
                           : (clips ? scan_kernel<double, true> : scan_kernel<double, false>);
-  launch(kernel, {blocks, kThreads, 0, step.stream, step.work.early}, work);
+  launch(kernel, {blocks, kThreads, 0, step.stream}, work);
 }
 
 }  // namespace treemill

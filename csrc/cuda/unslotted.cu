@@ -77,7 +77,6 @@ __device__ void sum_feature(const Workspace& work, const Sweep& sweep, const Lai
 __global__ void __launch_bounds__(kThreads, 2)
     unslotted_kernel(TREEMILL_WORKSPACE work, bool is_root) {
   __shared__ uint32_t tables[3 * kSharedBins];
-  await_previous();
   const Control& control = *work.control;
   const int64_t chunks = control.chunks;
   for (int64_t task = blockIdx.x; task < chunks * control.layout.unslotted; task += gridDim.x) {
@@ -96,7 +95,7 @@ __global__ void __launch_bounds__(kThreads, 2)
 void sum_unslotted(const Step& step) {
   const Workspace& work = step.work;
   const unsigned blocks = work.most.layout.unslotted ? 2 * work.most.multiprocessors : 0;
-  launch(unslotted_kernel, {blocks, kThreads, 0, step.stream, work.early}, work, step.is_root);
+  launch(unslotted_kernel, {blocks, kThreads, 0, step.stream}, work, step.is_root);
 }
 
 }  // namespace treemill

@@ -146,7 +146,6 @@ struct Workspace {
   int32_t valid_sets;
   float* scores;
   bool distributed;
-  bool early;  // Grid::early, for the kernels that follow another within a graph.
 
   Control* control;
   int32_t* magnitudes;

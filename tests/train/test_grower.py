@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import treemill as tm
 from tests.ingest.engine import on_workers, pack
 from treemill.collective import Collective
 from treemill.device import Device, to_host
@@ -182,3 +183,11 @@ def test_workers_grow_one_processs_trees(name, device):
 def test_an_unusable_gradient_names_its_round(spoil, device):
     with pytest.raises(DataError, match="In round 1 a gradient or hessian is not finite"):
         grow(case(num_leaves=4), device, spoil=spoil)
+
+
+@pytest.mark.gpu
+def test_large_numbers_of_trees_side_by_side_always_come_out_alike():
+    x, scores, _ = table(case(rows=45_000, outputs=7, one_hot=40))
+    data = tm.Bin().run(tm.Read(x, label=scores.argmax(axis=0)).run(), device="cuda")
+    train = tm.Train(objective="multiclass", num_iterations=400, num_leaves=1023, max_depth=10)
+    assert len({train.run(data).fingerprint for _ in range(4)}) == 1

@@ -32,7 +32,6 @@ enum {
   cudaEventDisableTiming,
   cudaStreamCaptureModeRelaxed,
   cudaStreamSetCaptureDependencies,
-  cudaLaunchAttributeProgrammaticStreamSerialization,
   cudaGraphCondAssignDefault,
   cudaGraphCondTypeWhile,
   cudaGraphNodeTypeConditional,
@@ -84,23 +83,10 @@ using cudaGraphNode_t = void*;
 using cudaGraphConditionalHandle = unsigned long long;
 using cudaStreamCaptureStatus = int;
 
-struct cudaFuncAttributes {
-  int ptxVersion;
-};
-
-struct cudaLaunchAttribute {
-  int id;
-  struct {
-    int programmaticStreamSerializationAllowed;
-  } val;
-};
-
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
   cudaStream_t stream;
-  cudaLaunchAttribute* attrs;
-  unsigned numAttrs;
 };
 
 struct cudaGraphNodeParams {
@@ -173,10 +159,6 @@ cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
   return emulator::give(&emulator::allowed_shared[reinterpret_cast<void*>(kernel)], bytes);
 }
 template <class Kernel>
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
-  return emulator::give(&attributes->ptxVersion, 75);
-}
-template <class Kernel>
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel*, int, size_t) {
   return emulator::give(blocks, 2);
 }
@@ -184,7 +166,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel*, 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* launch, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
-  const auto [blocks, threads, shared, stream, attributes, count] = *launch;
+  const auto [blocks, threads, shared, stream] = *launch;
   const auto allowed = emulator::allowed_shared.find(reinterpret_cast<void*>(kernel));
   if (shared > (allowed == emulator::allowed_shared.end() ? 48 * 1024 : allowed->second) ||
       threads.x * threads.y * threads.z > 1024 || blocks.y > 65535 || blocks.z > 65535) {
