@@ -36,6 +36,12 @@ class Read(Stage):
     """Open a source and say what its columns are for. No rows are read until `Bin` needs them."""
 
     gives: ClassVar[type] = Dataset
+    advice: ClassVar[Mapping[str, str]] = {
+        "group": "Use query, with an id for each row in place of the queries' sizes.",
+        "qid": "Use query.",
+        **dict.fromkeys(("init_score", "base_margin"), "Use offset."),
+        **dict.fromkeys(("categorical_feature", "enable_categorical"), "Use categorical."),
+    }
 
     source: Any
     """Paths, folders, globs or URLs of Parquet, Arrow or CSV; or a table, stream or matrix."""

@@ -26,7 +26,10 @@ _EXPLAINED = {
     "Early stopping always watches the first metric.": "first_metric_only",
     "It is a setting of Bin.": "max_bin max_categories",
     "Use Read's categorical.": "categorical_feature enable_categorical",
-    "Use Read's valid.": "valid valid_sets eval_set",
+    "Use Read's valid.": "valid valid_sets eval_set evals",
+    "Use Read's offset.": "init_score base_margin",
+    "Use Read's weight.": "class_weight sample_weight",
+    "treemill has nothing like it.": "path_smooth min_data_in_bin linear_tree extra_trees",
     "Give run() the device.": "device device_type tree_method",
     "Give run() the threads.": "threads num_threads nthread n_jobs",
     "Progress goes to the 'treemill' logger and the pipeline's display.": "verbose verbosity",
@@ -37,4 +40,21 @@ ADVICE = {
     name: advice
     for advice, names in ({f"Use {k}.": v for k, v in _RENAMED.items()} | _EXPLAINED).items()
     for name in names.split()
+}
+
+OBJECTIVE_NAMES = {
+    theirs: ours
+    for ours, names in {
+        "regression": "reg:squarederror reg:linear l2 mse rmse regression_l2",
+        "regression_l1": "reg:absoluteerror l1 mae",
+        "quantile": "reg:quantileerror",
+        "huber": "reg:pseudohubererror",
+        "poisson": "count:poisson",
+        "gamma": "reg:gamma",
+        "tweedie": "reg:tweedie",
+        "binary": "binary:logistic binary:logitraw",
+        "multiclass": "multi:softprob multi:softmax softmax",
+        "lambdarank": "rank:ndcg rank:pairwise",
+    }.items()
+    for theirs in names.split()
 }

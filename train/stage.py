@@ -20,9 +20,9 @@ from pydantic.json_schema import SkipJsonSchema
 
 from treemill.errors import suggestion
 from treemill.ingest.binned import BinnedDataset
-from treemill.stage import Context, SettingError, Stage
+from treemill.stage import Context, Stage
 from treemill.train.boosting import boost
-from treemill.train.foreign_names import ADVICE
+from treemill.train.foreign_names import ADVICE, OBJECTIVE_NAMES
 from treemill.train.functions import name_of
 from treemill.train.model import Model
 from treemill.train.objectives import METRIC_LINKS, OBJECTIVES, ObjectiveName, metric_kind
@@ -68,6 +68,7 @@ class Train(Stage):
 
     takes: ClassVar[type] = BinnedDataset
     gives: ClassVar[type] = Model
+    advice: ClassVar[Mapping[str, str]] = ADVICE
 
     objective: ObjectiveName | Function = "regression"
     """The loss to lower, or your own `objective(scores, data) -> (gradient, hessian)`."""
@@ -162,14 +163,6 @@ class Train(Stage):
     init_model: SkipJsonSchema[InstanceOf[Model]] | str | Path | None = None
     """A model, or its path, to add rounds to. Bin the data with `Bin(like=model)`."""
 
-    def __init__(self, /, *arguments: Any, **settings: Any) -> None:
-        try:
-            super().__init__(*arguments, **settings)
-        except SettingError as error:
-            if advice := ADVICE.get(error.setting):
-                error.args = (f"Train: there is no setting {error.setting!r}. {advice}",)
-            raise
-
     def apply(self, value: BinnedDataset, context: Context) -> Model:
         """Train where the bins are, unless another device was asked for."""
         if context.requested_device != "auto" and context.device != value.device:
@@ -218,8 +211,9 @@ class Train(Stage):
     def _check_objective(cls, objective: Any) -> Any:
         names = get_args(ObjectiveName)
         if not callable(objective) and objective not in names:
+            hint = suggestion(OBJECTIVE_NAMES.get(str(objective), str(objective)), names)
             raise ValueError(
-                f"there is no such objective.{suggestion(str(objective), names)} Choose among "
+                f"there is no such objective.{hint} Choose among "
                 f"{', '.join(names)} and your own function"
             )
         return objective
@@ -257,7 +251,7 @@ class Train(Stage):
             if changed and not ({objective} | kinds).intersection(readers):
                 raise ValueError(
                     f"{name} would have no effect, since only {' and '.join(readers)} can use it; "
-                    "leave it out"
+                    + ("XGBoost's alpha is lambda_l1 here" if name == "alpha" else "leave it out")
                 )
         bare_ndcg = objective == "lambdarank" if self.metric is None else "ndcg" in self.metric
         if self.eval_at != _EVAL_AT and not bare_ndcg:

@@ -78,6 +78,8 @@ class Stage(BaseModel):
     gives: ClassVar[type] = type(None)
     positional: ClassVar[int] = 1
     """How many of the leading fields may be given without their names."""
+    advice: ClassVar[Mapping[str, str]] = {}
+    """What to tell someone who gives a setting that other libraries have, by its name."""
 
     def __init__(self, /, *arguments: Any, **settings: Any) -> None:
         stage, fields = type(self).__name__, list(type(self).model_fields)
@@ -128,7 +130,9 @@ class SettingError(ConfigError):
             name = str(problem["loc"][0]) if problem["loc"] else ""
             reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
             if problem["type"] == "extra_forbidden":
-                text = f"there is no setting {name!r}.{suggestion(name, stage.model_fields)}"
+                advice = stage.advice.get(name)
+                hint = f" {advice}" if advice else suggestion(name, stage.model_fields)
+                text = f"there is no setting {name!r}.{hint}"
             elif problem["type"] == "missing":
                 text = f"{name} is required."
             else:

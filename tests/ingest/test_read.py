@@ -284,3 +284,9 @@ def test_identity_changes_with_any_file_and_is_none_for_memory(tmp_path):
     write(tmp_path / "valid", TABLE[:1])
     assert read.identity() != before
     assert tm.Read(tmp_path / "train", valid=TABLE).identity() is None
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("group", "query"), ("base_margin", "offset")])
+def test_another_librarys_setting_gets_our_name(theirs, ours):
+    with pytest.raises(tm.ConfigError, match=f"no setting '{theirs}'. Use {ours}"):
+        tm.Read("flights/", **{theirs: [1]})
