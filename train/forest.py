@@ -89,7 +89,7 @@ class Forest:
 
     def number_within_trees(self, chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
         """For each node, count the `chosen` nodes that come before it in its tree."""
-        before = np.cumsum(chosen) - chosen
+        before: NDArray[np.int64] = np.cumsum(chosen) - chosen
         return before - before[self.tree_starts[:-1]][self.tree_of_node]
 
     def slice(self, start: int, stop: int) -> Self:
