@@ -10,6 +10,7 @@ Runs that RESULTS already holds are not repeated, so delete it on a new host.
 
 import argparse
 import json
+import math
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -126,19 +127,23 @@ def speed_up(pair: tuple[float, float]) -> float:
     return pair[1] / pair[0]
 
 
+def times(ratio: float) -> str:
+    return f"{ratio:.1f}x" if math.isfinite(ratio) else "not run"
+
+
 def table(rows: list[Row]) -> str:
     headings = ["Workload", "Train s", "Fastest peer, s", "Training", "With binning"]
     headings += ["Each further round", "Loss", "GPU MiB", "Leanest peer", "10x rows: time, memory"]
     lines = [headings, ["---"] * len(headings)]
     for row in rows:
-        ratios = [f"{speed_up(pair):.1f}x" for pair in (row.train, row.total, row.round)]
+        ratios = [times(speed_up(pair)) for pair in (row.train, row.total, row.round)]
         lines.append([
             row.name, f"{row.train[0]:.3f}", f"{row.train[1]:.2f} {row.peer}", *ratios,
             f"{row.loss[0] / row.loss[1] - 1:+.1%}", *(f"{mib:,.0f}" for mib in row.memory),
             "{:.1f}x, {:.1f}x".format(*row.scaling),
         ])  # fmt: skip
     means = [
-        f"**{geometric_mean(speed_up(getattr(row, key)) for row in rows):.1f}x**"
+        times(geometric_mean(speed_up(getattr(row, key)) for row in rows))
         for key in ("train", "total", "round")
     ]
     lines.append(["Geometric mean", "", "", *means, "", "", "", ""])
