@@ -73,7 +73,8 @@ class Pipeline:
         overrides: Mapping[str, Any] | None = None,
     ) -> Self:
         """Read a YAML file. `overrides` is like `{"train.learning_rate": 0.05}`."""
-        return cls(*definition.Definition(Path(path), variables or {}, overrides or {}).stages)
+        file = Path(path).expanduser()
+        return cls(*definition.Definition(file, variables or {}, overrides or {}).stages)
 
     def to_yaml(self, path: FilePath | None = None) -> str:
         """Return the pipeline as YAML, and write it to `path` if that is given.

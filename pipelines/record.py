@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from treemill.archive import FilePath, replacing
+from treemill.archive import FilePath, local_path, replacing
 from treemill.errors import ConfigError
 from treemill.export import Bundle
 from treemill.pipelines.events import Event, Notice, StageFinished, StageStarted, Started
@@ -80,7 +80,7 @@ class Record:
 
 def check_replaceable(path: FilePath) -> None:
     """Refuse to write a record over anything but an empty file or an earlier record."""
-    file = Path(path)
+    file = local_path(path)
     with suppress(OSError):
         if file.exists() and not (file.is_file() and _looks_like_record(file)):
             raise ConfigError(f"{path} is not the record of a run. Choose another path for that.")

@@ -73,7 +73,7 @@ def relative_to(stage: Stage, folder: Path) -> Stage:
 
     def rebase(path: Any) -> Any:
         if isinstance(path, os.PathLike):
-            return folder / path
+            return folder / Path(path).expanduser()
         if isinstance(path, str) and "://" not in path:
             return os.path.join(folder, os.path.expanduser(path))
         return path

@@ -2,6 +2,7 @@ import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import ClassVar
 
 import pyarrow.parquet as pq
@@ -69,6 +70,13 @@ def test_a_changed_initial_model_invalidates_training(run, tmp_path):
         run(num_iterations=rounds)[0].save(tmp_path / "start.treemill")
         model, ran = run(init_model=tmp_path / "start.treemill")
         assert (model.rounds, ran) == (rounds + 8, "Train")
+
+
+def test_an_initial_model_in_the_home_folder_is_watched_too(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for rounds in (2, 3):
+        run(num_iterations=rounds)[0].save("~/start.treemill")
+        assert run(init_model=Path("~/start.treemill"))[0].rounds == rounds + 8
 
 
 def test_another_release_shares_nothing(run, monkeypatch):

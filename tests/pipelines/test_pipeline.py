@@ -107,3 +107,11 @@ def test_importing_treemill_imports_no_optional_package():
     )
     optional = {"cupy", "dask", "distributed", "nvforest", "pandas", "polars", "sklearn"}
     assert optional.isdisjoint(output.stdout.split())
+
+
+def test_a_record_in_the_home_folder_replaces_no_other_file(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(tm.ConfigError, match="not the record of a run"):
+        tm.Pipeline(tm.Read(data, label="y")).run(record="~/notes.txt")
+    assert (tmp_path / "notes.txt").read_text() == "mine"

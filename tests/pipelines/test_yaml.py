@@ -218,6 +218,12 @@ def test_a_file_written_elsewhere_names_the_same_data(load, tmp_path):
     assert Path(tm.Pipeline.from_yaml("jobs/job.yaml").stages[0].source) == tmp_path / "data"
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tm.Pipeline(tm.Read("data", label="y"), Note(file="~/notes.txt")).to_yaml("~/job.yaml")
+    assert tm.Pipeline.from_yaml("~/job.yaml").stages[1].file == tmp_path / "notes.txt"
+
+
 def test_what_yaml_cannot_hold_is_named():
     class Local(Note):
         pass
