@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from pydantic import BaseModel
 
-from treemill.ingest import Bin
+from treemill.ingest import Bin, Read
 from treemill.stage import Stage
 from treemill.train import Train
 
@@ -44,6 +44,9 @@ def _plain(value: Any, name: str, opaque: Opaque) -> Any:
             return sorted((_plain(item, name, opaque) for item in value), key=repr)
         case Mapping():
             return {_plain(k, name, opaque): _plain(v, name, opaque) for k, v in value.items()}
+        case Read() if name == "valid":
+            # It inherits the settings that it was not given, so its defaults must stay unsaid.
+            return plain_settings(value, opaque, defaults=False)
         case BaseModel() if not isinstance(value, Stage):
             return plain_settings(value, opaque, defaults=False)
     return opaque(name, value)

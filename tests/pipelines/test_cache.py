@@ -79,6 +79,16 @@ def test_an_initial_model_in_the_home_folder_is_watched_too(run, tmp_path, monke
         assert run(init_model=Path("~/start.treemill"))[0].rounds == rounds + 8
 
 
+def test_a_validation_set_that_stops_inheriting_the_weight_is_binned_again(data, tmp_path):
+    def is_weighted(**own):
+        read = tm.Read(data, label="x", weight="y", valid=tm.Read(data, **own))
+        bins = tm.Pipeline(read, tm.Bin()).run(cache=tmp_path / "cache", device="cpu")
+        return bins.valid["valid"].weights is not None
+
+    assert is_weighted()
+    assert not is_weighted(weight=None)
+
+
 def test_another_release_shares_nothing(run, monkeypatch):
     run()
     monkeypatch.setattr(keys, "__version__", "99")

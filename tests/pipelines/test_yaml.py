@@ -213,6 +213,14 @@ def test_a_pipeline_round_trips_with_its_own_stages_and_functions(load):
     assert load(pipeline.to_yaml()) == pipeline
 
 
+@pytest.mark.parametrize("named", [False, True])
+def test_a_validation_read_round_trips(load, named):
+    valid = tm.Read("late.csv", delimiter=";", weight=None)
+    read = tm.Read("data", label="y", weight="w", valid={"late": valid} if named else valid)
+    pipeline = tm.Pipeline(read)
+    assert load(pipeline.to_yaml()) == pipeline
+
+
 def test_a_file_written_elsewhere_names_the_same_data(load, tmp_path):
     EXPECTED.to_yaml("jobs/job.yaml")
     assert Path(tm.Pipeline.from_yaml("jobs/job.yaml").stages[0].source) == tmp_path / "data"
