@@ -121,15 +121,22 @@ class Score(Stage):
         collective.gather(None)  # No worker goes on before the folder is in place.
         return self.output
 
-    def _choose_model(self, value: Model | Bundle | None) -> Model:
-        if value is None and self.model is not None:
+    def model_fault(self, *, is_given_one: bool) -> str | None:
+        """Say what is wrong, unless just one of the input and `model` holds a model."""
+        if is_given_one == (self.model is None):
+            return None
+        return (
+            f"Score needs one model, but has {'two' if is_given_one else 'none'}: either put it "
+            "after Train or Export, or give it the path in model."
+        )
+
+    def _choose_model(self, value: Any) -> Model:
+        if fault := self.model_fault(is_given_one=value is not None):
+            raise ConfigError(fault)
+        if self.model is not None:
             return load(self.model)
-        if value is None or self.model is not None:
-            raise ConfigError(
-                f"Score needs one model, but has {'two' if value else 'none'}: either put it "
-                "after Train or Export, or give it the path in model."
-            )
-        return value.model if isinstance(value, Bundle) else value
+        model: Model = value.model if isinstance(value, Bundle) else value
+        return model
 
 
 class _Job:

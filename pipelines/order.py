@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from treemill.export import Score
 from treemill.pipelines.catalog import BUILT_IN
 from treemill.stage import Stage, describe_types
 
@@ -23,6 +24,10 @@ def order_fault(stages: Sequence[Stage]) -> tuple[int, str] | None:
             missing = _bridge(given, stage)
             remedy = f"Put {' and '.join(missing)} before it." if missing else "Reorder the stages."
             return index, f"{name} takes {describe_types(stage.takes)}, but {source}. {remedy}"
+        if isinstance(stage, Score) and (
+            fault := stage.model_fault(is_given_one=given is not type(None))
+        ):
+            return index, fault
         given, source = stage.gives, f"{name} before it gives {describe_types(stage.gives)}"
     return None
 

@@ -31,6 +31,8 @@ class Forgetful(tm.Stage):
         ((READ, BIN, TRAIN, BIN), "Reorder"),
         ((READ, READ), "Read takes nothing"),
         (([READ, BIN],), "not a stage"),
+        ((READ, BIN, TRAIN, tm.Score("new", "out", model="old")), "one model, but has two"),
+        ((tm.Score("new", "out"),), "one model, but has none"),
         ((READ, tm.Bin), "Stage 2 .* not a stage"),
     ],
 )
