@@ -120,7 +120,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 valid["label"] = self._labels(valid["label"])
                 held_out = Read(source=self._features(valid.pop("source")), **_per_row(valid))
             read = Read(
-                source=source, **_per_row(train), categorical=self.categorical or (), valid=held_out
+                source=source, **_per_row(train), categorical=self.categorical, valid=held_out
             )
             value = None
             for step in (read, binning, stage):

@@ -125,6 +125,13 @@ def test_early_stopping_takes_a_set_or_a_fraction():
         given.fit(train.x, train.y, X_val=valid.x)
 
 
+@pytest.mark.parametrize("categorical", [0, ["a"], pd.Index(["a"]), np.array([0])], ids=repr)
+def test_categorical_takes_what_read_does(categorical):
+    frame = pd.DataFrame({"a": [1, 2, 3] * 4, "b": np.arange(12.0)})
+    estimator = tm.TreemillRegressor(categorical=categorical, **SMALL).fit(frame, np.arange(12))
+    assert [feature.kind for feature in estimator.model_.schema.features] == ["category", "number"]
+
+
 def test_the_ranker_takes_query_ids():
     rows = table("lambdarank")
     ids = np.char.add("q", rows.query.astype(str))
