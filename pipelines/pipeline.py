@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from treemill.archive import FilePath, replacing
 from treemill.collective import Collective
-from treemill.device import DeviceName, check_device_name
+from treemill.device import DeviceName, check_device_name, check_threads
 from treemill.errors import ConfigError
 from treemill.pipelines import definition
 from treemill.pipelines.display import is_interactive, observing
@@ -113,8 +113,7 @@ def plan(
 ) -> Job:
     """Check a run's options, and gather them with its stages."""
     check_device_name(device)
-    if threads is not None and not (isinstance(threads, int) and threads > 0):
-        raise ConfigError(f"threads is {threads!r}; choose 1 or more, or None for all.")
+    check_threads(threads)
     if cache_key is not None and cache is None:
         raise ConfigError("A cache key is given without a cache. Name the cache's folder too.")
     return Job(

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from treemill.device import CUDA, Array, DeviceName, choose_device, device_of
-from treemill.errors import ConfigError
+from treemill.device import CUDA, Array, DeviceName, check_threads, choose_device, device_of
 from treemill.ingest.encoding import encode_pieces
 from treemill.ingest.sources import open_source
 from treemill.ingest.views import Unseen
@@ -37,8 +35,7 @@ class Job(Generic[E]):
         threads: int | None,
     ) -> Array:
         """Return the result for every row of `data`, on the device that holds it."""
-        if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= 4096):
-            raise ConfigError(f"threads is {threads!r}; choose 1 to 4096, or None for all cores.")
+        check_threads(threads)
         source = None
         if not (
             unseen == "missing" and model.has_shortcut and is_plain_matrix(data, len(model.cuts))

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
+from numbers import Integral
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +18,8 @@ Array: TypeAlias = Any
 """A NumPy array on the CPU, a CuPy array on the GPU."""
 
 DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
+
+_MOST_THREADS = 4096
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,14 @@ def check_device_name(name: object) -> None:
     """Refuse anything but 'auto', 'cpu' and 'cuda'."""
     if name not in ("auto", "cpu", "cuda"):
         raise ConfigError(f"device is {name!r}; choose 'auto', 'cpu' or 'cuda'.")
+
+
+def check_threads(threads: int | None) -> None:
+    """Refuse anything but None and a sensible number of threads."""
+    if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= _MOST_THREADS):
+        raise ConfigError(
+            f"threads is {threads!r}; choose 1 to {_MOST_THREADS}, or None for all cores."
+        )
 
 
 def choose_device(name: DeviceName) -> Device:

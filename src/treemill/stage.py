@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from treemill.cached import cached_property
 from treemill.collective import Collective
-from treemill.device import Device, DeviceName, check_device_name, choose_device
+from treemill.device import Device, DeviceName, check_device_name, check_threads, choose_device
 from treemill.errors import ConfigError, suggestion
 
 Advance = Callable[[int, str], None]
@@ -53,6 +53,7 @@ class Context:
 
     def __post_init__(self) -> None:
         check_device_name(self.requested_device)
+        check_threads(self.threads)
 
     @cached_property
     def device(self) -> Device:

@@ -117,3 +117,11 @@ def test_a_record_in_the_home_folder_replaces_no_other_file(data, tmp_path, monk
     with pytest.raises(tm.ConfigError, match="not the record of a run"):
         tm.Pipeline(tm.Read(data, label="y")).run(record="~/notes.txt")
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("threads", [-1, 1.5, 5000])
+def test_a_stage_and_a_pipeline_refuse_the_threads_that_predict_does(data, threads):
+    read = tm.Read(data, label="y")
+    for run in (read.run, tm.Pipeline(read).run):
+        with pytest.raises(tm.ConfigError, match=f"threads is {threads}"):
+            run(threads=threads)
