@@ -16,7 +16,8 @@ from treemill.export.check import Check, check_files
 from treemill.export.publish import FolderKind
 from treemill.export.standalone import LOST_LINK, exported_link
 from treemill.markup import html_table
-from treemill.train import model_file, summary
+from treemill.model_format import MODEL_FILE
+from treemill.train import summary
 from treemill.train.model import Model, load
 from treemill.version import __version__
 
@@ -91,7 +92,7 @@ class Bundle:
 def files_of(formats: tuple[str, ...]) -> list[str]:
     """Return the files of an export in `formats`."""
     chosen = [name for key, names in FORMAT_FILES.items() if key in formats for name in names]
-    return [model_file.NAME, schema_json.NAME, *chosen]
+    return [MODEL_FILE, schema_json.NAME, *chosen]
 
 
 def verify(folder: FilePath, *, device: DeviceName = "auto") -> Bundle:

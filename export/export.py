@@ -10,8 +10,8 @@ from treemill.export.bundle import BUNDLE, CHECKPOINT, REPORT, TEXT, Bundle, fil
 from treemill.export.check import check_files
 from treemill.export.publish import LocalPath
 from treemill.export.standalone import warn_of_lost_link
+from treemill.model_format import MODEL_FILE
 from treemill.stage import Context, Stage
-from treemill.train import model_file
 from treemill.train.model import Model, load
 
 Format = Literal["lightgbm", "treelite", "triton", "report"]
@@ -68,7 +68,7 @@ def _write_models(model: Model, draft: Path, names: list[str]) -> None:
     for name in names:
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
     model.validate()
-    model.save(draft / model_file.NAME)
+    model.save(draft / MODEL_FILE)
     (draft / schema_json.NAME).write_bytes(schema_json.render(model).encode())
     if TEXT in names:
         with (draft / TEXT).open("wb") as file:

@@ -8,15 +8,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, field_validator
 
-import treemill
 from treemill.errors import ConfigError, TreemillWarning
 from treemill.ingest.binned import FORMAT, BinnedDataset, BinnedRows, Cuts, stored_binning
 from treemill.ingest.bundles import bundle
 from treemill.ingest.dataset import Dataset
 from treemill.ingest.packing import Packer, take_rows
-from treemill.ingest.scan import TRAINING, Scan
+from treemill.ingest.parts import TRAINING
+from treemill.ingest.scan import Scan
 from treemill.ingest.schema import Schema
 from treemill.ingest.survey import Survey
+from treemill.model_format import MODEL_FORMAT, model_path
 from treemill.stage import Context, Stage
 
 _MOST_BINS = 2**16 - 1
@@ -88,11 +89,10 @@ class Bin(Stage):
     def reused(self) -> tuple[Schema, Cuts]:
         """Return what `like` holds, unless it has more than this stage was told to allow."""
         like = self.like
-        if isinstance(like, str | os.PathLike) and FORMAT.is_kind_of(Path(like).expanduser()):
-            schema, cuts = FORMAT.load(Path(like).expanduser(), stored_binning)
+        if isinstance(like, str | os.PathLike):
+            stored = FORMAT if FORMAT.is_kind_of(like) else MODEL_FORMAT
+            schema, cuts = stored.load(model_path(like), stored_binning)
         else:
-            if isinstance(like, str | os.PathLike):
-                like = treemill.load(Path(like).expanduser())
             schema, cuts = like.schema, tuple(like.cuts)
         held = {
             "max_bin": max(map(len, cuts)) + 1,

@@ -105,10 +105,7 @@ class BinnedDataset:
 
     def save(self, path: FilePath) -> None:
         """Write this worker's share to one file, which appears whole or not at all."""
-        arrays: dict[str, Array] = {
-            "cuts": np.concatenate(self.cuts, dtype=np.float32),
-            "cut_counts": np.array([len(cuts) for cuts in self.cuts], np.int64),
-        }
+        arrays: dict[str, Array] = cut_arrays(self.cuts)
         sets = []
         with self.device.active():
             for number, (name, rows) in enumerate([(None, self.train), *self.valid.items()]):
@@ -143,11 +140,19 @@ def count_bins(schema: Schema, cuts: Cuts) -> NDArray[np.int64]:
     return np.array(counts, np.int64)
 
 
+def cut_arrays(cuts: Cuts) -> dict[str, NDArray[Any]]:
+    """Return the cuts as the arrays that `stored_binning` reads."""
+    return {
+        "cuts": np.concatenate(cuts, dtype=np.float32),
+        "cut_counts": np.array([len(own) for own in cuts], np.int64),
+    }
+
+
 def stored_binning(document: Any, arrays: Arrays) -> tuple[Schema, Cuts]:
     """Return the schema and the cuts of a stored file."""
     schema, counts = Schema.from_json(document["schema"]), arrays["cut_counts"]
     joined = arrays["cuts"].copy()
-    _require(len(counts) == len(schema.features) and (counts >= 0).all(), "cut counts")
+    _require(0 < len(counts) == len(schema.features) and (counts >= 0).all(), "cut counts")
     _require(joined.dtype == np.float32 and joined.shape == (counts.sum(),), "cuts")
     cuts = tuple(joined[start:stop] for start, stop in pairwise([0, *counts.cumsum()]))
     _require(all((own[:-1] < own[1:]).all() for own in cuts), "cuts")

@@ -20,8 +20,6 @@ from treemill.ingest.text_checks import check_text
 from treemill.ingest.views import TICKS_PER_SECOND, Viewer, time_ticks
 from treemill.stage import Advance, Context
 
-__all__ = ["TRAINING", "Scan", "Targets"]
-
 _MOST_ROWS = 2**31 - 1
 _ORIGIN_SAMPLE = 1024
 """A time's origin is the median of this many first values, so it is part of the fingerprint."""

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.archive import FilePath, local_path
+from treemill.archive import FilePath
 from treemill.cached import cached_property
 from treemill.device import CUDA, Array, Device, DeviceName, choose_device
 from treemill.errors import ConfigError
@@ -254,5 +254,4 @@ class Model:
 
 def load(path: FilePath) -> Model:
     """Read a model from a file that `Model.save` wrote, or from an export folder."""
-    local = local_path(path)
-    return model_file.load(local / model_file.NAME if local.is_dir() else local, Model)
+    return model_file.load(path, Model)

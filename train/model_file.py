@@ -5,18 +5,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from treemill.archive import Arrays, FilePath, Format
-from treemill.ingest.binned import stored_binning
+from treemill.archive import Arrays, FilePath
+from treemill.ingest.binned import cut_arrays, stored_binning
+from treemill.model_format import MODEL_FORMAT, model_path
 from treemill.train.engines import Link
 from treemill.train.forest import Forest, require
 
 if TYPE_CHECKING:
     from treemill.train.model import Model
-
-NAME = "model.treemill"
-"""What an export folder calls the file."""
-
-FORMAT = Format("model", version=1)
 
 
 class _Description(BaseModel):
@@ -36,10 +32,9 @@ def save(path: FilePath, model: "Model") -> None:
     document = dict(_Description.model_validate(model), schema=model.schema.to_json())
     arrays: dict[str, Any] = model.forest.to_arrays() | {
         "base_scores": np.asarray(model.base_scores, np.float32),
-        "cuts": np.concatenate(model.cuts, dtype=np.float32),
-        "cut_counts": np.array([len(cuts) for cuts in model.cuts], np.int64),
+        **cut_arrays(model.cuts),
     }
-    FORMAT.save(path, document, arrays)
+    MODEL_FORMAT.save(path, document, arrays)
 
 
 def load(path: FilePath, make: type["Model"]) -> "Model":
@@ -60,4 +55,4 @@ def load(path: FilePath, make: type["Model"]) -> "Model":
         model.validate()
         return model
 
-    return FORMAT.load(path, build)
+    return MODEL_FORMAT.load(model_path(path), build)
