@@ -1,9 +1,10 @@
 """Running stages in order: the same code in one process and on each worker of a cluster."""
 
 import logging
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from treemill.collective import Collective
 from treemill.device import DeviceName, choose_device
-from treemill.errors import ConfigError
+from treemill.errors import ConfigError, ExportError
 from treemill.ingest import Bin
 from treemill.pipelines.cache import Cache
 from treemill.pipelines.checkpoints import Checkpointer
@@ -20,6 +21,7 @@ from treemill.pipelines.keys import Key, stage_keys
 from treemill.pipelines.preflight import check_scoring, check_target
 from treemill.pipelines.record import results_of
 from treemill.stage import Advance, Context, Stage, describe_types
+from treemill.train.model import Model
 
 _PROGRESS_SECONDS = 0.1
 
@@ -69,9 +71,10 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
         if key and (store or job.run_id):
             state = job.states.get(key.digest)
             checkpoints = Checkpointer(key.digest, state, store, report)
-        value = stage.run_in(
-            replace(context, checkpoints=checkpoints, timings=dict(timings)), value
-        )
+        with _rescuing(None if collective.rank else value):
+            value = stage.run_in(
+                replace(context, checkpoints=checkpoints, timings=dict(timings)), value
+            )
         if not isinstance(value, stage.gives):
             raise ConfigError(
                 f"{name} gave {describe_types(type(value))}, but declares that it gives "
@@ -110,6 +113,20 @@ def _resume(job: Job, keys: dict[int, Key], cache: Cache | None, report: Report)
             )
             return index + 1, value
     return 0, None
+
+
+@contextmanager
+def _rescuing(value: object) -> Iterator[None]:
+    """If `value` is a model, save it when the stage that takes it fails, and say where."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(value, Model):
+            with suppress(OSError, ExportError):
+                path = Path(tempfile.mkdtemp(prefix="treemill-"), "model.treemill")
+                value.save(path)
+                error.add_note(f"The trained model is kept in {path}, which treemill.load opens.")
+        raise
 
 
 @contextmanager

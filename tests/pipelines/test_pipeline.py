@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,6 +18,14 @@ class Forgetful(tm.Stage):
 
     def apply(self, value, context):
         pass
+
+
+class Upload(tm.Stage):
+    takes: ClassVar[type] = tm.Model
+    gives: ClassVar[type] = tm.Model
+
+    def apply(self, value, context):
+        raise ConnectionError
 
 
 @pytest.mark.parametrize(
@@ -51,6 +60,16 @@ def test_a_pipeline_gives_what_its_stages_give_one_by_one(data, tmp_path, device
 def test_a_stage_must_give_what_it_declares(data):
     with pytest.raises(tm.ConfigError, match="Forgetful gave nothing, but declares"):
         tm.Pipeline(tm.Read(data, label="y"), Forgetful(), BIN).run()
+
+
+def test_a_stage_that_fails_after_training_does_not_lose_the_model(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    stages = tm.Read(data, label="y"), BIN, tm.Train(objective="binary", num_iterations=3)
+    with pytest.raises(ConnectionError) as failure:
+        tm.Pipeline(*stages, Upload()).run()
+    (kept,) = tmp_path.glob("treemill-*/*")
+    assert str(kept) in failure.value.__notes__[0]
+    assert tm.load(kept).fingerprint == tm.Pipeline(*stages).run().fingerprint
 
 
 def test_a_folder_that_cannot_be_exported_to_is_refused_before_any_stage_runs(data):
