@@ -46,7 +46,7 @@ class Cache:
     def get(self, key: str, kind: type) -> Any:
         """Return the output of that kind under `key`, or None. Every worker must call this."""
         if issubclass(kind, Model):
-            return self._read_for_all(self._folder / f"{key}.model", load)
+            return self._read_for_all(self._model(key), load)
         if issubclass(kind, BinnedDataset):
             device = self._context.device.kind
             bins = self._read(self._bins(key), lambda path: BinnedDataset.load(path, device=device))
@@ -57,10 +57,11 @@ class Cache:
         """Keep `value`, if it is of a kind that can be stored, in place of its checkpoint."""
         if isinstance(value, BinnedDataset):
             self._write(self._bins(key), value.save)
-        elif isinstance(value, Model) and self._collective.rank == 0:
-            self._write(self._folder / f"{key}.model", value.save)
-        with suppress(OSError):
-            self._checkpoint(key).unlink()
+        elif self._collective.rank == 0:
+            if isinstance(value, Model) and not self._write(self._model(key), value.save):
+                return
+            with suppress(OSError):
+                self._checkpoint(key).unlink()
 
     def get_checkpoint(self, key: str) -> bytes | None:
         """Return the state saved on the way to `key`. Every worker must call this."""
@@ -76,6 +77,9 @@ class Cache:
 
     def _bins(self, key: str) -> Path:
         return self._folder / f"{key}.{self._collective.rank + 1}-of-{self._collective.size}.bins"
+
+    def _model(self, key: str) -> Path:
+        return self._folder / f"{key}.model"
 
     def _checkpoint(self, key: str) -> Path:
         return self._folder / f"{key}.checkpoint"
@@ -95,11 +99,13 @@ class Cache:
             path.touch()
         return value
 
-    def _write(self, path: Path, write: Callable[[Path], None]) -> None:
+    def _write(self, path: Path, write: Callable[[Path], None]) -> bool:
         try:
             write(path)
         except ExportError as error:
             self._report(Notice(f"Going on without a cache entry. {error}", logging.WARNING))
+            return False
+        return True
 
 
 def prune(folder: Path, *, days: float | None, max_bytes: int | None) -> tuple[list[int], int]:

@@ -127,6 +127,17 @@ def test_an_entry_that_cannot_be_written_does_not_stop_the_run(run, tmp_path, ca
     assert "Going on without a cache entry" in caplog.text
 
 
+def test_a_checkpoint_stays_until_its_model_is_stored(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints.Checkpointer, "due", lambda self: True)
+    run()
+    (entry,) = (tmp_path / "cache").glob("*.model")
+    assert not entry.with_suffix(".checkpoint").exists()
+    entry.unlink()
+    entry.mkdir()
+    run()
+    assert entry.with_suffix(".checkpoint").exists()
+
+
 def test_an_export_is_written_again_from_the_cached_model(data, tmp_path):
     stages = tm.Read(data, label="y"), tm.Bin(), tm.Train(objective="binary", num_iterations=2)
     for folder in ("first", "second"):
