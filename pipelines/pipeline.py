@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from treemill.archive import FilePath, replacing
+from treemill.archive import FilePath, local_path, replacing
 from treemill.collective import Collective
 from treemill.device import DeviceName, check_device_name, check_threads
 from treemill.errors import ConfigError
@@ -82,7 +82,7 @@ class Pipeline:
         Paths in a YAML file are relative to it, so one in another folder gets absolute paths.
         """
         stages = self.stages
-        if path is not None and Path(path).parent.resolve() != Path.cwd():
+        if path is not None and local_path(path).parent.resolve() != Path.cwd():
             stages = _absolute(stages)
         text = definition.to_yaml(stages)
         if path is not None:

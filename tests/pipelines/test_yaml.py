@@ -230,6 +230,8 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     tm.Pipeline(tm.Read("data", label="y"), Note(file="~/notes.txt")).to_yaml("~/job.yaml")
     assert tm.Pipeline.from_yaml("~/job.yaml").stages[1].file == tmp_path / "notes.txt"
+    monkeypatch.chdir(tmp_path)
+    assert EXPECTED.to_yaml("~/job.yaml") == EXPECTED.to_yaml("job.yaml")
 
 
 def test_what_yaml_cannot_hold_is_named():
