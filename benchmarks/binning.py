@@ -5,7 +5,6 @@
     binning.py numpy [WORKLOAD...]     on a GPU, from a NumPy array
     binning.py parquet [WORKLOAD...]   on a GPU, from 16 Parquet files; XGBoost goes through
                                        pandas and CuPy
-    binning.py cpu [WORKLOAD...]       on the CPU, against LightGBM, with at most a million rows
     binning.py memory                  the rise of peak host memory, on Linux
 
 Times are medians of --repeats runs, after a warm-up on small data.
@@ -36,7 +35,6 @@ import treemill as tm
 Record = dict[str, Any]
 FILES = 16
 WARM_UP_ROWS = 20_000
-CPU_ROWS = 1_000_000
 MEMORY_COLUMNS = 500
 
 
@@ -119,26 +117,6 @@ def from_parquet(name: str, options: argparse.Namespace) -> Iterator[Record]:
             yield {"engine": engine, "rows": rows, "seconds": seconds}
 
 
-def on_cpu(name: str, options: argparse.Namespace) -> Iterator[Record]:
-    def treemill(data: Split, threads: int) -> Any:
-        dataset = tm.Read(data.x, label=data.y).run()
-        return tm.Bin(BINS).run(dataset, device="cpu", threads=threads)
-
-    def lightgbm(data: Split, threads: int) -> Any:
-        settings = {"max_bin": BINS, "num_threads": threads, "verbose": -1}
-        return import_module("lightgbm").Dataset(data.x, data.y, params=settings).construct()
-
-    workload, engines = WORKLOADS[name], {"treemill": treemill, "lightgbm": lightgbm}
-    rows = int(min(workload.rows, CPU_ROWS) * options.scale)
-    small, data = made(np, workload, 1000), made(np, workload, rows)
-    for threads in options.threads:
-        for engine in options.engines or engines:
-            engines[engine](small, threads)
-            work = partial(engines[engine], data, threads)
-            seconds = median_seconds(work, options.repeats, lambda: None)
-            yield {"engine": engine, "rows": rows, "threads": threads, "seconds": seconds}
-
-
 def rows_of(workload: Workload, options: argparse.Namespace) -> int:
     return int(workload.rows * options.scale)
 
@@ -197,7 +175,7 @@ def memory(options: argparse.Namespace) -> Iterator[Record]:
             yield in_fresh_process(folder, files * each)
 
 
-MODES = {"cupy": from_array, "numpy": from_array, "parquet": from_parquet, "cpu": on_cpu}
+MODES = {"cupy": from_array, "numpy": from_array, "parquet": from_parquet}
 
 
 def main() -> None:
@@ -209,7 +187,6 @@ def main() -> None:
     parser.add_argument("--engines", nargs="+", help="by default, all that the mode compares")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--threads", type=int, nargs="+", default=[2, 16], help="for cpu")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"], help="for memory")
     options = parser.parse_args()
     if options.mode == "memory":

@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -47,12 +46,6 @@ class Bin(Stage):
         if not isinstance(getattr(like, "schema", None), Schema) or not hasattr(like, "cuts"):
             raise ValueError("give a Model, a BinnedDataset, or the path of a saved one")
         return like
-
-    def relative_to(self, folder: Path) -> Self:
-        """Return this stage with a relative path in `like` starting at `folder`."""
-        if not isinstance(self.like, str | os.PathLike):
-            return self
-        return self.model_copy(update={"like": str(folder / Path(self.like).expanduser())})
 
     def apply(self, value: Dataset, context: Context) -> BinnedDataset:
         """Bin this worker's rows. Only training rows shape the bins, which all workers share."""

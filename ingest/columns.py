@@ -30,7 +30,6 @@ VIEW = np.dtype(
 _LOOKUP = np.dtype([("key", np.int64), ("value", np.float32)], align=True)
 STORAGES = ("i1", "u1", "b1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8", "bit", "null")
 _TIME, _INDEX, _CATEGORY = 1, 2, 3
-_DLPACK_HOST = (1, 3)  # Plain and pinned.
 
 Number = int | float | bool
 
@@ -176,10 +175,7 @@ def view_arrow(batch: Any) -> Columns:
 
 
 def view_matrix(array: Any) -> Columns:
-    """View a matrix, or a vector as one column, from NumPy, CUDA's array interface or DLPack."""
-    if not isinstance(array, np.ndarray) and not hasattr(array, "__cuda_array_interface__"):
-        on_host = array.__dlpack_device__()[0] in _DLPACK_HOST
-        array = (CPU if on_host else CUDA).xp.from_dlpack(array)
+    """View a matrix, or a vector as one column, from NumPy or CUDA's array interface."""
     if not isinstance(array, np.ndarray):
         return _view_on_gpu(array)
     if not array.dtype.isnative:

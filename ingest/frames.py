@@ -20,7 +20,7 @@ PIECE_BYTES = 16 << 20
 _MATRIX_ROWS = {"cpu": 1 << 22, "cuda": 1 << 24}
 _FEWEST_CHUNK_ROWS = 1024
 """Shorter chunks cost more in calls than joining them does."""
-_DLPACK_HOST = (1, 3)
+_DLPACK_HOST = (1, 3)  # Plain and pinned.
 
 
 @dataclass(frozen=True)

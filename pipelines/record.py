@@ -96,8 +96,8 @@ def results_of(value: object) -> dict[str, Any]:
     """Return what a stage's output adds to the record."""
     if isinstance(value, Model):
         metrics = {
-            name: {metric: _at_kept_round(values, value) for metric, values in history.items()}
-            for name, history in value.history.items()
+            name: {metric: last if math.isfinite(last) else None for metric, last in own.items()}
+            for name, own in value.metrics.items()
         }
         return {"fingerprint": value.fingerprint, "rounds": value.rounds, "metrics": metrics}
     written = value.path if isinstance(value, Bundle) else value
@@ -105,8 +105,3 @@ def results_of(value: object) -> dict[str, Any]:
     roots = [Path(path) for path in paths if isinstance(path, os.PathLike)]
     files = [file for root in roots for file in (root, *sorted(root.rglob("*"))) if file.is_file()]
     return {"files": [str(file) for file in files]}
-
-
-def _at_kept_round(values: list[float], model: Model) -> float | None:
-    kept = values[: model.rounds]
-    return kept[-1] if kept and math.isfinite(kept[-1]) else None

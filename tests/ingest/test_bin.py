@@ -129,7 +129,7 @@ def test_values_that_merge_in_float32_are_reported_by_name(device):
 def test_like_reuses_cuts_and_dictionaries(saved, device, tmp_path):
     first = binned(pa.table({"x": [1, 2, 3], "c": list("bba"), "y": [0, 1, 0]}), "cpu", label="y")
     first.save(tmp_path / "first.bins")
-    stage = tm.Bin(like="first.bins").relative_to(tmp_path) if saved else tm.Bin(like=first)
+    stage = tm.Bin(like=tmp_path / "first.bins" if saved else first)
     other = pa.table({"c": list("azb"), "y": [1, 1, 0], "x": [100, 2.2, -1]})
     second = binned(other, device, stage, label="y")
     a, b = (1 + first.schema.features[1].categories.index(name) for name in "ab")

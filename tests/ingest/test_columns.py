@@ -13,6 +13,7 @@ from treemill.device import CPU, CUDA, Device, to_host
 from treemill.ingest import staging
 from treemill.ingest.columns import join, view_arrow, view_matrix
 from treemill.ingest.floats import to_floats
+from treemill.ingest.frames import adopt
 
 NAN = np.nan
 TYPES = ["?", "i1", "u1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8"]
@@ -127,7 +128,7 @@ def test_times_seconds_apart_stay_distinct(device):
 def test_dlpack_is_read_without_a_copy():
     matrix = np.arange(6, dtype=np.int16).reshape(3, 2)
     only = SimpleNamespace(__dlpack__=matrix.__dlpack__, __dlpack_device__=matrix.__dlpack_device__)
-    columns = view_matrix(type("Tensor", (), {k: staticmethod(v) for k, v in vars(only).items()})())
+    columns = view_matrix(adopt(only))
     matrix[0, 0] = 9
     assert_array_equal(to_floats(columns, CPU), matrix)
 
