@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from treemill.errors import DataError, TreemillWarning
-from treemill.ingest.arrow_types import family
 from treemill.ingest.sources.paths import File
-from treemill.ingest.sources.readers import Layout
+from treemill.ingest.sources.readers import Layout, Wanted
 
 _HEADER = "The first line must name the columns: remove any title or comment above it."
 
@@ -47,14 +46,13 @@ class CsvReader:
                 raise DataError(f"Column {field.name!r} of {file.path} is not UTF-8. Save it so.")
         return Layout(pa.schema([field for field in table.schema if field.name]), [len(table)])
 
-    def read(self, file: File, parts: range, columns: pa.Schema) -> Iterator[pa.Table]:
-        text = [field.name for field in columns if family(field.type) == "text"]
-        yield self._parse(file, text).select(columns.names)
+    def read(self, file: File, parts: range, columns: Wanted) -> Iterator[pa.Table]:
+        yield self._parse(file, columns.text).select(columns.names)
 
     def _delimiter(self, file: File) -> str:
         return self.delimiter or ("\t" if ".tsv" in file.path.lower()[-8:] else ",")
 
-    def _parse(self, file: File, text: Sequence[str] | frozenset[str]) -> pa.Table:
+    def _parse(self, file: File, text: frozenset[str]) -> pa.Table:
         parse = csv.ParseOptions(delimiter=self._delimiter(file), newlines_in_values=True)
         types = dict.fromkeys(text, pa.string())
         convert = csv.ConvertOptions(decimal_point=self.decimal, column_types=types)

@@ -2,7 +2,7 @@
 
 import posixpath
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -25,9 +25,10 @@ from treemill.ingest.arrow_types import (
 )
 from treemill.ingest.frames import PIECE_BYTES, Frame, piece_rows
 from treemill.ingest.sources.csv import CsvReader
+from treemill.ingest.sources.parquet import ParquetReader
 from treemill.ingest.sources.partitions import own_share
 from treemill.ingest.sources.paths import File, FileFormat, hive_keys
-from treemill.ingest.sources.readers import ArrowReader, Layout, ParquetReader, Reader
+from treemill.ingest.sources.readers import ArrowReader, Layout, Reader, Wanted
 from treemill.ingest.sources.source import (
     Source,
     SourceFile,
@@ -122,18 +123,23 @@ class FilesSource(Source):
         schema = select(self.schema, columns)
         width = row_bytes(schema)
         step = piece_rows(width)
-        readers = (
-            partial(self._read, index, parts, rows, range(start, stop), schema)
-            for index in range(len(self.listing))
-            for parts, rows in self._runs(index, range(start, stop), step)
-        )
+        wanted = range(start, stop)
+
+        def readers() -> Iterator[Callable[[], Iterator[pa.Table]]]:
+            stored = None
+            for index, layout in enumerate(self.layouts):
+                for parts, rows in self._runs(index, wanted, step):
+                    if layout.schema is not stored:
+                        stored, found = layout.schema, self._find(schema, layout.schema)
+                    yield partial(self._read, index, parts, rows, wanted, schema, *found)
+
         # Only a reader with room for all of its part decodes it while an earlier one is consumed.
         budget = self.threads * 3 * PIECE_BYTES // 2
         held = max(1, budget // (step * width))
         longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
         depth = max(1, min(round(longest / step), held // 2))
         decoding = max(budget // (step * len(schema) * _DECODING_BYTES), 1 + self.threads // 8)
-        return read_ahead(readers, max(1, min(self.threads, held // depth, decoding)), depth)
+        return read_ahead(readers(), max(1, min(self.threads, held // depth, decoding)), depth)
 
     def _scan(self, collective: Collective) -> list[Layout]:
         def scan(file: File) -> Layout:
@@ -179,7 +185,7 @@ class FilesSource(Source):
         schema, parts = layout.schema, range(len(layout.part_rows))
         for name in set(names).intersection(schema.names if sum(layout.part_rows) else ()):
             with _explained(file):
-                tables = self.readers[file.format].read(file, parts, select(schema, [name]))
+                tables = self.readers[file.format].read(file, parts, Wanted(select(schema, [name])))
                 if all(is_all_missing(table[name]) for table in tables):
                     schema = schema.set(schema.get_field_index(name), pa.field(name, pa.null()))
         return Layout(schema, layout.part_rows)
@@ -199,18 +205,26 @@ class FilesSource(Source):
                 yield range(begin, part + 1), range(edges[begin], edges[part + 1])
                 begin = None
 
-    def _read(
-        self, index: int, parts: range, rows: range, wanted: range, schema: pa.Schema
-    ) -> Iterator[pa.Table]:
-        file, stored = self.listing[index], self.layouts[index].schema
+    def _find(self, schema: pa.Schema, stored: pa.Schema) -> tuple[Wanted, list[str]]:
+        """Return the columns of `schema` that a file holds, and those that its path may give."""
         known = {field.name for field in stored if not pa.types.is_null(field.type)}
         keys = [name for name in self.keys if name not in known and name in schema.names]
-        present = schema
-        if not known.issuperset(schema.names):
-            present = pa.schema([field for field in schema if field.name in known])
+        return Wanted(pa.schema([field for field in schema if field.name in known])), keys
+
+    def _read(
+        self,
+        index: int,
+        parts: range,
+        rows: range,
+        wanted: range,
+        schema: pa.Schema,
+        present: Wanted,
+        keys: Sequence[str],
+    ) -> Iterator[pa.Table]:
+        file = self.listing[index]
 
         def tables() -> Iterator[pa.Table]:
-            if not len(present):
+            if not present.names:
                 yield pa.table({"": pa.nulls(len(rows))})
                 return
             count = 0

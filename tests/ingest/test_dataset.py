@@ -11,7 +11,7 @@ import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.ingest.reading import binned, contents, write
 from treemill.ingest.packing import unpack
-from treemill.ingest.sources.readers import ParquetReader
+from treemill.ingest.sources.parquet import ParquetReader
 
 ROWS = np.arange(300)
 TABLE = pa.table(
@@ -72,7 +72,7 @@ def test_binning_decodes_each_row_group_twice_and_on_one_worker(tmp_path, monkey
     read, decoded = ParquetReader.read, []
 
     def spy(self, file, parts, columns):
-        decoded.append((file.path[-9], id(self), len(columns) > 1))
+        decoded.append((file.path[-9], id(self), len(columns.names) > 1))
         return read(self, file, parts, columns)
 
     monkeypatch.setattr(ParquetReader, "read", spy)

@@ -137,6 +137,18 @@ def test_a_wide_file_is_read_whole_in_pieces_of_any_size(tmp_path, monkeypatch, 
     assert tm.Read(tmp_path).run().to_arrow() == table
 
 
+def test_wide_files_are_read_by_name_whatever_the_order_of_their_columns(tmp_path):
+    columns = {f"c{n}": [n, None, -n] for n in range(150)}
+    columns |= {"a": [{"b": 1, "c": [2]}, None, {"b": None, "c": []}], "a.b": [7, 8, 9]}
+    table, rng = pa.table(columns), np.random.default_rng(0)
+    shuffled = [table.select(rng.permutation(len(columns)).tolist()) for _ in range(3)]
+    write(tmp_path, table, *shuffled, *reversed(shuffled))
+    source = tm.Read(tmp_path, exclude="a").run().parts[0].source
+    for names in (list(columns)[::-1], [name for name in columns if name != "a"]):
+        read = pa.concat_tables(source.tables(0, source.rows, names))
+        assert read.to_pydict() == {name: columns[name] * 7 for name in names}
+
+
 def test_hive_keys_are_typed_columns(tmp_path):
     folders = ["n=2/city=S%C3%A3o%20Paulo", "n=10/city=__HIVE_DEFAULT_PARTITION__"]
     names = [f"day=2024-01-02/{folder}/0.parquet" for folder in folders]

@@ -1,0 +1,149 @@
+"""Parquet files, decoded by Arrow.
+
+With thousands of columns, any Python for each column of each row group holds the GIL for longer
+than many threads take to decode it. So such work is done once for all files of a schema.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from treemill.errors import DataError
+from treemill.ingest.frames import piece_rows, spans
+from treemill.ingest.sources.paths import File
+from treemill.ingest.sources.readers import Layout, Wanted
+
+_Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
+
+_BAND_COLUMNS = 64
+_INT96_MICROSECONDS = range(-62_135_683_200 * 10**6, 253_402_387_200 * 10**6)
+"""The years 1 to 9999, and a day either side. Arrow lets an INT96 far beyond them wrap around."""
+
+
+class ParquetReader:
+    """A part is a row group."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        # Footers of wide files take megabytes, so only those in use are kept.
+        self._indexes: _Indexes = deque(maxlen=2)
+        self._footer = lru_cache(maxsize=4)(partial(_read_footer, self._indexes))
+
+    def scan(self, file: File) -> Layout:
+        footer = self._footer(file)
+        with _ParquetFile(file, self._indexes, metadata=footer) as parquet:
+            schema = parquet.schema_arrow.remove_metadata()
+        return Layout(schema, [footer.row_group(g).num_rows for g in range(footer.num_row_groups)])
+
+    def read(self, file: File, parts: range, columns: Wanted) -> Iterator[pa.Table]:
+        footer, names = self._footer(file), columns.names
+        text, int96 = _special_columns(footer, parts, columns)
+        rows = sum(footer.row_group(part).num_rows for part in parts)
+        step = max(1, -(-rows // max(1, round(rows / piece_rows(columns.row_bytes)))))
+        large = rows > 4 * step
+        fetch_whole = not large and not isinstance(file.filesystem, fs.LocalFileSystem)
+        with _ParquetFile(
+            file,
+            self._indexes,
+            metadata=footer,
+            read_dictionary=text,
+            buffer_size=large << 16,
+            pre_buffer=fetch_whole,
+            page_checksum_verification=True,
+        ) as parquet:
+            tables: Iterator[pa.Table]
+            decode = partial(parquet.iter_batches, step, parts)
+            if len(names) < 2 * _BAND_COLUMNS or fetch_whole:
+                tables = map(pa.table, decode(names, min(self.threads, pa.cpu_count()) > 1))
+            else:
+                tables = self._in_bands(decode, names, rows, step)
+            for table in tables:
+                for name in int96:
+                    _check_int96(file, name, table[name])
+                yield table
+
+    def _in_bands(self, decode: Any, names: list[str], rows: int, step: int) -> Iterator[pa.Table]:
+        """Decode a wide table in bands of columns, each on one thread.
+
+        Arrow's own threads take a column each, which is too little work to share out, and open
+        the columns one after another.
+        """
+        starts = range(0, len(names), _BAND_COLUMNS)
+        bands = [decode(names[start : start + _BAND_COLUMNS], False) for start in starts]
+
+        def take(first: int, count: int, band: Any) -> list[pa.StructArray]:
+            batches = []
+            for batch in band:
+                batches.append(batch.to_struct_array())
+                if sum(map(len, batches)) >= count:
+                    break
+            if first + count == rows:
+                band.close()
+            return batches
+
+        with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
+            for first, count in spans(0, rows, step):
+                parts = list(pool.map(partial(take, first, count), bands))
+                if any(sum(map(len, part)) != count for part in parts):
+                    raise OSError("its columns differ in length")
+                structs = list(map(pa.chunked_array, parts))
+                joined = pa.Table.from_arrays(structs, [""] * len(structs)).flatten()
+                yield joined.rename_columns(names)
+
+
+class _ParquetFile(pq.ParquetFile):  # type: ignore[misc]
+    """Shares its index of columns by name with the files of its schema, through `indexes`."""
+
+    def __init__(self, file: File, indexes: _Indexes, **options: Any) -> None:
+        self._indexes = indexes
+        stream = file.filesystem.open_input_file(file.path)
+        super().__init__(stream, coerce_int96_timestamp_unit="us", **options)
+
+    def _build_nested_paths(self) -> dict[str, list[int]]:
+        own = pq.ParquetSchema(self.metadata)
+        for schema, known in list(self._indexes):
+            if schema.equals(own):
+                return known
+        # Arrow's own index would take a column named "a.b" for the field b of a struct a, too.
+        index: dict[str, list[int]] = {}
+        for leaf, (name, *_) in enumerate(self.reader.column_paths):
+            index.setdefault(name, []).append(leaf)
+        self._indexes.append((own, index))
+        return index
+
+
+def _read_footer(indexes: _Indexes, file: File) -> pq.FileMetaData:
+    with _ParquetFile(file, indexes) as parquet:
+        return parquet.metadata
+
+
+def _special_columns(
+    footer: pq.FileMetaData, parts: range, columns: Wanted
+) -> tuple[list[str], list[str]]:
+    """Return the text columns that can be read as dictionaries, and the INT96 timestamps."""
+    text, int96 = [], []
+    for number, leaf in enumerate(footer.schema if columns.text or columns.times else ()):
+        if leaf.path in columns.times and leaf.physical_type == "INT96":
+            int96.append(leaf.path)
+        if leaf.path in columns.text and leaf.physical_type == "BYTE_ARRAY":
+            # Arrow cannot decode the delta encodings into a dictionary.
+            encodings = {e for g in parts for e in footer.row_group(g).column(number).encodings}
+            if not any(encoding.startswith("DELTA") for encoding in encodings):
+                text.append(leaf.path)
+    return text, int96
+
+
+def _check_int96(file: File, name: str, column: pa.ChunkedArray) -> None:
+    extremes = pc.min_max(column.cast(pa.int64())).as_py().values()
+    if any(value is not None and value not in _INT96_MICROSECONDS for value in extremes):
+        raise DataError(
+            f"Column {name!r} of {file.path} holds an INT96 timestamp outside the years 1 to 9999, "
+            f"which cannot be read reliably. Rewrite it as a TIMESTAMP, or use exclude=[{name!r}]."
+        )
