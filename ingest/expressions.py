@@ -185,4 +185,9 @@ def _polars() -> Any:
         import polars
     except ImportError as error:
         raise ConfigError("Expressions need Polars. Install treemill's 'polars' extra.") from error
+    # Older releases let an aggregate through, and would compute it for each batch.
+    if tuple(map(int, polars.__version__.split(".")[:2])) < (2, 1):
+        raise ConfigError(
+            f"Expressions need Polars 2.1 or newer, and this is {polars.__version__}. Upgrade it."
+        )
     return polars

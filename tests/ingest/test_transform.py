@@ -158,6 +158,13 @@ def test_an_expression_must_be_of_one_row_and_not_of_the_label(expression, messa
         transformed(columns={"new": expression})
 
 
+def test_a_polars_that_would_let_an_aggregate_through_is_refused(monkeypatch):
+    monkeypatch.setattr("polars.__version__", "2.0.0")
+    dataset = tm.Read(pa.table({"a": [1, 2], "y": [0, 1]}), label="y").run()
+    with pytest.raises(tm.ConfigError, match=r"Polars 2\.1 or newer, and this is 2\.0\.0"):
+        tm.Transform(columns={"b": "a + 1"}).run(dataset)
+
+
 def test_mistakes_are_named_before_any_row_is_read():
     dataset = tm.Read(TABLE, valid=TABLE.drop_columns("at"), **READ).run()
     for settings, error, message in [
