@@ -14,6 +14,7 @@ from treemill.collective import Collective
 from treemill.device import DeviceName, choose_device
 from treemill.errors import ConfigError, ExportError
 from treemill.ingest import Bin
+from treemill.model_format import MODEL_FILE
 from treemill.pipelines.cache import Cache
 from treemill.pipelines.checkpoints import Checkpointer
 from treemill.pipelines.events import Notice, Progress, Report, StageFinished, StageStarted, Started
@@ -123,7 +124,7 @@ def _rescuing(value: object) -> Iterator[None]:
     except Exception as error:
         if isinstance(value, Model):
             with suppress(OSError, ExportError):
-                path = Path(tempfile.mkdtemp(prefix="treemill-"), "model.treemill")
+                path = Path(tempfile.mkdtemp(prefix="treemill-"), MODEL_FILE)
                 value.save(path)
                 error.add_note(f"The trained model is kept in {path}, which treemill.load opens.")
         raise

@@ -1,7 +1,7 @@
 """Parquet files, decoded by Arrow.
 
 With thousands of columns, any Python for each column of each row group holds the GIL for longer
-than many threads take to decode it. So such work is done once for all files of a schema.
+than many threads take to decode it. So files of one schema share what they can of it.
 """
 
 from collections import deque
