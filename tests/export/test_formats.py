@@ -79,11 +79,11 @@ def test_float64_rows_route_in_lightgbm_as_their_float32_roundings_do():
     np.testing.assert_array_equal(booster_of(model).predict(doubles, pred_leaf=True), expected)
 
 
-def test_nan_goes_right_of_a_set_that_holds_code_zero():
+def test_nan_goes_right_of_a_set_that_holds_code_zero(device):
     feature = Feature("c", "category", (0, 1, 2, 3))
     model = model_of([feature], [split(0, leaf(1), leaf(2), categories=[0, 3])])
     rows = np.float32([[0], [1], [3], [np.nan]])
-    assert model.predict(rows).tolist() == [1, 2, 1, 2]
+    assert model.predict(rows, device=device).tolist() == [1, 2, 1, 2]
     assert booster_of(model).predict(rows).tolist() == [1, 2, 1, 2]
     assert treelite.gtil.predict(tm.to_treelite(model), rows).ravel().tolist() == [1, 2, 1, 2]
 

@@ -74,6 +74,18 @@ def test_lightgbm_sends_as_many_rows_to_each_leaf_as_training_did():
     np.testing.assert_array_equal(counts, model.forest.count[model.forest.is_leaf])
 
 
+def test_a_learned_split_of_missing_from_present_is_the_same_in_every_file(tmp_path, device):
+    x = np.tile(np.float32([np.nan, -1, 0, 1]), 50)[:, None]
+    train = tm.Train(num_iterations=1, learning_rate=1, num_leaves=2)
+    model = tm.Pipeline(tm.Read(x, label=np.isnan(x[:, 0])), tm.Bin(), train).run(device=device)
+    export = tm.Export(tmp_path / "out", formats=["lightgbm", "treelite", "triton"])
+    folder = export.run(model, device=device).path
+    rows = np.float32([[np.nan], [-np.inf], [-1e38], [0], [1e38], [np.inf]])
+    ours = [each.predict(rows, device=device) for each in (model, tm.load(folder))]
+    for scores in (*ours, *scores_of_every_file(folder, rows, device)):
+        np.testing.assert_allclose(scores.ravel(), [1, 0, 0, 0, 0, 0], atol=1e-6)
+
+
 def test_every_export_holds_the_rounds_that_early_stopping_kept(tmp_path):
     rows, errors = table(categories=(3, 40)), iter(abs(np.arange(1.0, 99) - 6))
     frame = frame_of(rows)

@@ -117,12 +117,23 @@ def test_workers_hold_the_rows_of_one_process(workers, device):
         first_row += share.train.bins.rows
 
 
-def test_values_that_merge_in_float32_are_reported_by_name(device):
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_values_that_merge_in_float32_are_reported_by_name(dtype, device):
     table = pa.table({"c": list("abab"), "fine": [0.1, 0.2, 0.3, 0.4], "y": [0, 1, 0, 1]})
     with warnings.catch_warnings(action="error"):
         binned(table, device, label="y")
+    serial = pa.array(2**40 + np.arange(4, dtype=dtype))
     with pytest.warns(tm.TreemillWarning, match="of 'serial' are equal as float32"):
-        binned(table.append_column("serial", pa.array(2**40 + np.arange(4))), device, label="y")
+        binned(table.append_column("serial", serial), device, label="y")
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_values_that_merge_in_float32_but_fill_every_bin_get_no_warning(dtype, device):
+    serial = 10**9 + 30 * np.arange(10_000, dtype=dtype)
+    assert len(np.unique(serial.astype(np.float32))) < 5000
+    with warnings.catch_warnings(action="error"):
+        data = binned(pa.table({"serial": serial, "y": 0 * serial}), device, label="y")
+    assert len(data.cuts[0]) == 254
 
 
 @pytest.mark.parametrize("saved", [False, True])

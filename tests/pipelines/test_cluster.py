@@ -88,6 +88,17 @@ def test_six_small_files_train_and_each_worker_bins_a_share(client, data, device
     assert rows == [1000, 1000, 1000]
 
 
+@pytest.mark.parametrize("label", ["by name", "as a series"])
+def test_six_small_files_train_as_a_dask_dataframe_that_is_not_persisted(
+    client, data, label, device
+):
+    lazy = dd.read_parquet(data)
+    assert lazy.npartitions == 6
+    source, y = (lazy, "y") if label == "by name" else (lazy.drop(columns="y"), lazy["y"])
+    model = pipeline(source, {"label": y}).run(client=client, device=device)
+    assert_same(model, pipeline(data).run(device="cpu"))
+
+
 def test_a_worker_without_rows_changes_nothing(client, data, device):
     read = tm.Read(data, label="y", valid=0.2)
     head = read, tm.Transform(filter="number < 700"), tm.Bin()

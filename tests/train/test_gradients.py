@@ -134,6 +134,7 @@ def test_the_gpu_ranks_queries_alike_wherever_its_tiles_cut_them(sizes, decimals
     np.testing.assert_array_equal(on_gpu, on_cpu)
 
 
+@pytest.mark.timeout(60)  # Work that is cubic in a query's rows would take far longer.
 def test_queries_of_any_size_train(device):
     rows = queries([1, 50, 1500, 2049, 20_000])
     settings = {"objective": "lambdarank", "metric": "ndcg@10", "min_data_in_leaf": 5}

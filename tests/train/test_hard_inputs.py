@@ -51,6 +51,15 @@ def test_few_rows_grow_full_trees_with_bounded_leaves(device, bits, least, leave
 
 
 @pytest.mark.parametrize("bits", BITS)
+def test_few_rows_are_split_until_no_leaf_can_be(device, bits):
+    rows = table(rows=300)
+    forest = fit(rows, device=device, gradient_bits=bits, min_data_in_leaf=20).forest
+    counts = forest.count[forest.is_leaf]
+    assert forest.trees == 5 and 20 <= counts.min() <= counts.max() < 40
+    assert abs(forest.value).max() <= 0.1 * np.ptp(rows.y)
+
+
+@pytest.mark.parametrize("bits", BITS)
 def test_one_yes_or_no_category_trains(device, bits):
     x = (np.arange(200) % 2).astype(np.float32)[:, None]
     rows = Table(x, 3 * x[:, 0], categories={0: 2})
@@ -75,15 +84,17 @@ def test_one_outlier_does_not_drown_the_other_rows(device, outlier):
     rows = table(rows=6000)
     train, test = rows[:4000].but(weight=np.ones(4000)), rows[4000:]
     train.x[0, 2] = 9  # This column has a bin for each value, so one split parts the row off.
-    (train.y if outlier == "label" else train.weight)[0] = 1e6
     settings = {"num_iterations": 25, "min_data_in_leaf": 1, "boost_from_average": False}
 
     def loss(bits):
         model = fit(train, device=device, gradient_bits=bits, **settings)
         return np.median(abs(raw_scores(model, test.x) - test.y))
 
+    clean = loss(32)
+    (train.y if outlier == "label" else train.weight)[0] = 1e6
     auto, wide, narrow = map(loss, ["auto", 32, 16])
     assert auto <= 1.01 * wide < narrow
+    assert auto <= 1.03 * clean
 
 
 def test_rare_positives_fit_as_at_full_precision(device):
@@ -118,10 +129,53 @@ def test_the_last_of_many_categories_is_learned(device, count):
     assert_same_model(model, fit(rows, **settings))
 
 
-@pytest.mark.parametrize(("effects", "left"), [("distinct", [37, 38, 39]), ("tied", [20, 21, 22])])
+@pytest.mark.parametrize("count", [256, 257, 300])
+@pytest.mark.parametrize("keep_all", [False, True])
+def test_more_words_than_a_byte_holds_train_alike_on_every_device(device, count, keep_all):
+    codes = np.tile(np.arange(count), 4)
+    columns = {"x": [f"w{code:03}" for code in codes], "y": codes % 5}
+    kept = count if keep_all else 255
+    stages = (
+        tm.Read(columns, label="y"),
+        tm.Bin(max_categories=count) if keep_all else tm.Bin(),
+        tm.Train(
+            num_iterations=1,
+            learning_rate=1,
+            min_data_in_leaf=1,
+            min_data_per_group=1,
+            max_cat_threshold=count,
+            cat_smooth=0,
+            cat_l2=0,
+        ),
+    )
+    model = tm.Pipeline(*stages).run(device=device)
+    assert len(model.schema.features[0].categories) == kept
+    expected = np.arange(count) % 5.0
+    if not keep_all:  # The rest count as missing, and so share a leaf.
+        expected[kept:] = expected[kept:].mean()
+    np.testing.assert_allclose(model.predict(columns), expected[codes], atol=1e-3)
+    assert_same_model(model, tm.Pipeline(*stages).run(device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("effects", "left"),
+    [
+        ("distinct", [37, 38, 39]),
+        ("shuffled", [11, 17, 34]),
+        ("tied", [20, 21, 22]),
+        ("all tied", [0, 1, 2]),
+    ],
+)
 def test_categories_sort_by_score_and_then_by_code(device, effects, left):
     codes = np.repeat(np.arange(40), 50).astype(np.float32)
-    y = codes**2 if effects == "distinct" else np.where(codes < 20, -1, 1)
+    if effects == "all tied":  # Only the missing rows differ, which makes a split worth having.
+        codes = np.append(codes, np.full_like(codes, np.nan))
+    y = {
+        "distinct": codes**2,
+        "shuffled": (codes * 7 % 40) ** 2,
+        "tied": np.where(codes < 20, -1, 1),
+        "all tied": np.where(np.isnan(codes), -1, 1),
+    }[effects]
     rows = Table(codes[:, None], y, categories={0: 40})
     settings = {"max_cat_threshold": 3, "min_data_per_group": 1, "gradient_bits": 32}
     forest = fit(rows, device=device, num_iterations=1, num_leaves=2, **settings).forest
@@ -200,6 +254,16 @@ def test_steps_that_vanish_beside_a_large_mean_are_warned_of(strategy):
 def test_divergence_is_an_error(device):
     with pytest.raises(tm.DataError, match="lower learning_rate"):
         fit(table(), device=device, learning_rate=1e20, num_leaves=4)
+
+
+def test_the_last_rows_of_more_than_two_billion_cells_are_learned_on_the_cpu():
+    rows = 2**21 + 5000
+    x = np.zeros((rows, 1024), np.int8)  # Pages that are never written take no memory.
+    x[-4000:, -1] = 100
+    train = tm.Train(num_iterations=1, learning_rate=1, num_leaves=2)
+    model = tm.Pipeline(tm.Read(x, label=x[:, -1] == 100), tm.Bin(), train).run(device="cpu")
+    assert model.forest.count.tolist() == [rows, rows - 4000, 4000]
+    np.testing.assert_allclose(model.predict(x[-4001:-3999]), [0, 1], atol=1e-6)
 
 
 @pytest.mark.gpu
