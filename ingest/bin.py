@@ -11,8 +11,9 @@ from treemill.errors import ConfigError, TreemillWarning
 from treemill.ingest.binned import FORMAT, BinnedDataset, BinnedRows, Cuts, stored_binning
 from treemill.ingest.bundles import bundle
 from treemill.ingest.dataset import Dataset
+from treemill.ingest.early_packing import EarlyPacking
 from treemill.ingest.packing import Packer, take_rows
-from treemill.ingest.parts import TRAINING
+from treemill.ingest.parts import TRAINING, SetName
 from treemill.ingest.scan import Scan
 from treemill.ingest.schema import Schema
 from treemill.ingest.survey import Survey
@@ -24,7 +25,7 @@ _MOST_NAMES_LISTED = 5
 
 
 class Bin(Stage):
-    """Replace each value with the number of its bin, in two passes over the rows."""
+    """Replace each value with the number of its bin, in at most two passes over the rows."""
 
     takes: ClassVar[type] = Dataset
     gives: ClassVar[type] = BinnedDataset
@@ -53,10 +54,14 @@ class Bin(Stage):
         schema, cuts = (None, ()) if self.like is None else self.reused()
         with device.active(context.threads):
             scan = Scan(value, context, max_categories=self.max_categories, like=schema)
+            packers: dict[SetName, Packer] = {}
+            packed_from = None
             if schema is None:
                 survey = Survey(len(scan.numeric), self.max_bin, device, scan.row_numbers)
-                schema, targets = scan.first_pass(survey.add)
+                early = EarlyPacking(survey, scan.count_rows, device)
+                schema, targets = scan.first_pass(survey.add, early)
                 cuts = _finish(survey, list(scan.numeric), schema, context)
+                packers, packed_from = early.take(cuts)
             else:
                 schema, targets = scan.first_pass(None)
 
@@ -65,8 +70,10 @@ class Bin(Stage):
                 for position, feature in enumerate(schema.features)
                 if feature.kind == "category"
             }
-            packers = {n: Packer(cuts, categories, t.rows, device) for n, t in targets.items()}
-            for name, columns in scan.second_pass():
+            for name, target in targets.items():
+                if name not in packers:
+                    packers[name] = Packer(cuts, categories, target.rows, device)
+            for name, columns in scan.second_pass(packed_from):
                 packers[name].add(columns)
 
             sets = {}

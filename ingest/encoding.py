@@ -89,7 +89,7 @@ def _frames(schema: Schema, source: Source, device: Device) -> Iterator[Frame]:
     part = Part(match_columns(schema, source), steps=schema.derived)
     for batch in part.batches(schema.names, 0, source.rows):
         if device == CPU != source.device and isinstance(batch.frame, Matrix):
-            for piece in pieces(batch.frame, converted=True):
+            for piece in pieces([batch.frame], converted=True):
                 yield Matrix(to_host(piece.values), piece.positions)
         else:
             yield batch.frame

@@ -1,6 +1,6 @@
 """Rows in memory: an Arrow table, or a matrix on either device that answers to the same calls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -77,29 +77,37 @@ def to_arrow(column: Column) -> pa.Array:
     return column if isinstance(column, pa.Array) else pa.array(to_host(column))
 
 
-def pieces(frame: Frame, *, converted: bool) -> Iterator[Frame]:
-    """Cut a frame into matrices or record batches, each short enough to mask and to encode.
+def pieces(frames: Iterable[Frame], *, converted: bool) -> Iterator[Frame]:
+    """Cut frames of the same columns into matrices or record batches, short enough to encode.
 
     With `converted`, they are short enough to copy whole.
     """
-    if isinstance(frame, Matrix):
-        row = frame.values.shape[1] * frame.values.itemsize
-        step = piece_rows(row) if converted else _MATRIX_ROWS[device_of(frame.values).kind]
-        if frame.num_rows <= step:
-            yield frame
-        else:
-            yield from (frame.slice(*span) for span in spans(0, frame.num_rows, step))
-        return
-    coded = 0
-    if frame.num_rows > piece_rows(16 + 8 * frame.num_columns):
-        coded = sum(converted or not is_plain(dtype) for dtype in frame.schema.types)
-    for span in spans(0, frame.num_rows, piece_rows(16 + 8 * coded)):
-        table = frame if span[1] == frame.num_rows else frame.slice(*span)
-        if table.column(0).num_chunks <= 1 + table.num_rows // _FEWEST_CHUNK_ROWS:
-            yield from (batch for batch in table.to_batches() if batch.num_rows)
+    coded = None
+    for frame in frames:
+        if isinstance(frame, Matrix):
+            yield from _matrix_pieces(frame, converted)
             continue
-        for first, count in spans(0, table.num_rows, piece_rows(8 * table.num_columns)):
-            yield from table.slice(first, count).combine_chunks().to_batches()
+        if coded is None and frame.num_rows > piece_rows(16 + 8 * frame.num_columns):
+            coded = sum(converted or not is_plain(dtype) for dtype in frame.schema.types)
+        for span in spans(0, frame.num_rows, piece_rows(16 + 8 * (coded or 0))):
+            yield from _batches(frame if span[1] == frame.num_rows else frame.slice(*span))
+
+
+def _matrix_pieces(matrix: Matrix, converted: bool) -> Iterator[Matrix]:
+    row = matrix.values.shape[1] * matrix.values.itemsize
+    step = piece_rows(row) if converted else _MATRIX_ROWS[device_of(matrix.values).kind]
+    if matrix.num_rows <= step:
+        yield matrix
+    else:
+        yield from (matrix.slice(*span) for span in spans(0, matrix.num_rows, step))
+
+
+def _batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
+    if table.column(0).num_chunks <= 1 + table.num_rows // _FEWEST_CHUNK_ROWS:
+        yield from (batch for batch in table.to_batches() if batch.num_rows)
+        return
+    for first, count in spans(0, table.num_rows, piece_rows(8 * table.num_columns)):
+        yield from table.slice(first, count).combine_chunks().to_batches()
 
 
 def with_column(batch: pa.RecordBatch, name: str, column: pa.Array) -> pa.RecordBatch:

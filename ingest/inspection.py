@@ -136,8 +136,8 @@ def _sample(source: Source, names: Sequence[str]) -> Iterator[Frame]:
         cheap = source.boundaries[:-1] or range(source.rows)
         starts = sorted({cheap[run * len(cheap) // _SAMPLE_RUNS] for run in range(_SAMPLE_RUNS)})
     for start, limit in zip(starts, [*starts[1:], source.rows], strict=True):
-        for frame in source.frames(start, min(start + wanted // len(starts), limit), names):
-            yield from pieces(frame, converted=False)
+        frames = source.frames(start, min(start + wanted // len(starts), limit), names)
+        yield from pieces(frames, converted=False)
 
 
 def _judge(

@@ -86,6 +86,11 @@ class Part:
         """The sets that the rows go to."""
         return [self.name, *self.fractions]
 
+    @property
+    def is_filtered(self) -> bool:
+        """Whether some rows may go to no set."""
+        return any(isinstance(step, Filter) for step in self.steps)
+
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
         """The types of the source's columns and of the arrays."""
@@ -95,12 +100,14 @@ class Part:
         }
         return self.source.types | given
 
+    def own_span(self, collective: Collective) -> tuple[int, int]:
+        """Return where the rows that this worker reads start and stop."""
+        return own_rows(self.source, collective) if self.queries is None else self.queries.share[1:]
+
     def share(self, columns: Sequence[str], collective: Collective) -> Iterator[Batch]:
         """Yield this worker's rows: a range of them, or when ranking a range of whole queries."""
-        if self.queries is None:
-            return self.batches(columns, *own_rows(self.source, collective))
-        queries, start, stop = self.queries.share
-        return self.batches(columns, start, stop, queries if collective.size > 1 else None)
+        queries = self.queries.share[0] if self.queries and collective.size > 1 else None
+        return self.batches(columns, *self.own_span(collective), queries)
 
     def batches(
         self, columns: Sequence[str], start: int, stop: int, queries: range | None = None
@@ -109,18 +116,17 @@ class Part:
         steps, needed = self._plan(columns)
         runs = None if self.queries is None else self.queries.runs(start, stop)
         first = start
-        for whole in self._frames(start, stop, needed):
-            for frame in pieces(whole, converted=bool(steps)):
-                own = runs and runs.slice(first - start, first - start + frame.num_rows)
-                mask = None
-                if own is not None and queries is not None:
-                    mine = (own.queries >= queries.start) & (own.queries < queries.stop)
-                    mask = None if mine.all() else own.per_row(mine)
-                for step in steps:
-                    batch = Batch(first, frame, self.arrays, {})
-                    frame, mask = self._apply(step, batch, mask, needed)
-                yield Batch(first, frame, self.arrays, self._masks(frame, first, own, mask), own)
-                first += frame.num_rows
+        for frame in pieces(self._frames(start, stop, needed), converted=bool(steps)):
+            own = runs and runs.slice(first - start, first - start + frame.num_rows)
+            mask = None
+            if own is not None and queries is not None:
+                mine = (own.queries >= queries.start) & (own.queries < queries.stop)
+                mask = None if mine.all() else own.per_row(mine)
+            for step in steps:
+                batch = Batch(first, frame, self.arrays, {})
+                frame, mask = self._apply(step, batch, mask, needed)
+            yield Batch(first, frame, self.arrays, self._masks(frame, first, own, mask), own)
+            first += frame.num_rows
 
     def _plan(self, columns: Iterable[str]) -> tuple[list[Derived], list[str]]:
         """Return the steps that `columns` and the choice of rows need, and the columns to read."""

@@ -13,7 +13,8 @@ from treemill.ingest.arrow_types import value_type
 from treemill.ingest.categories import ValueCounts, merge_counts, most_frequent
 from treemill.ingest.columns import Columns
 from treemill.ingest.dataset import Dataset
-from treemill.ingest.parts import TRAINING, Batch, Filter, Part, SetName, own_rows
+from treemill.ingest.early_packing import EarlyPacking
+from treemill.ingest.parts import TRAINING, Batch, Part, SetName, own_rows
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.targets import TargetCollector, Targets
 from treemill.ingest.text_checks import check_text
@@ -41,15 +42,16 @@ class Scan:
         self.row_numbers = self._dataset.parts[0].source.rows
         """How many rows the training source has, before any is filtered or held out."""
         for part in self._dataset.parts:
-            if not any(isinstance(step, Filter) for step in part.steps):
+            if not part.is_filtered:
                 _check_rows(int(part.source.rows * (1 - sum(part.fractions.values()))))
 
     def first_pass(
-        self, survey: Callable[[Columns, int], None] | None
+        self, survey: Callable[[Columns, int], None] | None, early: EarlyPacking | None = None
     ) -> tuple[Schema, dict[SetName, Targets]]:
         """Give `survey` the training rows' numeric features, with each batch's first row number.
 
-        Returns the finished schema and each set's targets.
+        `early` then gets the batch, if that saves decoding it again. Returns the finished schema
+        and each set's targets.
         """
         dataset, learning = self._dataset, self._like is None
         counts = {}
@@ -62,21 +64,27 @@ class Scan:
             }
         viewer = Viewer([self._features[i] for i in self.numeric])
         collectors: dict[SetName, TargetCollector] = {}
+        early = early if self._can_pack_early() else None
         with self._progress("Survey") as advance:
             for part in dataset.parts:
                 collectors |= {n: TargetCollector(part, n, self._context.device) for n in part.sets}
                 features = dataset.schema.names if learning and part.name is TRAINING else []
                 for batch in self._batches(part, features + part.roles.names, advance):
-                    for name in part.sets:
-                        kept = batch.kept(name)
-                        collectors[name].add(batch, kept)
+                    kept = {name: batch.kept(name) for name in part.sets}
+                    for name, rows in kept.items():
+                        collectors[name].add(batch, rows)
                         _check_rows(collectors[name].rows)
-                        if name is not TRAINING:
-                            continue
-                        for count in counts.values():
-                            count.add(batch.column(count.name), kept)
-                        if survey is not None and learning and self.numeric:
-                            survey(_keeping(viewer.view(batch.frame), kept), batch.first_row)
+                    if not features:
+                        continue
+                    for count in counts.values():
+                        count.add(batch.column(count.name), kept[TRAINING])
+                    if survey is None or not self.numeric:
+                        continue
+                    columns = viewer.view(batch.frame)
+                    sets = {name: _keeping(columns, rows) for name, rows in kept.items()}
+                    survey(sets[TRAINING], batch.first_row)
+                    if early and early.active:
+                        early.add(sets, batch.first_row)
         self._choose_categories(counts)
         label_values = self._label_values(collectors)
         targets = {
@@ -94,24 +102,52 @@ class Scan:
         schema = replace(dataset.schema, features=tuple(self._features), label_values=label_values)
         return schema, targets
 
-    def second_pass(self) -> Iterator[tuple[SetName, Columns]]:
-        """Yield every set's rows in order, with all features and with categories as codes."""
+    def second_pass(self, packed_from: int | None) -> Iterator[tuple[SetName, Columns]]:
+        """Yield every set's rows in order, with all features and with categories as codes.
+
+        The training source's rows from `packed_from` on are left out.
+        """
         viewer = Viewer(self._features)
         with self._progress("Bin") as advance:
             for part in self._dataset.parts:
-                for batch in self._batches(part, viewer.names, advance):
+                stop = packed_from if part.name is TRAINING else None
+                for batch in self._batches(part, viewer.names, advance, stop):
                     columns = viewer.view(batch.frame)
                     for name in part.sets:
-                        yield name, _keeping(columns, batch.kept(name))
+                        own = _keeping(columns, batch.kept(name))
+                        yield name, own if stop is None else own.slice(0, stop - batch.first_row)
+
+    def count_rows(self) -> dict[SetName, int]:
+        """Count this worker's rows in each set that the training source gives."""
+        part = self._dataset.parts[0]
+        rows = dict.fromkeys(part.sets, 0)
+        for batch in part.share([], self._context.collective):
+            for name, mask in batch.masks.items():
+                rows[name] += batch.frame.num_rows if mask is None else int(mask.sum())
+        return rows
+
+    def _can_pack_early(self) -> bool:
+        """Categories' codes follow their counts, and a filter's rows take a pass to count."""
+        part = self._dataset.parts[0]
+        is_numeric = len(self.numeric) == len(self._features)
+        return is_numeric and bool(part.source.paths) and not part.is_filtered
 
     def _progress(self, title: str) -> Any:
-        shares = [own_rows(part.source, self._context.collective) for part in self._dataset.parts]
+        shares = [part.own_span(self._context.collective) for part in self._dataset.parts]
         return self._context.progress(title, sum(stop - start for start, stop in shares))
 
-    def _batches(self, part: Part, columns: Sequence[str], advance: Advance) -> Iterator[Batch]:
-        for batch in part.share(columns, self._context.collective):
+    def _batches(
+        self, part: Part, columns: Sequence[str], advance: Advance, stop: int | None = None
+    ) -> Iterator[Batch]:
+        """Yield this worker's batches that begin before row `stop`."""
+        collective = self._context.collective
+        reached, end = part.own_span(collective)
+        batches = part.share(columns, collective)
+        while (stop is None or reached < stop) and (batch := next(batches, None)):
             yield batch
+            reached += batch.frame.num_rows
             advance(batch.frame.num_rows, "")
+        advance(end - reached, "")
 
     def _choose_origins(self) -> None:
         """Put each time's zero among its values, where float32 is finest."""

@@ -50,15 +50,22 @@ class Survey:
             place.native.fill_sample(batch, sample, self._slots, self._step, first_row)
         self._reserve.add(columns, first_row)
 
+    def count_values(self) -> int | None:
+        """Count the distinct values so far in all columns; None if one has more than its bins."""
+        sizes = np.concatenate([[0], *(own.status()[::2] for own in self._distinct.values())])
+        return None if sizes.max() > self._max_bin else int(sizes.sum())
+
+    def cuts_so_far(self) -> tuple[NDArray[np.float32], ...]:
+        """Return the cuts between this worker's values, while `count_values` has a number."""
+        keys, sizes, *_ = self._unite(self._found())
+        return tuple(_cuts_between(keys, sizes))
+
     def finish(self, collective: Collective) -> tuple[list[NDArray[np.float32]], list[int]]:
         """Return every column's cuts, and the columns that lost bins by rounding to float32."""
-        own = [values.result() for values in self._distinct.values()]
-        parts = [part for worker in collective.gather(own) for part in worker]
+        parts = [part for worker in collective.gather(self._found()) for part in worker]
         self._distinct.clear()
         keys, sizes, overflowed, merged = self._unite(parts)
-        between, ends = CPU.native.cuts_between(keys), sizes.cumsum()
-        bounds = zip((ends - sizes).tolist(), ends.tolist(), strict=True)
-        cuts = [between[start : max(start, end - 1)] for start, end in bounds]
+        cuts = _cuts_between(keys, sizes)
         crowded = np.flatnonzero(overflowed)
         if len(crowded):
             quantiles = self._quantiles(crowded, collective)
@@ -67,6 +74,9 @@ class Survey:
                 cuts[column] = row[:count]
         self._samples.clear()
         return cuts, np.flatnonzero(merged & ~overflowed & (sizes < self._max_bin)).tolist()
+
+    def _found(self) -> list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]:
+        return [(values.status(), values.entries()) for values in self._distinct.values()]
 
     def _unite(
         self, parts: list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]
@@ -110,6 +120,12 @@ class Survey:
 
     def _empty_sample(self, device: Device) -> Array:
         return zeros(device, (self._width * self._slots,), np.uint32)
+
+
+def _cuts_between(keys: NDArray[np.uint32], sizes: NDArray[np.int64]) -> list[NDArray[np.float32]]:
+    between, ends = CPU.native.cuts_between(keys), sizes.cumsum()
+    bounds = zip((ends - sizes).tolist(), ends.tolist(), strict=True)
+    return [between[start : max(start, end - 1)] for start, end in bounds]
 
 
 class _Reserve:

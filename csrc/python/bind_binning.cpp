@@ -73,10 +73,8 @@ void bind_survey(py::module_& module) {
   py::class_<DistinctValues>(module, "DistinctValues", py::module_local())
       .def(py::init<int64_t, int32_t>())
       .def("add", &DistinctValues::add, ReleaseGil())
-      .def("result", [](const DistinctValues& values) {
-        return py::make_tuple(flattened<uint32_t>(values.status()),
-                              flattened<uint32_t>(values.entries()));
-      });
+      .def("status", [](const DistinctValues& own) { return flattened<uint32_t>(own.status()); })
+      .def("entries", [](const DistinctValues& own) { return flattened<uint32_t>(own.entries()); });
   module.def("fill_sample", [](const Batch& batch, Span<uint32_t> keys, int64_t slots, int64_t step,
                                int64_t first_row) {
     require(keys.size == batch.width() * slots && first_row >= 0);
