@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.sources.paths import File
-from treemill.ingest.sources.readers import Layout, Wanted
+from treemill.ingest.sources.readers import Layout, Map, Wanted
 
 _HEADER = "The first line must name the columns: remove any title or comment above it."
 
@@ -46,7 +46,9 @@ class CsvReader:
                 raise DataError(f"Column {field.name!r} of {file.path} is not UTF-8. Save it so.")
         return Layout(pa.schema([field for field in table.schema if field.name]), [len(table)])
 
-    def read(self, file: File, parts: range, columns: Wanted) -> Iterator[pa.Table]:
+    def read(
+        self, file: File, parts: range, columns: Wanted, spread: Map = map
+    ) -> Iterator[pa.Table]:
         yield self._parse(file, columns.text).select(columns.names)
 
     def _delimiter(self, file: File) -> str:

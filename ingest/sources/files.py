@@ -28,7 +28,7 @@ from treemill.ingest.sources.csv import CsvReader
 from treemill.ingest.sources.parquet import ParquetReader
 from treemill.ingest.sources.partitions import own_share
 from treemill.ingest.sources.paths import File, FileFormat, hive_keys
-from treemill.ingest.sources.readers import ArrowReader, Layout, Reader, Wanted
+from treemill.ingest.sources.readers import ArrowReader, Layout, Map, Reader, Wanted
 from treemill.ingest.sources.source import (
     Source,
     SourceFile,
@@ -125,13 +125,13 @@ class FilesSource(Source):
         step = piece_rows(width)
         wanted = range(start, stop)
 
-        def readers() -> Iterator[Callable[[], Iterator[pa.Table]]]:
+        def readers(spread: Map) -> Iterator[Callable[[], Iterator[pa.Table]]]:
             stored = None
             for index, layout in enumerate(self.layouts):
                 for parts, rows in self._runs(index, wanted, step):
                     if layout.schema is not stored:
                         stored, found = layout.schema, self._find(schema, layout.schema)
-                    yield partial(self._read, index, parts, rows, wanted, schema, *found)
+                    yield partial(self._read, index, parts, rows, wanted, schema, *found, spread)
 
         # Only a reader with room for all of its part decodes it while an earlier one is consumed.
         budget = self.threads * 3 * PIECE_BYTES // 2
@@ -139,7 +139,9 @@ class FilesSource(Source):
         longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
         depth = max(1, min(round(longest / step), held // 2))
         decoding = max(budget // (step * len(schema) * _DECODING_BYTES), 1 + self.threads // 8)
-        return read_ahead(readers(), max(1, min(self.threads, held // depth, decoding)), depth)
+        readers_at_once = max(1, min(self.threads, held // depth, decoding))
+        with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
+            yield from read_ahead(readers(pool.map), readers_at_once, depth)
 
     def _scan(self, collective: Collective) -> list[Layout]:
         def scan(file: File) -> Layout:
@@ -220,6 +222,7 @@ class FilesSource(Source):
         schema: pa.Schema,
         present: Wanted,
         keys: Sequence[str],
+        spread: Map,
     ) -> Iterator[pa.Table]:
         file = self.listing[index]
 
@@ -230,7 +233,7 @@ class FilesSource(Source):
             count = 0
             with _explained(file):
                 file.check_unchanged()
-                for table in self.readers[file.format].read(file, parts, present):
+                for table in self.readers[file.format].read(file, parts, present, spread):
                     count += table.num_rows
                     if count > len(rows):
                         break

@@ -4,9 +4,9 @@ With thousands of columns, any Python for each column of each row group holds th
 than many threads take to decode it. So files of one schema share what they can of it.
 """
 
+import threading
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -18,7 +18,7 @@ from pyarrow import fs
 from treemill.errors import DataError
 from treemill.ingest.frames import piece_rows, spans
 from treemill.ingest.sources.paths import File
-from treemill.ingest.sources.readers import Layout, Wanted
+from treemill.ingest.sources.readers import Layout, Map, Wanted
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
 
@@ -35,14 +35,22 @@ class ParquetReader:
         # Footers of wide files take megabytes, so only those in use are kept.
         self._indexes: _Indexes = deque(maxlen=2)
         self._footer = lru_cache(maxsize=4)(partial(_read_footer, self._indexes))
+        self._described: tuple[Any, pa.Schema] | None = None
+        self._describing = threading.Lock()
 
     def scan(self, file: File) -> Layout:
         footer = self._footer(file)
-        with _ParquetFile(file, self._indexes, metadata=footer) as parquet:
-            schema = parquet.schema_arrow.remove_metadata()
+        stored = pq.ParquetSchema(footer), (footer.metadata or {}).get(b"ARROW:schema")
+        with self._describing:
+            if self._described is None or self._described[0] != stored:
+                with _ParquetFile(file, self._indexes, metadata=footer) as parquet:
+                    self._described = stored, parquet.schema_arrow.remove_metadata()
+            schema = self._described[1]
         return Layout(schema, [footer.row_group(g).num_rows for g in range(footer.num_row_groups)])
 
-    def read(self, file: File, parts: range, columns: Wanted) -> Iterator[pa.Table]:
+    def read(
+        self, file: File, parts: range, columns: Wanted, spread: Map = map
+    ) -> Iterator[pa.Table]:
         footer, names = self._footer(file), columns.names
         text, int96 = _special_columns(footer, parts, columns)
         rows = sum(footer.row_group(part).num_rows for part in parts)
@@ -58,44 +66,18 @@ class ParquetReader:
             pre_buffer=fetch_whole,
             page_checksum_verification=True,
         ) as parquet:
-            tables: Iterator[pa.Table]
+            tables: Iterable[pa.Table]
             decode = partial(parquet.iter_batches, step, parts)
             if len(names) < 2 * _BAND_COLUMNS or fetch_whole:
                 tables = map(pa.table, decode(names, min(self.threads, pa.cpu_count()) > 1))
+            elif large:
+                tables = _stream_bands(decode, names, rows, step, spread)
             else:
-                tables = self._in_bands(decode, names, rows, step)
+                tables = [_read_bands(partial(parquet.read_row_groups, parts), names, rows, spread)]
             for table in tables:
                 for name in int96:
                     _check_int96(file, name, table[name])
                 yield table
-
-    def _in_bands(self, decode: Any, names: list[str], rows: int, step: int) -> Iterator[pa.Table]:
-        """Decode a wide table in bands of columns, each on one thread.
-
-        Arrow's own threads take a column each, which is too little work to share out, and open
-        the columns one after another.
-        """
-        starts = range(0, len(names), _BAND_COLUMNS)
-        bands = [decode(names[start : start + _BAND_COLUMNS], False) for start in starts]
-
-        def take(first: int, count: int, band: Any) -> list[pa.StructArray]:
-            batches = []
-            for batch in band:
-                batches.append(batch.to_struct_array())
-                if sum(map(len, batches)) >= count:
-                    break
-            if first + count == rows:
-                band.close()
-            return batches
-
-        with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
-            for first, count in spans(0, rows, step):
-                parts = list(pool.map(partial(take, first, count), bands))
-                if any(sum(map(len, part)) != count for part in parts):
-                    raise OSError("its columns differ in length")
-                structs = list(map(pa.chunked_array, parts))
-                joined = pa.Table.from_arrays(structs, [""] * len(structs)).flatten()
-                yield joined.rename_columns(names)
 
 
 class _ParquetFile(pq.ParquetFile):  # type: ignore[misc]
@@ -117,6 +99,47 @@ class _ParquetFile(pq.ParquetFile):  # type: ignore[misc]
             index.setdefault(name, []).append(leaf)
         self._indexes.append((own, index))
         return index
+
+
+def _bands(names: list[str]) -> list[list[str]]:
+    """Cut a wide table's columns into tasks for one thread.
+
+    Arrow's own threads take a column each, which is too little work to share out, and open the
+    columns one after another.
+    """
+    return [names[first : first + _BAND_COLUMNS] for first in range(0, len(names), _BAND_COLUMNS)]
+
+
+def _read_bands(decode: Any, names: list[str], rows: int, spread: Map) -> pa.Table:
+    """Decode each band to its end, so that the next one reuses the memory of its decoders."""
+    bands = spread(lambda band: decode(band, False).to_struct_array(), _bands(names))
+    return _joined(list(bands), names, rows)
+
+
+def _stream_bands(
+    decode: Any, names: list[str], rows: int, step: int, spread: Map
+) -> Iterator[pa.Table]:
+    """Decode `step` rows at a time, with every column's decoder open."""
+    bands = [decode(band, False) for band in _bands(names)]
+
+    def take(first: int, count: int, band: Any) -> pa.ChunkedArray:
+        batches = []
+        for batch in band:
+            batches.append(batch.to_struct_array())
+            if sum(map(len, batches)) >= count:
+                break
+        if first + count == rows:
+            band.close()
+        return pa.chunked_array(batches, None if batches else pa.null())
+
+    for first, count in spans(0, rows, step):
+        yield _joined(list(spread(partial(take, first, count), bands)), names, count)
+
+
+def _joined(structs: list[pa.ChunkedArray], names: list[str], rows: int) -> pa.Table:
+    if any(len(struct) != rows for struct in structs):
+        raise OSError("its columns differ in length")
+    return pa.Table.from_arrays(structs, [""] * len(structs)).flatten().rename_columns(names)
 
 
 def _read_footer(indexes: _Indexes, file: File) -> pq.FileMetaData:

@@ -1,13 +1,15 @@
 """What each file format's reader does, and Arrow IPC's. A file's parts decode independently."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
 from treemill.ingest.arrow_types import family, row_bytes
 from treemill.ingest.sources.paths import File
+
+Map: TypeAlias = Callable[..., Iterator[Any]]
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,13 @@ class Reader(Protocol):
     def scan(self, file: File) -> Layout:
         """Learn a file's columns and its parts' sizes."""
 
-    def read(self, file: File, parts: range, columns: Wanted) -> Iterator[pa.Table]:
-        """Yield the parts' rows. `columns` exist in the file, perhaps with narrower types."""
+    def read(
+        self, file: File, parts: range, columns: Wanted, spread: Map = map
+    ) -> Iterator[pa.Table]:
+        """Yield the parts' rows. `columns` exist in the file, perhaps with narrower types.
+
+        `spread` maps a function over the threads that all the files being read share.
+        """
 
 
 class ArrowReader:
@@ -48,7 +55,9 @@ class ArrowReader:
         first = Wanted(pa.schema([schema.field(0)] if len(schema) else []))
         return Layout(schema, [sum(table.num_rows for table in self.read(file, range(1), first))])
 
-    def read(self, file: File, parts: range, columns: Wanted) -> Iterator[pa.Table]:
+    def read(
+        self, file: File, parts: range, columns: Wanted, spread: Map = map
+    ) -> Iterator[pa.Table]:
         with file.filesystem.open_input_file(file.path) as stream:
             wanted, names = set(columns.names), self._open(stream, []).schema.names
             batches = self._open(stream, [i for i, name in enumerate(names) if name in wanted])

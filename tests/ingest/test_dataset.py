@@ -71,9 +71,9 @@ def test_binning_decodes_each_row_group_twice_and_on_one_worker(tmp_path, monkey
     write(tmp_path, TABLE[:148], TABLE[148:])
     read, decoded = ParquetReader.read, []
 
-    def spy(self, file, parts, columns):
+    def spy(self, file, parts, columns, *more):
         decoded.append((file.path[-9], id(self), len(columns.names) > 1))
-        return read(self, file, parts, columns)
+        return read(self, file, parts, columns, *more)
 
     monkeypatch.setattr(ParquetReader, "read", spy)
     shares = on_workers(2, lambda collective: run(tmp_path, collective, False, valid=0.2))

@@ -41,9 +41,9 @@ def decoded(monkeypatch):
     """Counts how often each file's column `a` is decoded."""
     counts, read = Counter(), ParquetReader.read
 
-    def counting(self, file, parts, columns):
+    def counting(self, file, parts, columns, *more):
         counts[int(file.path.split(".")[-2])] += "a" in columns.names
-        return read(self, file, parts, columns)
+        return read(self, file, parts, columns, *more)
 
     monkeypatch.setattr(ParquetReader, "read", counting)
     return counts

@@ -266,3 +266,9 @@ def test_a_pandas_index_is_no_feature(tmp_path):
 def test_a_name_with_a_dot_is_not_taken_for_a_nested_field(tmp_path):
     write(tmp_path, {"a": [{"b": 1}], "a.b": [2], "c.d": ["u"]})
     assert rows_of(tmp_path, exclude="a") == {"a.b": [2], "c.d": ["u"]}
+
+
+def test_files_that_differ_only_in_their_arrow_types_are_told_apart(tmp_path):
+    """Parquet stores both as a plain int64."""
+    write(tmp_path, *({"wait": pa.array([2], pa.duration(unit))} for unit in ("s", "ms")))
+    assert tm.Read(tmp_path).run().to_arrow()["wait"].cast(pa.int64()).to_pylist() == [2000, 2]
