@@ -25,7 +25,7 @@ from treemill.ingest.arrow_types import (
 )
 from treemill.ingest.frames import PIECE_BYTES, Frame, piece_rows
 from treemill.ingest.sources.csv import CsvReader
-from treemill.ingest.sources.parquet import ParquetReader
+from treemill.ingest.sources.parquet import SHORT_PART_PIECES, ParquetReader
 from treemill.ingest.sources.partitions import own_share
 from treemill.ingest.sources.paths import File, FileFormat, hive_keys
 from treemill.ingest.sources.readers import ArrowReader, Layout, Map, Reader, Wanted
@@ -40,6 +40,7 @@ from treemill.ingest.sources.source import (
 
 _DECODING_BYTES = 6
 """What a Parquet reader holds for a value, however narrow: an int32 and its level."""
+_THREADS_EACH = 4
 _KEY_TYPES = (pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.bool_())
 
 
@@ -133,15 +134,21 @@ class FilesSource(Source):
                         stored, found = layout.schema, self._find(schema, layout.schema)
                     yield partial(self._read, index, parts, rows, wanted, schema, *found, spread)
 
+        with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
+            yield from read_ahead(readers(pool.map), *self._reach(step, width, len(schema)))
+
+    def _reach(self, step: int, row_size: int, columns: int) -> tuple[int, int]:
+        """Return how many parts to decode at once, and how many pieces of each to hold ready."""
         # Only a reader with room for all of its part decodes it while an earlier one is consumed.
         budget = self.threads * 3 * PIECE_BYTES // 2
-        held = max(1, budget // (step * width))
+        held = max(1, budget // (step * row_size))
         longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
         depth = max(1, min(round(longest / step), held // 2))
-        decoding = max(budget // (step * len(schema) * _DECODING_BYTES), 1 + self.threads // 8)
-        readers_at_once = max(1, min(self.threads, held // depth, decoding))
-        with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
-            yield from read_ahead(readers(pool.map), readers_at_once, depth)
+        decoding = max(budget // (step * columns * _DECODING_BYTES), 1 + self.threads // 8)
+        readers = min(self.threads, held // depth, decoding)
+        # A short part is decoded about as fast as the next is opened, so it takes more of them.
+        fewest = 1 + self.threads // _THREADS_EACH if longest <= SHORT_PART_PIECES * step else 1
+        return max(readers, fewest), depth
 
     def _scan(self, collective: Collective) -> list[Layout]:
         def scan(file: File) -> Layout:

@@ -22,6 +22,8 @@ from treemill.ingest.sources.readers import Layout, Map, Wanted
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
 
+SHORT_PART_PIECES = 4
+"""A row group of up to this many pieces is fetched whole, and if it is wide, decoded whole."""
 _BAND_COLUMNS = 64
 _INT96_MICROSECONDS = range(-62_135_683_200 * 10**6, 253_402_387_200 * 10**6)
 """The years 1 to 9999, and a day either side. Arrow lets an INT96 far beyond them wrap around."""
@@ -55,7 +57,7 @@ class ParquetReader:
         text, int96 = _special_columns(footer, parts, columns)
         rows = sum(footer.row_group(part).num_rows for part in parts)
         step = max(1, -(-rows // max(1, round(rows / piece_rows(columns.row_bytes)))))
-        large = rows > 4 * step
+        large = rows > SHORT_PART_PIECES * step
         fetch_whole = not large and not isinstance(file.filesystem, fs.LocalFileSystem)
         with _ParquetFile(
             file,
