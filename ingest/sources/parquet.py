@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from treemill.ingest.sources.paths import File
 from treemill.ingest.sources.readers import Layout, Map, Wanted
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
+_Band: TypeAlias = list[pa.ChunkedArray]
 
 SHORT_PART_PIECES = 4
 """A row group of up to this many pieces is fetched whole, and if it is wide, decoded whole."""
@@ -72,10 +74,14 @@ class ParquetReader:
             decode = partial(parquet.iter_batches, step, parts)
             if len(names) < 2 * _BAND_COLUMNS or fetch_whole:
                 tables = map(pa.table, decode(names, min(self.threads, pa.cpu_count()) > 1))
-            elif large:
-                tables = _stream_bands(decode, names, rows, step, spread)
             else:
-                tables = [_read_bands(partial(parquet.read_row_groups, parts), names, rows, spread)]
+                whole = partial(parquet.read_row_groups, parts)
+                pieces = (
+                    _stream_bands(decode, names, rows, step, spread)
+                    if large
+                    else [spread(lambda band: whole(band, False).columns, _bands(names))]
+                )
+                tables = (_joined(bands, columns, tuple(text)) for bands in pieces)
             for table in tables:
                 for name in int96:
                     _check_int96(file, name, table[name])
@@ -112,36 +118,33 @@ def _bands(names: list[str]) -> list[list[str]]:
     return [names[first : first + _BAND_COLUMNS] for first in range(0, len(names), _BAND_COLUMNS)]
 
 
-def _read_bands(decode: Any, names: list[str], rows: int, spread: Map) -> pa.Table:
-    """Decode each band to its end, so that the next one reuses the memory of its decoders."""
-    bands = spread(lambda band: decode(band, False).to_struct_array(), _bands(names))
-    return _joined(list(bands), names, rows)
-
-
 def _stream_bands(
     decode: Any, names: list[str], rows: int, step: int, spread: Map
-) -> Iterator[pa.Table]:
-    """Decode `step` rows at a time, with every column's decoder open."""
+) -> Iterator[Iterable[_Band]]:
+    """Decode `step` rows at a time. Every column's decoder stays open, and holds its memory."""
     bands = [decode(band, False) for band in _bands(names)]
 
-    def take(first: int, count: int, band: Any) -> pa.ChunkedArray:
+    def take(first: int, count: int, band: Any) -> _Band:
         batches = []
         for batch in band:
-            batches.append(batch.to_struct_array())
+            batches.append(batch)
             if sum(map(len, batches)) >= count:
                 break
+        if sum(map(len, batches)) != count:
+            raise OSError("its columns differ in length")
         if first + count == rows:
             band.close()
-        return pa.chunked_array(batches, None if batches else pa.null())
+        return list(pa.Table.from_batches(batches).columns)
 
     for first, count in spans(0, rows, step):
-        yield _joined(list(spread(partial(take, first, count), bands)), names, count)
+        yield spread(partial(take, first, count), bands)
 
 
-def _joined(structs: list[pa.ChunkedArray], names: list[str], rows: int) -> pa.Table:
-    if any(len(struct) != rows for struct in structs):
-        raise OSError("its columns differ in length")
-    return pa.Table.from_arrays(structs, [""] * len(structs)).flatten().rename_columns(names)
+def _joined(bands: Iterable[_Band], columns: Wanted, text: tuple[str, ...]) -> pa.Table:
+    arrays = list(chain.from_iterable(bands))
+    if text not in columns.decoded:
+        columns.decoded[text] = pa.table(arrays, names=columns.names).schema
+    return pa.Table.from_arrays(arrays, schema=columns.decoded[text])
 
 
 def _read_footer(indexes: _Indexes, file: File) -> pq.FileMetaData:

@@ -29,6 +29,8 @@ class Wanted:
         self.text = frozenset(name for name, sort in families if sort == "text")
         self.times = frozenset(name for name, sort in families if sort == "time")
         self.row_bytes = row_bytes(schema)
+        self.decoded: dict[tuple[str, ...], pa.Schema] = {}
+        """The schemas that a reader has made of them, by which columns it read as dictionaries."""
 
 
 class Reader(Protocol):

@@ -137,6 +137,14 @@ def test_a_wide_file_is_read_whole_in_pieces_of_any_size(tmp_path, monkeypatch, 
     assert tm.Read(tmp_path).run().to_arrow() == table
 
 
+def test_wide_files_may_encode_their_text_differently(tmp_path):
+    table = pa.table({f"c{n}": [n, -n] for n in range(150)} | {"word": ["a", "b"]})
+    write(tmp_path, table, names=["1.parquet"])
+    delta = {"use_dictionary": False, "column_encoding": {"word": "DELTA_BYTE_ARRAY"}}
+    write(tmp_path, table, names=["2.parquet"], **delta)
+    assert tm.Read(tmp_path).run().to_arrow() == pa.concat_tables([table, table])
+
+
 def test_wide_files_are_read_by_name_whatever_the_order_of_their_columns(tmp_path):
     columns = {f"c{n}": [n, None, -n] for n in range(150)}
     columns |= {"a": [{"b": 1, "c": [2]}, None, {"b": None, "c": []}], "a.b": [7, 8, 9]}
