@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from dask import is_dask_collection
+from dask import delayed, is_dask_collection
 from distributed import get_client
 
 from treemill.errors import ClusterError, DataError
@@ -41,7 +41,7 @@ def detach_partitions(job: Job, client: Any) -> tuple[Job, list[Any]]:
         if not is_dask_collection(value):
             return value
         start, whole = len(parts), id(value) in beside
-        parts.extend([value] if whole else _row_blocks(value))
+        parts.extend([delayed(value)] if whole else _row_blocks(value))
         return _Published(start, len(parts), whole)
 
     job = replace(job, stages=replace_values(job.stages, detach))

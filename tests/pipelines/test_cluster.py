@@ -89,6 +89,7 @@ def test_six_small_files_train_and_each_worker_bins_a_share(client, data, device
 
 
 @pytest.mark.parametrize("label", ["by name", "as a series"])
+@pytest.mark.filterwarnings("error:Computing mixed collections")
 def test_six_small_files_train_as_a_dask_dataframe_that_is_not_persisted(
     client, data, label, device
 ):
