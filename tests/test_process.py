@@ -2,7 +2,7 @@
 
 import gc
 import multiprocessing
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -61,13 +61,17 @@ def held_bytes(device):
     return psutil.Process().memory_info().rss, native.take_peak_bytes() + pooled
 
 
-def test_200_trainings_leave_no_memory_behind(device):
-    def after(trainings):
-        for seed in range(trainings):
-            train(device, seed).predict(ROWS.x, device=device)
-        return held_bytes(device)
+def held_after(trainings, device):
+    for seed in range(trainings):
+        train(device, seed).predict(ROWS.x, device=device)
+    return held_bytes(device)
 
-    (host, allocated), (later_host, later_allocated) = after(40), after(200)
+
+def test_200_trainings_leave_no_memory_behind(device):
+    # In this process, what other tests left would move the resident memory either way.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        held = fresh.map(held_after, [40, 200], [device] * 2)
+        (host, allocated), (later_host, later_allocated) = held
     assert later_allocated <= allocated
     # The bins and the grower of one training take over 100 kB.
     assert later_host - host < 200 * 40_000
