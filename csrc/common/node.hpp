@@ -16,7 +16,7 @@ struct alignas(16) Split {
 
   TREEMILL_INLINE bool exists() const { return gain > 0; }
   TREEMILL_INLINE bool beats(const Split& other) const {
-    return gain > other.gain || (gain == other.gain && feature < other.feature);
+    return (gain > other.gain) | ((gain == other.gain) & (feature < other.feature));
   }
 };
 

@@ -4,11 +4,17 @@
 
 namespace treemill {
 
-__device__ inline int32_t tiles_of(const LayoutCounts& layout, int32_t tile_slots) {
-  return (layout.slots + tile_slots - 1) >> (__ffs(tile_slots) - 1);
+TREEMILL_INLINE int32_t tiles_of(const LayoutCounts& layout, int32_t tile_slots) {
+  return tile_slots == kSlotGroup ? (layout.slots + kSlotGroup - 1) / kSlotGroup
+                                  : (layout.slots + kTileSlots - 1) / kTileSlots;
 }
 
 constexpr int32_t kSmallShare = 8192;  // Rows for each multiprocessor.
+
+// Whether one block on each multiprocessor is enough for so many half tiles' jobs and rows.
+TREEMILL_INLINE bool is_small(const Capacities& most, float jobs, float rows) {
+  return rows <= kSmallShare * float(most.multiprocessors) && jobs <= most.multiprocessors;
+}
 
 struct Division {
   int32_t tile_slots, chunk_rows;
@@ -21,7 +27,7 @@ __device__ inline Division divide(const Capacities& most, const Control& control
                                   int32_t rows) {
   const float blocks = most.histogram_blocks, multiprocessors = most.multiprocessors;
   const float halves = greater(tiles_of(control.layout, kSlotGroup), 1) * control.passes;
-  if (rows * halves <= kSmallShare * multiprocessors && jobs * halves <= multiprocessors) {
+  if (is_small(most, jobs * halves, rows * halves)) {
     const float share =
         rows * halves / greater(multiprocessors - jobs * halves, multiprocessors / 2);
     return {kSlotGroup, int32_t(greater<float>(share + 1, kLeastChunkRows))};
@@ -50,18 +56,18 @@ __device__ inline bool has_sole_chunk(const Job& job, const LayoutCounts& layout
   return job.chunks == 1 && layout.unslotted == 0;
 }
 
-// A whole block gives the jobs their entries and chunks, once each has its `rows`.
-__device__ inline void place_jobs(const Workspace& work, int32_t jobs) {
+// A team gives the jobs their entries and chunks, once each has its `rows`.
+__device__ inline void place_jobs(const Workspace& work, Team team, int32_t jobs) {
   __shared__ int32_t entries, chunks, cleared;
   Control& control = *work.control;
   if (threadIdx.x == 0) entries = chunks = cleared = 0;
   __syncthreads();
-  for (int32_t index = threadIdx.x; index < jobs; index += blockDim.x) {
+  team.each(jobs, [&](int32_t index) {
     Job& job = work.jobs[index];
     work.cursors[index] = job.first_entry = atomicAdd(&entries, job.rows);
-  }
+  });
   __syncthreads();
-  for (int32_t index = threadIdx.x; index < jobs; index += blockDim.x) {
+  team.each(jobs, [&](int32_t index) {
     const Division division = divide(work.most, control, jobs, entries);
     Job& job = work.jobs[index];
     if (index == 0) control.tile_slots = division.tile_slots;
@@ -70,7 +76,7 @@ __device__ inline void place_jobs(const Workspace& work, int32_t jobs) {
     if (!has_sole_chunk(job, control.layout)) {
       work.cleared[atomicAdd(&cleared, 1)] = job.histogram[0];
     }
-  }
+  });
   __syncthreads();
   if (threadIdx.x == 0) control.chunks = chunks, control.cleared = cleared, control.next_task = 0;
 }

@@ -301,7 +301,12 @@ void prepare_histograms() {
 
 void sum_slots(const Step& step) {
   const Capacities& most = step.work.most;
-  const unsigned blocks = most.histogram_blocks;
+  // The card puts neighbouring blocks on one multiprocessor, which would leave others idle.
+  const Setup& setup = step.work.setup;
+  const float halves = tiles_of(most.layout, kSlotGroup) * Pass::count(setup.splits.size(), 16);
+  const bool small =
+      is_small(most, step.most_jobs * halves, setup.rows * halves / (2 - step.is_root));
+  const unsigned blocks = small ? most.multiprocessors : most.histogram_blocks;
   if (most.layout.slots) {
     launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
            {blocks, kThreads, table_bytes(most.tables), step.stream}, step.work);

@@ -34,34 +34,49 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// A thread takes several of the sample's rows, since setting a plane up costs more than a row.
 __device__ void count_drowned(const Workspace& work) {
+  constexpr int kWarps = kThreads / kWarp, kEach = Census::kSample / kThreads, kPlanesEach = 2;
+  __shared__ int32_t by_warp[kPlanesEach][kWarps];
   const Setup& setup = work.setup;
   const TreeId id = work.control->id;
-  const int32_t row = Census::row(setup, id, threadIdx.x);
-  constexpr int kPlanesEach = 4;
-  for (int32_t first = 0; first < setup.splits.size(); first += kPlanesEach) {
-    float values[kPlanesEach];
+  const int32_t planes = setup.splits.size();
+  int32_t rows[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) rows[i] = Census::row(setup, id, i * kThreads + threadIdx.x);
+  strided(0, planes, kPlanesEach, [&](int32_t first) {
+    float values[kPlanesEach][kEach];
     int32_t most[kPlanesEach];
 #pragma unroll
-    for (int i = 0; i < kPlanesEach; ++i) {
-      const int32_t index = lesser(first + i, setup.splits.size() - 1);
-      values[i] = row < 0 ? 0 : setup.source(id, index).values[row];
-      most[i] = work.magnitudes[index];
+    for (int own = 0; own < kPlanesEach; ++own) {
+      const int32_t index = lesser(first + own, planes - 1);
+      const float* const column = setup.source(id, index).values;
+      most[own] = work.magnitudes[index];
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) values[own][i] = rows[i] < 0 ? 0 : column[rows[i]];
     }
 #pragma unroll
-    for (int i = 0; i < kPlanesEach; ++i) {
-      if (first + i >= setup.splits.size()) break;
-      const Plane plane(setup.source(id, first + i), most[i], 16);
-      const bool nonzero = values[i] != 0;
-      const Census census{__syncthreads_count(nonzero),
-                          __syncthreads_count(nonzero && plane.is_below_one_step(values[i]))};
-      if (threadIdx.x == 0) work.census[first + i] = census;
+    for (int own = 0; own < kPlanesEach; ++own) {
+      const Plane plane(setup.source(id, lesser(first + own, planes - 1)), most[own], 16);
+      int32_t counts = 0;  // Of nonzero values, and in the high half of drowned ones.
+#pragma unroll
+      for (const float value : values[own]) {
+        counts += value == 0 ? 0 : 1 + (plane.is_below_one_step(value) << 16);
+      }
+      counts = warp_sum(counts);
+      if (threadIdx.x % kWarp == 0) by_warp[own][threadIdx.x / kWarp] = counts;
     }
-  }
-  __syncthreads();
+    __syncthreads();
+    if (int32_t(threadIdx.x) < lesser(planes - first, +kPlanesEach)) {
+      int32_t counts = 0;
+      for (const int32_t part : by_warp[threadIdx.x]) counts += part;
+      work.census[first + threadIdx.x] = {counts & 0xffff, counts >> 16};
+    }
+    __syncthreads();
+  });
 }
 
-__global__ void __launch_bounds__(Census::kSample) census_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads) census_kernel(TREEMILL_WORKSPACE work) {
   count_drowned(work);
 }
 
@@ -69,9 +84,8 @@ __device__ int32_t choose_bits(const Workspace& work) {
   if (work.setup.rules.gradient_bits) return work.setup.rules.gradient_bits;
   if (!work.distributed) count_drowned(work);
   bool wide = false;
-  for (int32_t index = threadIdx.x; index < work.setup.splits.size(); index += blockDim.x) {
-    wide |= work.census[index].wants_32_bits();
-  }
+  Team{kThreads}.each(work.setup.splits.size(),
+                      [&](int32_t index) { wide |= work.census[index].wants_32_bits(); });
   return __syncthreads_or(wide) ? 32 : 16;
 }
 
@@ -79,14 +93,14 @@ __device__ int32_t choose_bits(const Workspace& work) {
 __device__ bool set_scales(const Workspace& work, TreeId id, int32_t bits) {
   const Setup& setup = work.setup;
   bool unusable = false;
-  for (int32_t index = threadIdx.x; index < setup.sources(); index += blockDim.x) {
+  Team{kThreads}.each(setup.sources(), [&](int32_t index) {
     const Source source = setup.source(id, index);
     const int32_t most = work.magnitudes[index], value_plane = index - setup.first_value_source;
     work.magnitudes[index] = 0;
     unusable |= !is_usable(most);
     if (index < setup.splits.size()) work.planes[index] = {source, most, bits};
     if (value_plane >= 0) work.value_planes[value_plane] = {source, most, setup.total_rows};
-  }
+  });
   return !__syncthreads_or(unusable);
 }
 
@@ -113,21 +127,19 @@ __device__ void plant_root(const Workspace& work, TreeId id, int32_t bits) {
   *work.control = control;
 }
 
-__global__ void __launch_bounds__(Census::kSample) start_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads) start_kernel(TREEMILL_WORKSPACE work) {
   const Setup& setup = work.setup;
   const TreeId id = work.control->id;
   const TreeRecord record = work.record();
-  for (int32_t i = threadIdx.x; i < work.layout.counts->features; i += blockDim.x) {
+  Team{kThreads}.each(work.layout.counts->features, [&](int32_t i) {
     work.feature_places[i] = setup.feature_place(id, work.layout.features[i].feature);
-  }
-  for (int32_t i = threadIdx.x; i < work.most.places - 1; i += blockDim.x) {
-    work.free_places[i] = work.most.places - 1 - i;
-  }
+  });
+  Team{kThreads}.each(work.most.places - 1,
+                      [&](int32_t i) { work.free_places[i] = work.most.places - 1 - i; });
   const int32_t bits = choose_bits(work);
   const bool usable = set_scales(work, id, bits);
-  for (int32_t i = threadIdx.x; i <= Pass::count(setup.splits.size(), bits); i += blockDim.x) {
-    work.passes[i] = {setup, id, work.planes, bits, i};
-  }
+  Team{kThreads}.each(Pass::count(setup.splits.size(), bits) + 1,
+                      [&](int32_t i) { work.passes[i] = {setup, id, work.planes, bits, i}; });
   if (threadIdx.x == blockDim.x - 1) {
     *record.bad_gradients = !usable;
     plant_root(work, id, bits);
@@ -145,11 +157,11 @@ void measure_gradients(const Workspace& work, TreeId id, void* record, cudaStrea
 }
 
 void take_census(const Workspace& work, cudaStream_t stream) {
-  launch(census_kernel, {1, Census::kSample, 0, stream}, work);
+  launch(census_kernel, {1, kThreads, 0, stream}, work);
 }
 
 void start_tree(const Workspace& work, cudaStream_t stream) {
-  launch(start_kernel, {1, Census::kSample, 0, stream}, work);
+  launch(start_kernel, {1, kThreads, 0, stream}, work);
 }
 
 }  // namespace treemill

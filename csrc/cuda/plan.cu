@@ -10,7 +10,7 @@
 namespace treemill {
 namespace {
 
-constexpr int kThreads = kWarp * kWarp;
+constexpr int kMostThreads = kWarp * kWarp;
 
 __device__ bool needs_code_set(const FeatureInfo& info) {
   return info.categorical || info.view.coding.bundled();
@@ -33,22 +33,38 @@ __device__ void fill_code_set(const Workspace& work, int32_t node, const Split& 
     }
     return;
   }
-  for (int32_t word = lane; word < words; word += kWarp) set[word] = 0;
+  strided(lane, words, kWarp, [&](int32_t word) { set[word] = 0; });
   __syncwarp();
-  for (int32_t i = lane; i < split.bin; i += kWarp) {
-    atomicOr(set + listed[i] / kWarp, 1u << listed[i] % kWarp);
-  }
+  strided(lane, int32_t{split.bin}, kWarp,
+          [&](int32_t i) { atomicOr(set + listed[i] / kWarp, 1u << listed[i] % kWarp); });
 }
 
 // One warp replaces the root's count, which includes the rows outside the bag.
 __device__ void count_root(const Workspace& work) {
   const LaidFeature laid = work.layout.features[0];
   int32_t count = 0;
-  for (int32_t bin = threadIdx.x % kWarp; bin < laid.bins; bin += kWarp) {
-    count += work.pool[laid.first_cell + bin];
-  }
+  strided(threadIdx.x % kWarp, laid.bins, kWarp,
+          [&](int32_t bin) { count += work.pool[laid.first_cell + bin]; });
   count = warp_sum(count);
   if (threadIdx.x % kWarp == 0) work.nodes[0].count = count;
+}
+
+// The index of the best of `count` candidates, for all lanes of a warp.
+__device__ int32_t best_of(const Split* candidates, int32_t count) {
+  constexpr int kEach = 4;
+  Split best;
+  int32_t index = 0;
+  strided(threadIdx.x % kWarp, count, kEach * kWarp, [&](int32_t first) {
+#pragma unroll
+    for (int turn = 0; turn < kEach; ++turn) {
+      const int32_t i = lesser(first + turn * kWarp, count - 1);
+      const Split other{candidates[i].gain, candidates[i].feature};
+      if (other.beats(best)) best = other, index = i;
+    }
+  });
+  // No gain is negative, so their bits order as they do.
+  const uint32_t claim = holds_warp_max(bit_cast<uint64_t>(best.gain)) ? ~best.feature : 0;
+  return warp_max(claim == warp_max(claim) ? index : 0);
 }
 
 // One warp picks a node's split from those of its features.
@@ -57,26 +73,12 @@ __device__ void settle(const Workspace& work, int32_t job_index, int32_t side) {
   const LayoutCounts& layout = work.control->layout;
   const Job& job = work.jobs[job_index];
   const int32_t node = job.node[side], lane = threadIdx.x % kWarp;
-  const bool searched = can_split(setup, job.depth, job.count[side]);
-  if (node == 0 && setup.rules.bagging_fraction < 1) count_root(work);
-  if (node < 0 || !searched) return;
+  if ((node < 0) | !can_split(setup, job.depth, job.count[side])) return;
   const int64_t line = work.candidate_line(job_index, side);
   const Split* const candidates = work.candidates + line * work.most.layout.features;
-  Split best;
-  int32_t index = 0;
-#pragma unroll 4
-  for (int32_t i = lane; i < layout.features; i += kWarp) {
-    const Split other{candidates[i].gain, candidates[i].feature};
-    if (other.beats(best)) best = other, index = i;
-  }
-  for (int step = kWarp / 2; step; step /= 2) {
-    const Split other{__shfl_xor_sync(kAllLanes, best.gain, step),
-                      __shfl_xor_sync(kAllLanes, best.feature, step)};
-    const int32_t other_index = __shfl_xor_sync(kAllLanes, index, step);
-    if (other.beats(best)) best = other, index = other_index;
-  }
+  const int32_t index = best_of(candidates, layout.features);
+  const Split best = candidates[index];
   if (!best.exists()) return;
-  best = candidates[index];
   if (lane == 0) {
     work.nodes[node].split = best;
     atomicMin(&work.marks[node].priority, bit_cast<int32_t>(float(best.gain)));
@@ -86,32 +88,29 @@ __device__ void settle(const Workspace& work, int32_t job_index, int32_t side) {
   if (setup.info[best.feature].categorical) {
     const int32_t own = index - layout.scans - layout.short_scans;
     listed = work.candidate_categories + (line * work.most.searched + own) * setup.category_limit;
-    for (int32_t i = lane; i < best.bin; i += kWarp) {
-      work.categories[int64_t{node} * setup.category_limit + i] = listed[i];
-    }
+    uint16_t* const kept = work.categories + int64_t{node} * setup.category_limit;
+    strided(lane, int32_t{best.bin}, kWarp, [&](int32_t i) { kept[i] = listed[i]; });
   }
   fill_code_set(work, node, best, listed);
 }
 
-// The block calls put(item, place) for the items that pick(index) does not give as -1. Places
+// The team calls put(item, place) for the items that pick(index) does not give as -1. Places
 // follow the indices, so that all workers number their nodes alike. Returns how many there are.
 template <class Pick, class Put>
-__device__ int32_t compact(int32_t count, const Pick& pick, const Put& put) {
+__device__ int32_t compact(Team team, int32_t count, const Pick& pick, const Put& put) {
   __shared__ int32_t by_warp[kWarp];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   int32_t kept = 0;
-  for (int32_t first = 0; first < count; first += kThreads) {
+  strided(0, count, team.size, [&](int32_t first) {
     const int32_t index = first + threadIdx.x, item = index < count ? pick(index) : -1;
     const uint32_t votes = __ballot_sync(kAllLanes, item >= 0);
     if (lane == 0) by_warp[warp] = __popc(votes);
     const int32_t total = __syncthreads_count(item >= 0);
-    if (votes) {
-      const int32_t before = warp ? warp_sum(lane < warp ? by_warp[lane] : 0) : 0;
-      if (item >= 0) put(item, kept + before + __popc(votes & ((1u << lane) - 1)));
-    }
+    const int32_t before = warp_sum(lane < warp ? by_warp[lane] : 0);
+    if (item >= 0) put(item, kept + before + __popc(votes & ((1u << lane) - 1)));
     kept += total;
     __syncthreads();
-  }
+  });
   return kept;
 }
 
@@ -120,8 +119,9 @@ __device__ bool comes_before(const Workspace& work, int32_t a, int32_t b) {
   return first != second ? first > second : splits_before(work.nodes, a, b);
 }
 
-// The block finds the node that `rank` others of the list come before, by random pivots.
-__device__ int32_t select(const Workspace& work, const int32_t* list, int32_t count, int32_t rank) {
+// The team finds the node that `rank` others of the list come before, by random pivots.
+__device__ int32_t select(const Workspace& work, Team team, const int32_t* list, int32_t count,
+                          int32_t rank) {
   constexpr int8_t kRuledOut = 2;
   __shared__ int32_t earlier;
   __shared__ uint32_t lots[2];
@@ -129,13 +129,13 @@ __device__ int32_t select(const Workspace& work, const int32_t* list, int32_t co
   for (uint32_t turn = 0;; ++turn) {
     if (threadIdx.x == 0) earlier = 0, lots[0] = lots[1] = UINT32_MAX;
     __syncthreads();
-    for (int32_t i = threadIdx.x; i < count; i += kThreads) {
+    team.each(count, [&](int32_t i) {
       const bool in_play = (turn == 0 || work.sides[i] == side) && list[i] != pivot;
       const int8_t later = work.sides[i] =
           in_play ? !comes_before(work, list[i], pivot) : kRuledOut;
       if (later == 0) atomicAdd(&earlier, 1);
       if (in_play) atomicMin(lots + later, draw32(turn, i) << 16 | i);
-    }
+    });
     __syncthreads();
     const int32_t found = earlier;
     side = found < rank;
@@ -147,13 +147,13 @@ __device__ int32_t select(const Workspace& work, const int32_t* list, int32_t co
   }
 }
 
-// The block keeps the first `wanted` nodes of the list, and calls drop(node) for the rest.
+// The team keeps the first `wanted` nodes of the list, and calls drop(node) for the rest.
 template <class Drop>
-__device__ void keep_first(const Workspace& work, int32_t* list, int32_t count, int32_t wanted,
-                           const Drop& drop) {
-  const int32_t last = select(work, list, count, wanted - 1);
+__device__ void keep_first(const Workspace& work, Team team, int32_t* list, int32_t count,
+                           int32_t wanted, const Drop& drop) {
+  const int32_t last = select(work, team, list, count, wanted - 1);
   compact(
-      count,
+      team, count,
       [&](int32_t i) { return comes_before(work, last, list[i]) ? drop(list[i]), -1 : list[i]; },
       [&](int32_t node, int32_t place) { list[place] = node; });
 }
@@ -198,81 +198,78 @@ __device__ void add_job(const Workspace& work, int32_t index, int32_t job, uint3
   route.job = job, route.flags |= right ? Route::kListsRight : Route::kListsLeft;
 }
 
-// The block records the contenders as the tree, and finds the leaf of each bucket.
-__device__ void finish(const Workspace& work, int32_t branches, int32_t expansions) {
+// The team records the contenders as the tree, and finds the leaf of each bucket.
+__device__ void finish(const Workspace& work, Team team, int32_t branches, int32_t expansions) {
   const Setup& setup = work.setup;
   const TreeRecord record = work.record();
   const Node* const nodes = work.nodes;
   Mark* const marks = work.marks;
-  for (int32_t i = threadIdx.x; i < branches; i += kThreads) marks[work.contenders[i]].name = i;
+  team.each(branches, [&](int32_t i) { marks[work.contenders[i]].name = i; });
   __syncthreads();
   const int32_t leaves = compact(
-      greater(2 * branches, 1),
+      team, greater(2 * branches, 1),
       [&](int32_t i) {
         const int32_t node = branches ? nodes[work.contenders[i / 2]].left + i % 2 : 0;
         return marks[node].name == kUnnamed ? node : -1;
       },
       [&](int32_t node, int32_t leaf) { marks[node].name = ~leaf, work.leaf_nodes[leaf] = node; });
   if (threadIdx.x == 0) *record.leaves = leaves;
-  for (int32_t i = threadIdx.x; i < branches; i += kThreads) {
+  team.each(branches, [&](int32_t i) {
     const int64_t node = work.contenders[i], left = nodes[node].left;
     record.set_branch(setup, i, nodes[node].split, work.categories + node * setup.category_limit,
                       marks[left].name, marks[left + 1].name);
-  }
-  for (int32_t bucket = threadIdx.x; bucket <= expansions; bucket += kThreads) {
+  });
+  team.each(expansions + 1, [&](int32_t bucket) {
     int32_t node = 2 * bucket;
     while (marks[node].name == kUnnamed) node = nodes[node].parent;
     while (marks[node].name >= 0) node = nodes[node].left;
     work.leaf_of_bucket[bucket] = ~marks[node].name;
-  }
-  for (int64_t i = threadIdx.x; i < int64_t{leaves} * (setup.values.size() + 1); i += kThreads) {
-    work.leaf_sums[i] = 0;
-  }
+  });
+  team.each(int64_t{leaves} * (setup.values.size() + 1), [&](int64_t i) { work.leaf_sums[i] = 0; });
 }
 
-__device__ void plan(const Workspace& work) {
-  __shared__ int32_t free_places;
+__device__ void plan(const Workspace& work, Team team, int32_t& free_places) {
   Control& control = *work.control;
   const Node* const nodes = work.nodes;
   const int32_t branches = work.setup.rules.num_leaves - 1, expansions = control.expansions;
   const int32_t known = control.contenders, searched = 2 * control.jobs;
-  if (threadIdx.x == 0) free_places = control.free_places;
-  for (int32_t i = threadIdx.x; i <= expansions; i += kThreads) work.routes[i] = {};
-  __syncthreads();
+  team.each(expansions + 1, [&](int32_t i) { work.routes[i] = {}; });
   const auto release = [&](int32_t node) {
     work.free_places[atomicAdd(&free_places, 1)] = work.marks[node].histogram.place;
   };
 
   int32_t contenders =
       known + compact(
-                  searched,
+                  team, searched,
                   [&](int32_t i) {
                     const int32_t node = work.jobs[i / 2].node[i % 2];
                     if (node < 0 || nodes[node].split.exists()) return node;
                     return release(node), -1;
                   },
                   [&](int32_t node, int32_t place) { work.contenders[known + place] = node; });
-  if (contenders > branches) {
-    keep_first(work, work.contenders, contenders, branches, [&](int32_t node) {
+  if (contenders > branches) [[unlikely]] {
+    keep_first(work, team, work.contenders, contenders, branches, [&](int32_t node) {
       if (!nodes[node].left) release(node);
     });
     contenders = branches;
   }
   const int32_t unexpanded = compact(
-      contenders,
+      team, contenders,
       [&](int32_t i) { return nodes[work.contenders[i]].left ? -1 : work.contenders[i]; },
       [&](int32_t node, int32_t place) { work.open[place] = node; });
   // The first unexpanded contender is certain to be in the tree, and there is room for all such.
   const int32_t routed = lesser(unexpanded, greater(work.most.speculations - expansions, 1));
-  if (routed < unexpanded) keep_first(work, work.open, unexpanded, routed, [](int32_t) {});
+  if (routed < unexpanded) [[unlikely]] {
+    keep_first(work, team, work.open, unexpanded, routed, [](int32_t) {});
+  }
 
-  for (int32_t i = threadIdx.x; i < routed; i += kThreads) {
+  team.each(routed, [&](int32_t i) {
     expand(work, work.open[i], expansions + i);
     if (!children_can_split(work.setup, nodes[work.open[i]])) release(work.open[i]);
-  }
+  });
   __syncthreads();
   const int32_t jobs = compact(
-      routed,
+      team, routed,
       [&](int32_t i) {
         return children_can_split(work.setup, nodes[work.open[i]]) ? work.open[i] : -1;
       },
@@ -287,8 +284,8 @@ __device__ void plan(const Workspace& work) {
     control.routed = routed, control.jobs = jobs, control.finished = finished;
     control.chunks = control.cleared = 0;
   }
-  if (finished) finish(work, contenders, expansions + routed);
-  if (jobs && !work.distributed) place_jobs(work, jobs);
+  if (finished) finish(work, team, contenders, expansions + routed);
+  if (jobs && !work.distributed) place_jobs(work, team, jobs);
 }
 
 // Whether every other block has been here, and its writes are visible.
@@ -305,24 +302,33 @@ __device__ bool is_last_block(int32_t* arrivals) {
   return __syncthreads_or(last);
 }
 
-__global__ void __launch_bounds__(kThreads) plan_kernel(TREEMILL_WORKSPACE work) {
+// A warp settles each node. The rest needs few threads, and more would only delay its barriers.
+__global__ void __launch_bounds__(kMostThreads) plan_kernel(TREEMILL_WORKSPACE work, Team team) {
+  __shared__ int32_t free_places;
   Control& control = *work.control;
   if (control.finished) {
     if (blockIdx.x == 0 && threadIdx.x == 0) control.routed = 0;
     return;
   }
-  for (int32_t i = blockIdx.x * kWarp + threadIdx.x / kWarp; i < 2 * control.jobs;
-       i += gridDim.x * kWarp) {
-    settle(work, i / 2, i % 2);
+  if (threadIdx.x == 0) free_places = control.free_places;
+  const uint32_t warps = blockDim.x / kWarp, warp = blockIdx.x * warps + threadIdx.x / kWarp;
+  strided(warp, 2 * control.jobs, gridDim.x * warps,
+          [&](uint32_t i) { settle(work, i / 2, i % 2); });
+  if (work.setup.rules.bagging_fraction < 1 && warp == 0 && control.expansions == 0) {
+    count_root(work);
   }
-  if (is_last_block(&control.arrivals)) plan(work);
+  if (is_last_block(&control.arrivals) && threadIdx.x < team.size) plan(work, team, free_places);
 }
 
 }  // namespace
 
 void plan_expansions(const Step& step) {
-  launch(plan_kernel, {blocks_for(2 * step.most_jobs, kWarp, 1), kThreads, 0, step.stream},
-         step.work);
+  // With workers a step's jobs are exact, and say nothing of the nodes that earlier ones left.
+  const int64_t nodes = 2 * (step.work.distributed ? step.work.most.jobs : step.most_jobs);
+  const unsigned threads = lesser<int64_t>(nodes * kWarp, kMostThreads);
+  const Team team{lesser<uint32_t>(round_up(4 * nodes, kWarp), threads)};
+  launch(plan_kernel, {blocks_for(2 * step.most_jobs, kWarp, 1), threads, 0, step.stream},
+         step.work, team);
 }
 
 }  // namespace treemill

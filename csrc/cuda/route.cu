@@ -103,10 +103,9 @@ __global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_WORKSPACE w
   }
 
   const bool by_block = all_jobs <= sweep.shared_jobs, few_buckets = buckets <= sweep.shared_routes;
-  for (int32_t i = threadIdx.x; few_buckets && i < buckets; i += kThreads) {
-    shared_routes[i] = work.routes[i];
-  }
-  for (int32_t i = threadIdx.x; by_block && i < all_jobs; i += kThreads) counts[i] = 0;
+  constexpr Team kBlock{kThreads};
+  kBlock.each(few_buckets ? buckets : 0, [&](int32_t i) { shared_routes[i] = work.routes[i]; });
+  kBlock.each(by_block ? all_jobs : 0, [&](int32_t i) { counts[i] = 0; });
   const Route* const routes = few_buckets ? shared_routes : work.routes;
   const bool bagged = !control.bag.is_everything();
   const Pass pass = work.passes[0];
@@ -141,9 +140,9 @@ __global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_WORKSPACE w
     }
     if (by_block) {
       __syncthreads();
-      for (int32_t job = threadIdx.x; job < all_jobs; job += kThreads) {
+      kBlock.each(all_jobs, [&](int32_t job) {
         if (counts[job]) starts[job] = atomicAdd(work.cursors + job, counts[job]), counts[job] = 0;
-      }
+      });
       __syncthreads();
     }
 #pragma unroll
@@ -159,7 +158,7 @@ __global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_WORKSPACE w
 __global__ void __launch_bounds__(kThreads) place_kernel(TREEMILL_WORKSPACE work) {
   const int32_t jobs = work.control->jobs;
   for (int32_t i = threadIdx.x; i < jobs; i += kThreads) work.jobs[i].rows = work.cursors[i];
-  place_jobs(work, jobs);
+  place_jobs(work, {kThreads}, jobs);
 }
 
 }  // namespace

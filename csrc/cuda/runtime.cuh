@@ -2,6 +2,8 @@
 #pragma once
 #include <cuda_runtime.h>
 
+#include <type_traits>
+
 #include "common/backend.hpp"
 
 // Declares `type* name` as the block's dynamic shared memory.
@@ -61,15 +63,52 @@ __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
   return value;
 }
 
+#if __CUDA_ARCH__ >= 800
+template <class T>
+constexpr bool kReducesAtOnce = std::is_same_v<T, int32_t> || std::is_same_v<T, uint32_t>;
+#endif
+
 template <class T>
 __device__ __forceinline__ T warp_sum(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kReducesAtOnce<T>) return __reduce_add_sync(kAllLanes, value);
+#endif
   return warp_reduce(value, [](T a, T b) { return a + b; });
 }
 
 template <class T>
 __device__ __forceinline__ T warp_max(T value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kReducesAtOnce<T>) return __reduce_max_sync(kAllLanes, value);
+#endif
   return warp_reduce(value, [](T a, T b) { return greater(a, b); });
 }
+
+// Whether this lane holds the warp's greatest key. Several may.
+__device__ __forceinline__ bool holds_warp_max(uint64_t key) {
+  const uint32_t high = key >> 32, low = key;
+  const bool leads = warp_max(high) == high;
+  return (warp_max(leads ? low : 0) == low) & leads;
+}
+
+// Calls body(i) from `first` to `end`, in steps of `stride`. Most such loops take one turn, and
+// unrolling them would only give the kernel more instructions to wait for.
+template <class Index, class Body>
+__device__ __forceinline__ void strided(uint32_t first, Index end, uint32_t stride,
+                                        const Body& body) {
+#pragma unroll 1
+  for (Index i = first; i < end; i += stride) body(i);
+}
+
+// The first `size` threads of a block, in whole warps. Any others have returned.
+struct Team {
+  uint32_t size;
+
+  template <class Index, class Body>
+  __device__ __forceinline__ void each(Index count, const Body& body) const {
+    strided(threadIdx.x, count, size, body);
+  }
+};
 
 // The sum over this lane and those below it.
 template <class T>

@@ -115,8 +115,8 @@ struct Sieve {
     const float worth = g * __fdividef(g, greater(h, least_hessian) + l2) +
                         other_g * __fdividef(other_g, greater(other_h, least_hessian) + l2);
     const bool enough = lesser(left.count, right.count) >= min_count;
-    if (enough && lesser(h, other_h) > safe_hessian)
-      surely_reached = greater(surely_reached, worth);
+    const bool is_sure = enough & (lesser(h, other_h) > safe_hessian) & (worth > surely_reached);
+    surely_reached = is_sure ? worth : surely_reached;
     return enough ? worth : -1;
   }
 
@@ -144,12 +144,19 @@ __device__ uint32_t sift(Sieve sieve, const Cells& cells, Sums prefix, const Sum
       prefix = prefix - cells[i];
     }
   }
-  const float bar = sieve.bar(together ? warp_max(sieve.surely_reached) : sieve.surely_reached);
+  const uint32_t reached = bit_cast<uint32_t>(sieve.surely_reached);  // It is not negative.
+  const float bar = sieve.bar(bit_cast<float>(together ? warp_max(reached) : reached));
   uint32_t kept = 0;
 #pragma unroll
   for (int i = 0; i < kCellGroup; ++i)
     kept |= uint32_t(cells[i].count && !(estimates[i] < bar)) << i;
   return kept;
+}
+
+// They order as the values do, and both zeros are alike.
+__device__ uint64_t ordered_bits(double value) {
+  const int64_t bits = bit_cast<int64_t>(value + 0.0);
+  return bits ^ (bits >> 63 | INT64_MIN);
 }
 
 // With `together`, the warp's lanes hold one feature and one of them writes its split.
@@ -185,8 +192,8 @@ __device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, cons
     if (own && bin + 1 < laid.bins) scan.weigh_bin(bin, left);
   }
   if (together) {
-    const Real best = warp_max(scan.best.worth);
-    if (lane != __ffs(__ballot_sync(kAllLanes, scan.best.worth == best)) - 1) return;
+    const bool best = holds_warp_max(ordered_bits(scan.best.worth));
+    if (lane != __ffs(__ballot_sync(kAllLanes, best)) - 1) return;
   }
   result = scan.result(setup, laid.feature);
 }
