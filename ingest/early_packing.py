@@ -47,7 +47,7 @@ class EarlyPacking:
                 return
             self._start(values, first_row)
         for name, columns in sets.items():
-            self._packers[name].add(columns)
+            self._packers[name].add(columns, at=self._passed[name])
             self._passed[name] += columns.rows
 
     def take(self, cuts: Cuts) -> tuple[dict[SetName, Packer], int | None]:
@@ -66,4 +66,4 @@ class EarlyPacking:
             self._passed = dict.fromkeys(self._rows, 0)
         self._values, self._since, self._cuts = values, first_row, self._survey.cuts_so_far()
         for name, rows in self._rows.items():
-            self._packers[name] = Packer(self._cuts, {}, rows, self._device, self._passed[name])
+            self._packers[name] = Packer(self._cuts, {}, rows, self._device)

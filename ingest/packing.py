@@ -31,10 +31,7 @@ def empty_matrix(
 
 
 class Packer:
-    """Bins `rows` rows on `device`. `categories` maps a feature's position to how many it has.
-
-    It begins at row `first`, and goes on at row 0 after the last.
-    """
+    """Bins `rows` rows on `device`. `categories` maps a feature's position to how many it has."""
 
     def __init__(
         self,
@@ -42,7 +39,6 @@ class Packer:
         categories: Mapping[int, int],
         rows: int,
         device: Device,
-        first: int = 0,
     ) -> None:
         cuts = list(cuts)
         bins = np.fromiter(map(len, cuts), np.int64, len(cuts)) + 2
@@ -52,13 +48,15 @@ class Packer:
         features = np.column_stack(np.broadcast_arrays(np.arange(len(bins)), bins, 0, -1))
         self._matrix = empty_matrix(device, rows, bins, features)
         self._native = device.native.Packer(self._matrix.native(), np.concatenate([[], *cuts]))
-        self._feeder, self._first, self._packed = Feeder(device), first, 0
+        self._feeder, self._packed, self._appended = Feeder(device), 0, 0
 
     def add(self, columns: Columns, at: int | None = None) -> None:
-        """Pack the kept rows at row `at`, or else after those that have been packed."""
-        first = (self._first + self._packed) % max(self._matrix.rows, 1) if at is None else at
+        """Pack the kept rows at row `at`, or else after those that came without one."""
+        first = self._appended if at is None else at
         self._feeder.feed(columns, lambda batch, done, _: self._native.add(batch, first + done))
         self._packed += columns.rows
+        if at is None:
+            self._appended += columns.rows
 
     def finish(self) -> BinMatrix:
         """Return the bins, and give back the scratch memory."""

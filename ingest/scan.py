@@ -81,9 +81,9 @@ class Scan:
                     if survey is None or not self.numeric:
                         continue
                     columns = viewer.view(batch.frame)
-                    sets = {name: _keeping(columns, rows) for name, rows in kept.items()}
-                    survey(sets[TRAINING], batch.first_row)
+                    survey(_keeping(columns, kept[TRAINING]), batch.first_row)
                     if early and early.active:
+                        sets = {name: _keeping(columns, rows) for name, rows in kept.items()}
                         early.add(sets, batch.first_row)
         self._choose_categories(counts)
         label_values = self._label_values(collectors)

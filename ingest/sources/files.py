@@ -40,7 +40,6 @@ from treemill.ingest.sources.source import (
 
 _DECODING_BYTES = 6
 """What a Parquet reader holds for a value, however narrow: an int32 and its level."""
-_THREADS_EACH = 4
 _KEY_TYPES = (pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.bool_())
 
 
@@ -147,7 +146,7 @@ class FilesSource(Source):
         decoding = max(budget // (step * columns * _DECODING_BYTES), 1 + self.threads // 8)
         readers = min(self.threads, held // depth, decoding)
         # A short part is decoded about as fast as the next is opened, so it takes more of them.
-        fewest = 1 + self.threads // _THREADS_EACH if longest <= SHORT_PART_PIECES * step else 1
+        fewest = 1 + self.threads // 4 if longest <= SHORT_PART_PIECES * step else 1
         return max(readers, fewest), depth
 
     def _scan(self, collective: Collective) -> list[Layout]:
