@@ -81,10 +81,11 @@ class Scan:
                     if survey is None or not self.numeric:
                         continue
                     columns = viewer.view(batch.frame)
-                    survey(_keeping(columns, kept[TRAINING]), batch.first_row)
+                    training = _keeping(columns, kept.pop(TRAINING))
+                    survey(training, batch.first_row)
                     if early and early.active:
-                        sets = {name: _keeping(columns, rows) for name, rows in kept.items()}
-                        early.add(sets, batch.first_row)
+                        valid = {name: _keeping(columns, rows) for name, rows in kept.items()}
+                        early.add({TRAINING: training, **valid}, batch.first_row)
         self._choose_categories(counts)
         label_values = self._label_values(collectors)
         targets = {
