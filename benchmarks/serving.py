@@ -23,7 +23,7 @@ import numpy as np
 from workloads import CATEGORIES, WORKLOADS, Workload, features, generate
 
 import treemill as tm
-from treemill.train.forest import Forest
+from treemill.train.model.forest import Forest
 
 TRAINING_ROWS = 30_000
 DEFAULT_WORKLOADS = ("higgs-shallow", "higgs-deep", "covtype", "airline", "multitarget")

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from treemill.pipelines.catalog import BUILT_IN
-from treemill.pipelines.json_schema import settings_schema
+from treemill.pipelines.definition.json_schema import settings_schema
 from treemill.stage import Stage, describe_types
 
 PAGE = Path(__file__).with_name("parameters.md")

@@ -11,14 +11,15 @@ import numpy as np
 from treemill.archive import FilePath, local_path
 from treemill.device import DeviceName, choose_device
 from treemill.errors import DataError, ExportError
-from treemill.export import schema_json, triton
-from treemill.export.check import Check, check_files
+from treemill.export import schema_json
+from treemill.export.checking.check import Check, check_files
+from treemill.export.formats import triton
+from treemill.export.formats.links import LOST_LINK, exported_link
 from treemill.export.publish import FolderKind
-from treemill.export.standalone import LOST_LINK, exported_link
 from treemill.markup import html_table
 from treemill.model_format import MODEL_FILE
-from treemill.train import summary
-from treemill.train.model import Model, load
+from treemill.train.model import summary
+from treemill.train.model.model import Model, load
 from treemill.version import __version__
 
 BUNDLE = FolderKind("a treemill export", "manifest.json", version=1)

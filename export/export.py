@@ -5,14 +5,16 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator
 
-from treemill.export import lightgbm, report, schema_json, treelite, triton
+from treemill.export import schema_json
 from treemill.export.bundle import BUNDLE, CHECKPOINT, REPORT, TEXT, Bundle, files_of
-from treemill.export.check import check_files
+from treemill.export.checking.check import check_files
+from treemill.export.formats import lightgbm, treelite, triton
+from treemill.export.formats.links import warn_of_lost_link
 from treemill.export.publish import LocalPath
-from treemill.export.standalone import warn_of_lost_link
+from treemill.export.report import page as report
 from treemill.model_format import MODEL_FILE
 from treemill.stage import Context, Stage
-from treemill.train.model import Model, load
+from treemill.train.model.model import Model, load
 
 Format = Literal["lightgbm", "treelite", "triton", "report"]
 

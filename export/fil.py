@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from treemill.device import CUDA, Array, Device, DeviceName, choose_device
 from treemill.errors import ConfigError, DeviceError
-from treemill.export.standalone import check_is_model
-from treemill.export.treelite import checkpoint, load_checkpoint, model_checkpoint
-from treemill.train.engines import ENGINES, Engine
-from treemill.train.forest import Forest
-from treemill.train.model import Model
+from treemill.export.formats.links import check_is_model
+from treemill.export.formats.treelite import checkpoint, load_checkpoint, model_checkpoint
+from treemill.train.model.engines import ENGINES, Engine
+from treemill.train.model.forest import Forest
+from treemill.train.model.model import Model
 
 _KEPT_ROUND_RANGES = 4
 

@@ -3,9 +3,9 @@
 import json
 import re
 
-from treemill.export.lightgbm import feature_names
-from treemill.export.standalone import exported_link
-from treemill.train.model import Model
+from treemill.export.formats.lightgbm import feature_names
+from treemill.export.formats.links import exported_link
+from treemill.train.model.model import Model
 
 NAME = "schema.json"
 

@@ -14,15 +14,15 @@ from pydantic import field_validator
 from treemill.errors import ConfigError, ExportError
 from treemill.export.bundle import Bundle
 from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
-from treemill.ingest.arrow_types import require_columns
-from treemill.ingest.encoding import match_columns
+from treemill.ingest.encoding.encoder import match_columns
+from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources import Source, SourceFile, open_source, relative_source
-from treemill.ingest.sources.paths import as_paths, is_url
-from treemill.ingest.sources.settings import Delimiter, Filesystem
-from treemill.ingest.views import Unseen
+from treemill.ingest.sources.files.listing import as_paths, is_url
+from treemill.ingest.sources.options import Delimiter, Filesystem
+from treemill.ingest.tables.arrow_types import require_columns
 from treemill.stage import Advance, Context, Stage
-from treemill.train.model import Model, load
+from treemill.train.model.model import Model, load
 
 SCORES = FolderKind("treemill's scores", "_manifest.json", version=1)
 

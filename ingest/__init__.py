@@ -1,8 +1,8 @@
 """Sources, their schema and encoding, and bins."""
 
 from treemill.ingest.bin import Bin
-from treemill.ingest.binned import BinnedDataset
-from treemill.ingest.dataset import Dataset
+from treemill.ingest.binning.binned import BinnedDataset
+from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.read import Read
 from treemill.ingest.transform import Transform
 

@@ -8,15 +8,15 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from treemill.errors import ConfigError, TreemillWarning
-from treemill.ingest.binned import FORMAT, BinnedDataset, BinnedRows, Cuts, stored_binning
-from treemill.ingest.bundles import bundle
-from treemill.ingest.dataset import Dataset
-from treemill.ingest.early_packing import EarlyPacking
-from treemill.ingest.packing import Packer, take_rows
-from treemill.ingest.parts import TRAINING, SetName
-from treemill.ingest.scan import Scan
+from treemill.ingest.binning.binned import FORMAT, BinnedDataset, BinnedRows, Cuts, stored_binning
+from treemill.ingest.binning.early_packing import EarlyPacking
+from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.binning.packing import Packer, take_rows
+from treemill.ingest.binning.passes import Scan
+from treemill.ingest.binning.survey import Survey
+from treemill.ingest.dataset.dataset import Dataset
+from treemill.ingest.dataset.stream import TRAINING, SetName
 from treemill.ingest.schema import Schema
-from treemill.ingest.survey import Survey
 from treemill.model_format import MODEL_FORMAT, model_path
 from treemill.stage import Context, Stage
 

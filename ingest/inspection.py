@@ -13,19 +13,19 @@ from rich.text import Text
 
 from treemill.device import to_host
 from treemill.errors import DataError, TreemillWarning
-from treemill.ingest.arrow_types import has_conflict, select, value_type
-from treemill.ingest.categories import ValueCounts, most_frequent
-from treemill.ingest.features import draft_features
-from treemill.ingest.floats import to_floats
-from treemill.ingest.frames import Frame, pieces
-from treemill.ingest.packing import bits_for
-from treemill.ingest.parts import Part
+from treemill.ingest.binning.categories import ValueCounts, most_frequent
+from treemill.ingest.binning.packing import bits_for
+from treemill.ingest.binning.text_checks import check_text
+from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.roles import ROLES, resolve_roles
+from treemill.ingest.dataset.stream import Part
+from treemill.ingest.encoding.features import time_ticks, view_numbers
+from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.read import Read, column_names
-from treemill.ingest.roles import ROLES, resolve_roles
 from treemill.ingest.schema import Feature
 from treemill.ingest.sources import Source
-from treemill.ingest.text_checks import check_text
-from treemill.ingest.views import time_ticks, view_numbers
+from treemill.ingest.tables.arrow_types import has_conflict, select, value_type
+from treemill.ingest.tables.frames import Frame, pieces
 from treemill.stage import Context
 
 _SAMPLE_CELLS = 1 << 24

@@ -8,25 +8,25 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import field_validator, model_validator
 
 from treemill.errors import ConfigError, DataError
-from treemill.ingest.arrow_types import (
-    family,
-    require_columns,
-)
-from treemill.ingest.dataset import Dataset, make_part
-from treemill.ingest.encoding import match_columns
-from treemill.ingest.features import draft_features
-from treemill.ingest.parts import TRAINING, Part
-from treemill.ingest.read_checks import (
+from treemill.ingest.dataset.checks import (
     check_kinds,
     check_leaks,
     check_roles,
     warn_of_repeated_files,
 )
-from treemill.ingest.roles import ROLES, resolve_roles
+from treemill.ingest.dataset.dataset import Dataset, make_part
+from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.roles import ROLES, resolve_roles
+from treemill.ingest.dataset.stream import TRAINING, Part
+from treemill.ingest.encoding.encoder import match_columns
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources import Source, open_source, relative_source
-from treemill.ingest.sources.paths import as_paths, list_files
-from treemill.ingest.sources.settings import Delimiter, Filesystem
+from treemill.ingest.sources.files.listing import as_paths, list_files
+from treemill.ingest.sources.options import Delimiter, Filesystem
+from treemill.ingest.tables.arrow_types import (
+    family,
+    require_columns,
+)
 from treemill.stage import Context, Stage
 
 _PANDAS_INDEX = "__index_level_"

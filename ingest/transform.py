@@ -7,12 +7,12 @@ from typing import ClassVar
 import pyarrow as pa
 
 from treemill.errors import ConfigError
-from treemill.ingest.arrow_types import require_columns, select
-from treemill.ingest.dataset import Dataset
-from treemill.ingest.expressions import UnknownColumn, define
-from treemill.ingest.features import draft_features
-from treemill.ingest.parts import Filter
+from treemill.ingest.dataset.dataset import Dataset
+from treemill.ingest.dataset.expressions import UnknownColumn, define
+from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.stream import Filter
 from treemill.ingest.schema import Derived
+from treemill.ingest.tables.arrow_types import require_columns, select
 from treemill.stage import Context, Stage
 
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from treemill.device import CUDA, Array, device_of, to_host
 from treemill.errors import ConfigError, DataError, TreemillError
 from treemill.ingest import Bin, Read
-from treemill.train.model import Model
+from treemill.train.model.model import Model
 from treemill.train.stage import Train
 
 _BIN_SETTINGS = ("max_bin", "max_categories")

@@ -10,13 +10,13 @@ from treemill.archive import FilePath, local_path, replacing
 from treemill.collective import Collective
 from treemill.device import DeviceName, check_device_name, check_threads
 from treemill.errors import ConfigError
-from treemill.pipelines import definition
-from treemill.pipelines.display import is_interactive, observing
+from treemill.pipelines.definition import definition
+from treemill.pipelines.definition.plain_settings import plain_settings, relative_to
 from treemill.pipelines.events import Report
-from treemill.pipelines.execution import Job, execute
 from treemill.pipelines.order import order_fault
-from treemill.pipelines.preflight import check_outputs
-from treemill.pipelines.settings import plain_settings, relative_to
+from treemill.pipelines.run.display import is_interactive, observing
+from treemill.pipelines.run.execution import Job, execute
+from treemill.pipelines.validation import check_outputs
 from treemill.stage import Stage
 
 RESTARTS = 3

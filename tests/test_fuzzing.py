@@ -16,7 +16,7 @@ import treemill as tm
 from tests.train.random_models import edge_rows, random_model
 from tests.train.tables import binned, table
 from treemill.archive import Format
-from treemill.ingest.binned import BinnedDataset
+from treemill.ingest.binning.binned import BinnedDataset
 
 CASES = int(os.environ.get("TREEMILL_FUZZ_CASES", 150))
 NONSENSE = [None, True, -1, 0, 1, 3, 2**31, 2**62, 2**70, 0.5, np.nan, "", "\ud800", [], {}, [[1]]]

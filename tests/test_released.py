@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 import treemill as tm
 from tests.manual import run_examples
-from treemill.pipelines.cli import app
+from treemill.pipelines.cli.commands import app
 
 STORED = Path(__file__).parent / "released/131ca08"
 API = STORED.with_name("131ca08_api")

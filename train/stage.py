@@ -19,13 +19,13 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from treemill.errors import suggestion
-from treemill.ingest.binned import BinnedDataset
+from treemill.ingest.binning.binned import BinnedDataset
 from treemill.stage import Context, Stage
-from treemill.train.boosting import boost
+from treemill.train.boosting.callbacks import name_of
+from treemill.train.boosting.loop import boost
 from treemill.train.foreign_names import ADVICE, OBJECTIVE_NAMES
-from treemill.train.functions import name_of
-from treemill.train.model import Model
-from treemill.train.objectives import METRIC_LINKS, OBJECTIVES, ObjectiveName, metric_kind
+from treemill.train.model.model import Model
+from treemill.train.objectives.objective import METRIC_LINKS, OBJECTIVES, ObjectiveName, metric_kind
 
 
 def _listed(value: Any) -> Any:

@@ -7,7 +7,7 @@
 
 namespace treemill {
 
-// Storage, Reading and ColumnView are mirrored in ingest/columns.py.
+// Storage, Reading and ColumnView are mirrored in ingest/encoding/column_views.py.
 enum class Storage : int32_t {
   kInt8,
   kUint8,

@@ -79,7 +79,7 @@ struct GrowerInput {
   std::function<void()> poll;  // Cheap, and throws to abandon a long round, as for Ctrl-C.
 };
 
-// The arrays of train/forest.py, with bins in place of thresholds: bins up to `bin` go left.
+// The arrays of train/model/forest.py, with bins in place of thresholds: bins up to `bin` go left.
 struct GrownTrees {
   std::vector<int64_t> tree_starts{0}, category_starts{0}, count;
   std::vector<int32_t> feature, right, bin, categories;

@@ -89,7 +89,7 @@ void sum_loss(const Loss& loss, const LabelledRows& rows, const Ledger& ledger, 
 // `offsets` is empty, or has a row for all outputs or for each.
 void start_scores(Span<const float> base_scores, Span<const float> offsets, Span<float> scores);
 
-// The arrays of train/forest.py, and the cuts of all features end to end.
+// The arrays of train/model/forest.py, and the cuts of all features end to end.
 struct StoredTrees {
   Span<const int64_t> tree_starts, category_starts;
   Span<const int32_t> feature, right, categories;

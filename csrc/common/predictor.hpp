@@ -99,7 +99,7 @@ struct alignas(8) CodeTable {
 void recode(Span<const float> matrix, Span<const CodeTable> tables, Span<const float> codes,
             Span<float> encoded);
 
-// The arrays of train/forest.py, on the host and validated there.
+// The arrays of train/model/forest.py, on the host and validated there.
 struct ForestArrays {
   std::vector<int64_t> tree_starts;
   const int32_t *feature, *right, *categories;

@@ -6,11 +6,16 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.errors import DataError
-from treemill.ingest.sources.csv import CsvReader
-from treemill.ingest.sources.files import FilesSource
-from treemill.ingest.sources.memory import is_too_wide, library_of, open_memory
+from treemill.ingest.sources.files.csv import CsvReader
+from treemill.ingest.sources.files.file_set import FilesSource
+from treemill.ingest.sources.files.listing import (
+    as_paths,
+    list_files,
+    relative_source,
+    without_secrets,
+)
+from treemill.ingest.sources.in_memory import is_too_wide, library_of, open_memory
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource, spool
-from treemill.ingest.sources.paths import as_paths, list_files, relative_source, without_secrets
 from treemill.ingest.sources.source import Source, SourceFile
 
 __all__ = ["Partitions", "Source", "SourceFile", "open_source", "relative_source"]

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.errors import DataError
-from treemill.ingest.arrow_types import conform, select, unify
-from treemill.ingest.frames import Frame, to_table
-from treemill.ingest.sources.memory import open_memory
+from treemill.ingest.sources.in_memory import open_memory
 from treemill.ingest.sources.source import Source, clip
+from treemill.ingest.tables.arrow_types import conform, select, unify
+from treemill.ingest.tables.frames import Frame, to_table
 
 BatchFunction: TypeAlias = Callable[[pa.Table], Any]
 """Returns an Arrow table, or a pandas or Polars frame."""

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.errors import DataError
-from treemill.ingest.arrow_types import conform, select, unify
-from treemill.ingest.frames import PIECE_BYTES, Frame, Matrix, to_table
-from treemill.ingest.sources.memory import open_memory
+from treemill.ingest.sources.in_memory import open_memory
 from treemill.ingest.sources.source import Source, read_ahead
+from treemill.ingest.tables.arrow_types import conform, select, unify
+from treemill.ingest.tables.frames import PIECE_BYTES, Frame, Matrix, to_table
 
 T = TypeVar("T")
 _HELD_BYTES = 4 * PIECE_BYTES

@@ -12,8 +12,8 @@ import pyarrow as pa
 from treemill.cached import cached_property
 from treemill.device import CPU, Device
 from treemill.errors import DataError
-from treemill.ingest.arrow_types import conform, row_bytes, select, warn_of_absent_columns
-from treemill.ingest.frames import Frame, Matrix, piece_rows, spans, to_table
+from treemill.ingest.tables.arrow_types import conform, row_bytes, select, warn_of_absent_columns
+from treemill.ingest.tables.frames import Frame, Matrix, piece_rows, spans, to_table
 
 MOST_COLUMNS = 1 << 20
 

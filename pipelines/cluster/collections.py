@@ -12,11 +12,11 @@ from distributed import get_client
 
 from treemill.errors import ClusterError, DataError
 from treemill.ingest import Read
-from treemill.ingest.roles import ROLES
+from treemill.ingest.dataset.roles import ROLES
 from treemill.ingest.sources import Partitions
-from treemill.pipelines.cluster.peers import PeerCollective
-from treemill.pipelines.execution import Job
-from treemill.pipelines.settings import replace_values
+from treemill.pipelines.cluster.host_collective import PeerCollective
+from treemill.pipelines.definition.plain_settings import replace_values
+from treemill.pipelines.run.execution import Job
 
 
 @dataclass(frozen=True)

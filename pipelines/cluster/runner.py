@@ -26,7 +26,7 @@ from treemill.pipelines.cluster.worker import (
     work,
 )
 from treemill.pipelines.events import Checkpointed, Notice, Report
-from treemill.pipelines.execution import Job
+from treemill.pipelines.run.execution import Job
 
 WORKER_WAIT_SECONDS = 60
 _CAUSE_SECONDS = 10

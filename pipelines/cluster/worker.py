@@ -24,10 +24,10 @@ from distributed.comm import get_address_host, parse_address, unparse_address, u
 from treemill.device import choose_device
 from treemill.errors import ClusterError, ConfigError, TreemillWarning
 from treemill.pipelines.cluster.collections import attaching
-from treemill.pipelines.cluster.nccl import GpuCollective
-from treemill.pipelines.cluster.peers import Interrupted
+from treemill.pipelines.cluster.gpu_collective import GpuCollective
+from treemill.pipelines.cluster.host_collective import Interrupted
 from treemill.pipelines.events import Event, Notice, Report
-from treemill.pipelines.execution import Job, execute
+from treemill.pipelines.run.execution import Job, execute
 
 POLL_SECONDS = 0.05
 _MEETING_SECONDS = 600

@@ -2,6 +2,7 @@
 
 from importlib import import_module as _import_module
 
+from treemill import former_modules as _former_modules
 from treemill.errors import (
     ClusterError,
     ConfigError,
@@ -16,7 +17,7 @@ from treemill.ingest import Bin, BinnedDataset, Dataset, Read, Transform
 from treemill.pipelines import Pipeline
 from treemill.stage import Context, Stage
 from treemill.train import Round, Rows, Train
-from treemill.train.model import Model, load
+from treemill.train.model.model import Model, load
 from treemill.version import __version__
 
 __all__ = [
@@ -49,6 +50,8 @@ __all__ = [
     "to_treelite",
     "verify",
 ]
+
+_former_modules.register()
 
 
 def __getattr__(name: str) -> type:

@@ -11,8 +11,8 @@ import pytest
 
 import treemill as tm
 from tests.train.random_models import KINDS, plain_nodes, random_model
-from treemill.export import lightgbm, treelite
-from treemill.export.probes import probe_rows
+from treemill.export.checking.edge_rows import probe_rows
+from treemill.export.formats import lightgbm, treelite
 
 MODELS = ("lightgbm", "treelite", "triton")
 

@@ -136,7 +136,7 @@ def test_text_still_loads_after_its_line_ends_are_converted():
 def test_text_is_the_same_in_pieces(monkeypatch):
     model = random_model("targets-vector")
     whole = tm.to_lightgbm(model)
-    monkeypatch.setattr("treemill.export.lightgbm._NODES_AT_A_TIME", 1)
+    monkeypatch.setattr("treemill.export.formats.lightgbm._NODES_AT_A_TIME", 1)
     rows = edge_rows(model)
     assert tm.to_lightgbm(model).count("\n") == whole.count("\n")
     assert_close(booster_of(model).predict(rows), model.predict(rows))

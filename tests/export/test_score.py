@@ -145,7 +145,7 @@ def test_memory_does_not_grow_with_the_source(tmp_path, monkeypatch):
     model, count = model_of(["x"], [split(0, leaf(1), leaf(2), threshold=0.5)]), 2_000_000
     table = pa.table({"x": np.random.default_rng(0).random(count), "id": np.arange(count)})
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=50_000)
-    monkeypatch.setattr("treemill.ingest.frames.PIECE_BYTES", 1 << 18)
+    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 1 << 18)
     held, predict, before = [], tm.Model.predict, pa.total_allocated_bytes()
 
     def watched(*arguments, **options):

@@ -11,9 +11,9 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from treemill.collective import Collective
 from treemill.device import Device, device_of, to_host
-from treemill.ingest.columns import view_matrix
-from treemill.ingest.packing import Packer, unpack
-from treemill.ingest.survey import Survey
+from treemill.ingest.binning.packing import Packer, unpack
+from treemill.ingest.binning.survey import Survey
+from treemill.ingest.encoding.column_views import view_matrix
 
 
 def view_on(device, array):

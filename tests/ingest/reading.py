@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 
 import treemill as tm
 from treemill.device import to_host
-from treemill.ingest.encoding import encode
-from treemill.ingest.packing import unpack
+from treemill.ingest.binning.packing import unpack
+from treemill.ingest.encoding.encoder import encode
 
 NAN = np.nan
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from tests.ingest.engine import assert_same_bins, binned, expected_bins, mixed_table, on_workers
 from treemill.device import Device, device_of, to_host
-from treemill.ingest.packing import unpack
-from treemill.ingest.survey import held_out
+from treemill.ingest.binning.packing import unpack
+from treemill.ingest.binning.survey import held_out
 
 
 def test_numbers_and_categories_get_bins_that_can_be_checked_by_hand(device):

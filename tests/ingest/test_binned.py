@@ -8,7 +8,7 @@ import pytest
 import treemill as tm
 from tests.ingest.engine import assert_same_bins, binned, mixed_table
 from treemill.device import Device, device_of
-from treemill.ingest.binned import FORMAT
+from treemill.ingest.binning.binned import FORMAT
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ from numpy.testing import assert_array_equal
 from tests.ingest.engine import expected_bins, on_workers, pack, stored_codes, survey
 from treemill.collective import Collective
 from treemill.device import to_host
-from treemill.ingest import bundles
-from treemill.ingest.bundles import bundle
-from treemill.ingest.columns import view_matrix
-from treemill.ingest.packing import unpack
+from treemill.ingest.binning import exclusive_features as bundles
+from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.binning.packing import unpack
+from treemill.ingest.encoding.column_views import view_matrix
 
 
 def one_hot(rows, levels, seed=0):

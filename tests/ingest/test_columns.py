@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from tests.ingest.engine import view_on
 from treemill.device import CPU, CUDA, Device, to_host
-from treemill.ingest import staging
-from treemill.ingest.columns import join, view_arrow, view_matrix
-from treemill.ingest.floats import to_floats
-from treemill.ingest.frames import adopt
+from treemill.ingest.encoding import upload as staging
+from treemill.ingest.encoding.column_views import join, view_arrow, view_matrix
+from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.tables.frames import adopt
 
 NAN = np.nan
 TYPES = ["?", "i1", "u1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8"]

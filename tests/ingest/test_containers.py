@@ -16,9 +16,9 @@ from scipy import sparse
 import treemill as tm
 from tests.ingest.reading import NAN, binned, contents, encoded, fitted, trained, write
 from treemill.device import Device, to_host
-from treemill.ingest import frames
-from treemill.ingest.scan import Scan
+from treemill.ingest.binning.passes import Scan
 from treemill.ingest.sources import Partitions, partitions
+from treemill.ingest.tables import frames
 
 STORAGES = {
     "flag": [pa.bool_(), pa.uint8(), pa.int64(), pa.float32()],

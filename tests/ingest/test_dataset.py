@@ -10,8 +10,8 @@ import pytest
 import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.ingest.reading import binned, contents, write
-from treemill.ingest.packing import unpack
-from treemill.ingest.sources.parquet import ParquetReader
+from treemill.ingest.binning.packing import unpack
+from treemill.ingest.sources.files.parquet import ParquetReader
 
 ROWS = np.arange(300)
 TABLE = pa.table(

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from tests.ingest.engine import assert_same_bins, binned, on_workers
 from tests.ingest.reading import write
-from treemill.ingest.packing import unpack
-from treemill.ingest.sources.parquet import ParquetReader
+from treemill.ingest.binning.packing import unpack
+from treemill.ingest.sources.files.parquet import ParquetReader
 
 FILES, EACH = 24, 301
 ROWS = FILES * EACH
@@ -81,7 +81,7 @@ def test_the_second_pass_may_end_inside_one_of_its_batches(tmp_path, monkeypatch
     """It reads no labels, so its batches are longer than the first pass's."""
     table = few_values([2000])
     expected = binned(table, "cpu", label="y", valid=0.3)
-    monkeypatch.setattr("treemill.ingest.frames.PIECE_BYTES", 3000)
+    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 3000)
     assert_same_bins(binned(write(tmp_path, table), device, label="y", valid=0.3), expected)
 
 

@@ -15,7 +15,8 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from tests.ingest.reading import NAN, binned, contents, encoded, fitted
 from treemill.device import Device, to_host
-from treemill.ingest import categories, encoding
+from treemill.ingest.binning import categories
+from treemill.ingest.encoding import encoder as encoding
 from treemill.ingest.schema import Schema
 
 
@@ -37,7 +38,7 @@ def test_counts_are_the_same_when_merged_often(monkeypatch):
     words = [f"w{n}" for n in np.random.default_rng(0).zipf(1.5, 3000) % 400]
     expected = schema_of(words)
     monkeypatch.setattr(categories, "_MERGE_ROWS", 10)
-    monkeypatch.setattr("treemill.ingest.frames.PIECE_BYTES", 2000)
+    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 2000)
     assert schema_of(words) == expected
 
 
@@ -103,7 +104,7 @@ def test_categories_that_differ_only_in_spaces_get_a_warning():
 def test_a_huge_id_is_refused_before_it_is_all_counted(monkeypatch):
     monkeypatch.setattr(categories, "_MERGE_ROWS", 100)
     monkeypatch.setattr(categories, "_IDS_BEYOND_DOUBT", 200)
-    monkeypatch.setattr("treemill.ingest.frames.PIECE_BYTES", 1000)
+    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 1000)
     with pytest.raises(tm.DataError, match=r"id: \d{3} of \d{3} values"):
         schema_of([f"user-{n}" for n in range(5000)])
 

@@ -129,7 +129,7 @@ def test_text_is_read_in_every_encoding(tmp_path, encoding):
 
 @pytest.mark.parametrize("piece_bytes", [2_000, 30_000, 1 << 24])
 def test_a_wide_file_is_read_whole_in_pieces_of_any_size(tmp_path, monkeypatch, piece_bytes):
-    monkeypatch.setattr("treemill.ingest.frames.PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", piece_bytes)
     values = np.random.default_rng(0).integers(0, 100, (150, 500), np.int8)
     table = pa.table({f"c{n}": own for n, own in enumerate(values)})
     table = table.add_column(70, "word", [np.char.add("w", values[0].astype(str))])

@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from tests.ingest.engine import expected_bins, pack, stored_codes, survey, view_on
 from treemill.device import CPU, Device, to_host
-from treemill.ingest import staging
-from treemill.ingest.columns import view_arrow, view_matrix
-from treemill.ingest.packing import Packer, read_bins, take_rows, unpack
+from treemill.ingest.binning.packing import Packer, read_bins, take_rows, unpack
+from treemill.ingest.encoding import upload as staging
+from treemill.ingest.encoding.column_views import view_arrow, view_matrix
 
 
 def table_of(rows, spreads, dtype="f4"):

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 
 import treemill as tm
 from tests.ingest.reading import NAN, binned, encoded
-from treemill.ingest.encoding import encode
-from treemill.ingest.packing import unpack
+from treemill.ingest.binning.packing import unpack
+from treemill.ingest.encoding.encoder import encode
 
 REFUSED = {
     "datapage_v2.snappy.parquet": ["e"],

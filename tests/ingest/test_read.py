@@ -13,7 +13,7 @@ from scipy import sparse
 import treemill as tm
 from tests.ingest.reading import NAN, binned, contents, write
 from treemill.device import Device, to_host
-from treemill.ingest.packing import unpack
+from treemill.ingest.binning.packing import unpack
 
 TABLE = pa.table(
     {"a": [1, 2, 3], "b": list("uvu"), "y": [0.5, 1, 2], "w": [1, 0, 2], "q": [7, 7, 3]}
@@ -150,7 +150,7 @@ def test_sizes_past_the_limits_are_refused_before_any_row_is_read():
 
 def test_the_limit_on_rows_counts_those_that_a_filter_keeps(monkeypatch):
     pytest.importorskip("polars")
-    monkeypatch.setattr("treemill.ingest.scan._MOST_ROWS", 1)
+    monkeypatch.setattr("treemill.ingest.binning.passes._MOST_ROWS", 1)
     assert binned(TABLE, tm.Transform(filter="a > 2")).train.total_rows == 1
     with pytest.raises(tm.DataError, match="2 rows"):
         binned(TABLE, tm.Transform(filter="a > 1"))

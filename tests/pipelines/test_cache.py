@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import treemill as tm
-from treemill.pipelines import checkpoints, keys
-from treemill.pipelines.cache import prune
+from treemill.pipelines.cache import checkpoints, keys
+from treemill.pipelines.cache.store import prune
 
 
 class Head(tm.Stage):

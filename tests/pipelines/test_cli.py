@@ -15,7 +15,8 @@ import pytest
 import treemill as tm
 from tests.pipelines import faults
 from treemill.device import cuda_obstacle
-from treemill.pipelines import cli, info
+from treemill.pipelines import cli
+from treemill.pipelines.cli import info
 
 JOB = """\
 stages:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import treemill as tm
-from treemill.pipelines.cluster.peers import Interrupted, PeerCollective
+from treemill.pipelines.cluster.host_collective import Interrupted, PeerCollective
 
 
 def on_ranks(size, work):

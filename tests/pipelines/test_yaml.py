@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 import treemill as tm
-from treemill.pipelines.document import Document, dump
-from treemill.pipelines.json_schema import pipeline_schema
+from treemill.pipelines.definition.document import Document, dump
+from treemill.pipelines.definition.json_schema import pipeline_schema
 
 CLEAN = """\
 stages:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from treemill.ingest.schema import Feature, Schema
-from treemill.train.forest import Forest
-from treemill.train.model import Model
+from treemill.train.model.forest import Forest
+from treemill.train.model.model import Model
 
 LARGEST = np.finfo(np.float32).max
 ZERO_BAND = np.float32(1e-35)

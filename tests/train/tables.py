@@ -8,16 +8,16 @@ import treemill as tm
 from tests.ingest.engine import on_workers, pack, survey
 from treemill.collective import Collective
 from treemill.device import CPU, Device, to_host
-from treemill.ingest.binned import BinnedDataset, BinnedRows
-from treemill.ingest.bundles import bundle
-from treemill.ingest.columns import view_matrix
+from treemill.ingest.binning.binned import BinnedDataset, BinnedRows
+from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.schema import Feature, Schema
-from treemill.train.engines import NativeEngine
-from treemill.train.gradients import Gradients
-from treemill.train.labels import Labels
-from treemill.train.scores import ScoredSet
-from treemill.train.task import infer_task
-from treemill.train.worker import Worker
+from treemill.train.boosting.gradients import Gradients
+from treemill.train.boosting.shape import infer_task
+from treemill.train.model.engines import NativeEngine
+from treemill.train.sets.labels import Labels
+from treemill.train.sets.scored import ScoredSet
+from treemill.train.sets.worker import Worker
 
 
 @dataclass(frozen=True)

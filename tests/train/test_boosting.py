@@ -14,7 +14,7 @@ import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.train.sweep import assert_same_model, combination
 from tests.train.tables import binned, fit, fit_on_workers, raw_scores, table
-from treemill.train import checkpoint
+from treemill.train.boosting import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree has a split")
 ROWS = table(rows=700)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.train.random_models import forest_of, leaf, random_model, split
-from treemill.train.forest import Forest
+from treemill.train.model.forest import Forest
 
 TREE = split(0, split(1, leaf(1), leaf(2), categories=[0, 3]), leaf(3), threshold=0.5)
 

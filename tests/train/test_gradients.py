@@ -8,8 +8,8 @@ import treemill as tm
 from tests.train import reference
 from tests.train.tables import Table, fit, gradients_at, scored, table
 from treemill.device import to_host
-from treemill.train.constants import base_scores
-from treemill.train.history import History
+from treemill.train.boosting.history import History
+from treemill.train.sets.quantiles import base_scores
 
 # Each row's loss, and by what the objective multiplies its second derivative (None: it takes 1).
 LOSSES = {

@@ -12,9 +12,9 @@ from tests.ingest.engine import on_workers, pack
 from treemill.collective import Collective
 from treemill.device import Device, to_host
 from treemill.errors import DataError
-from treemill.ingest.bundles import bundle
-from treemill.ingest.columns import view_matrix
-from treemill.train.worker import Worker
+from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.encoding.column_views import view_matrix
+from treemill.train.sets.worker import Worker
 
 LONG, SHORT = [255] * 3, [2, 3, 5, 5, 5, 7, 14]
 

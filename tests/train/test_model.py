@@ -24,7 +24,7 @@ from tests.train.random_models import (
 )
 from treemill.device import Device, to_host
 from treemill.ingest.schema import Feature
-from treemill.train.engines import NativeEngine
+from treemill.train.model.engines import NativeEngine
 
 LINKS = {"identity": np.array, "sigmoid": expit, "exp": np.exp, "softmax": lambda s: softmax(s, 1)}
 

@@ -6,7 +6,7 @@ import pytest
 import treemill as tm
 from tests.train.random_models import edge_rows, leaf, model_of, plain_raw, random_model
 from treemill.device import Device, to_host
-from treemill.ingest.encoding import ENCODED_BYTES
+from treemill.ingest.encoding.encoder import ENCODED_BYTES
 from treemill.ingest.schema import Feature
 
 VALUES = [0, -0.0, 1, 2, 2.5, 7, 8, 65535, 65536, -1, -0.5, 1e-45, 2**32, np.inf, -np.inf, np.nan]

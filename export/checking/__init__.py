@@ -1,0 +1,1 @@
+"""Proving that another library scores an exported file as the model does."""

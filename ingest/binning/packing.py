@@ -1,0 +1,88 @@
+"""The second pass over the rows, which packs their bins by column."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.device import Array, Device, device_of
+from treemill.errors import DataError
+from treemill.ingest.binning.binned import BinMatrix
+from treemill.ingest.encoding.allocation import zeros
+from treemill.ingest.encoding.column_views import Columns
+from treemill.ingest.encoding.upload import Feeder
+
+_ROW_PADDING = 1024
+
+
+def bits_for(codes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the narrowest of 2, 4, 8 and 16 bits that holds each number of codes."""
+    return 2 << np.searchsorted([4, 16, 256], codes)
+
+
+def empty_matrix(
+    device: Device, rows: int, codes: NDArray[np.int64], features: NDArray[np.int64]
+) -> BinMatrix:
+    """Return zeros, in columns with the given numbers of codes."""
+    bits = bits_for(codes)
+    sizes = -(-rows // _ROW_PADDING) * (_ROW_PADDING // 8) * bits
+    columns = np.column_stack([sizes.cumsum() - sizes, bits, codes])
+    return BinMatrix(rows, zeros(device, (int(sizes.sum()),), np.uint8), columns, features)
+
+
+class Packer:
+    """Bins `rows` rows on `device`. `categories` maps a feature's position to how many it has."""
+
+    def __init__(
+        self,
+        cuts: Sequence[NDArray[np.float32]],
+        categories: Mapping[int, int],
+        rows: int,
+        device: Device,
+    ) -> None:
+        cuts = list(cuts)
+        bins = np.fromiter(map(len, cuts), np.int64, len(cuts)) + 2
+        for feature, count in categories.items():
+            # Cuts between the codes give each category its bin, so one kernel serves both kinds.
+            cuts[feature], bins[feature] = np.arange(count - 1, dtype=np.float32) + 0.5, count + 1
+        features = np.column_stack(np.broadcast_arrays(np.arange(len(bins)), bins, 0, -1))
+        self._matrix = empty_matrix(device, rows, bins, features)
+        self._native = device.native.Packer(self._matrix.native(), np.concatenate([[], *cuts]))
+        self._feeder, self._packed, self._appended = Feeder(device), 0, 0
+
+    def add(self, columns: Columns, at: int | None = None) -> None:
+        """Pack the kept rows at row `at`, or else after those that came without one."""
+        first = self._appended if at is None else at
+        self._feeder.feed(columns, lambda batch, done, _: self._native.add(batch, first + done))
+        self._packed += columns.rows
+        if at is None:
+            self._appended += columns.rows
+
+    def finish(self) -> BinMatrix:
+        """Return the bins, and give back the scratch memory."""
+        if self._packed != self._matrix.rows:
+            raise DataError("The source changed while it was being read. Read it again.")
+        device_of(self._matrix.data).native.synchronize()
+        del self._feeder, self._native
+        return self._matrix
+
+
+def read_bins(
+    matrix: BinMatrix, features: NDArray[np.int64], rows: NDArray[np.int64]
+) -> NDArray[np.uint16]:
+    """Return some bins on the host, shaped (features, rows)."""
+    bins = device_of(matrix.data).native.read_bins(matrix.native(), features, rows)
+    return np.reshape(bins, (len(features), len(rows)))
+
+
+def unpack(matrix: BinMatrix) -> NDArray[np.uint16]:
+    """Return every bin on the host, shaped (rows, features)."""
+    return read_bins(matrix, np.arange(len(matrix.features)), np.arange(matrix.rows)).T
+
+
+def take_rows(matrix: BinMatrix, order: Array) -> BinMatrix:
+    """Return the rows at the positions in `order`."""
+    device = device_of(matrix.data)
+    taken = empty_matrix(device, len(order), matrix.columns[:, 2], matrix.features)
+    device.native.take_rows(matrix.native(), device.put(order, np.int64), taken.native())
+    return taken

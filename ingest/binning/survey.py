@@ -1,0 +1,179 @@
+"""The first pass over the rows, which chooses each numeric column's cuts.
+
+A column with at most `max_bin` distinct values gets a bin for each. Any other is cut at the
+quantiles of a sample that row numbers alone choose.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.collective import Collective
+from treemill.device import CPU, Array, Device, to_host
+from treemill.errors import DataError
+from treemill.ingest.encoding.allocation import moved, zeros
+from treemill.ingest.encoding.column_views import Columns, view_matrix
+from treemill.ingest.encoding.floats import to_floats
+
+# These decide the sample, so they are part of every fingerprint.
+_SAMPLE_CELLS = 3 << 24
+_FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 13, 1 << 18
+_RESERVE_ROWS, _RESERVE_SEED = _FEWEST_SAMPLED // 2, 1
+
+
+class Survey:
+    """Takes this worker's batches in any order. `rows` counts the row numbers of all workers."""
+
+    def __init__(self, width: int, max_bin: int, device: Device, rows: int) -> None:
+        self._width, self._rows, self._device = width, rows, device
+        self._max_bin = max(min(max_bin, rows), 1)
+        wanted = max(_SAMPLE_CELLS // max(width, 1), _FEWEST_SAMPLED, 4 * max_bin)
+        self._step = max(-(-rows // min(wanted, _MOST_SAMPLED)), 1)
+        self._slots = -(-rows // self._step)
+        # Each batch is surveyed where it lies: reading host memory is faster than sending it.
+        self._distinct: dict[Device, Any] = {}
+        self._samples: dict[Device, Array] = {}
+        self._reserve = _Reserve(width, self._step)
+
+    def add(self, columns: Columns, first_row: int) -> None:
+        """Survey the kept rows of a span whose first row has the number `first_row`."""
+        if first_row + columns.span > self._rows:
+            raise DataError("The source changed while it was being read. Read it again.")
+        place = columns.device
+        if place not in self._distinct:
+            self._distinct[place] = place.native.DistinctValues(self._width, self._max_bin)
+            self._samples[place] = self._empty_sample(place)
+        with columns.described() as batch:
+            self._distinct[place].add(batch)
+            sample = self._samples[place]
+            place.native.fill_sample(batch, sample, self._slots, self._step, first_row)
+        self._reserve.add(columns, first_row)
+
+    def count_values(self) -> int | None:
+        """Count the distinct values so far in all columns; None if one has more than its bins."""
+        sizes = np.concatenate([[0], *(own.status()[::2] for own in self._distinct.values())])
+        return None if sizes.max() > self._max_bin else int(sizes.sum())
+
+    def cuts_so_far(self) -> tuple[NDArray[np.float32], ...]:
+        """Return the cuts between this worker's values, while `count_values` has a number."""
+        keys, sizes, *_ = self._unite(self._found())
+        return tuple(_cuts_between(keys, sizes))
+
+    def finish(self, collective: Collective) -> tuple[list[NDArray[np.float32]], list[int]]:
+        """Return every column's cuts, and the columns that lost bins by rounding to float32."""
+        parts = [part for worker in collective.gather(self._found()) for part in worker]
+        self._distinct.clear()
+        keys, sizes, overflowed, merged = self._unite(parts)
+        cuts = _cuts_between(keys, sizes)
+        crowded = np.flatnonzero(overflowed)
+        if len(crowded):
+            quantiles = self._quantiles(crowded, collective)
+            counts = np.count_nonzero(quantiles == quantiles, axis=1)
+            for column, row, count in zip(crowded.tolist(), quantiles, counts, strict=True):
+                cuts[column] = row[:count]
+        self._samples.clear()
+        return cuts, np.flatnonzero(merged & ~overflowed & (sizes < self._max_bin)).tolist()
+
+    def _found(self) -> list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]:
+        return [(values.status(), values.entries()) for values in self._distinct.values()]
+
+    def _unite(
+        self, parts: list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]
+    ) -> tuple[NDArray[np.uint32], NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return the keys by column, how many each has, and which overflowed and merged."""
+        status = np.zeros((self._width, 2), np.int64)
+        for sets, _ in parts:
+            np.maximum(status, sets.reshape(-1, 2), out=status)
+        entries = np.concatenate([np.zeros(0, np.uint32), *(listed for _, listed in parts)])
+        column, key, remainder = entries.reshape(-1, 3).T
+        order = np.argsort(column.astype(np.int64) << 32 | key)
+        column, key, remainder = column[order], key[order], remainder[order]
+        repeat = np.flatnonzero((column[1:] == column[:-1]) & (key[1:] == key[:-1])) + 1
+        status[column[repeat[remainder[repeat] != remainder[repeat - 1]]], 1] = 1
+        column, key = np.delete(column, repeat), np.delete(key, repeat)
+        sizes = np.bincount(column, minlength=self._width)
+        return key, sizes, np.maximum(sizes, status[:, 0]) > self._max_bin, status[:, 1] > 0
+
+    def _quantiles(self, columns: NDArray[np.int64], collective: Collective) -> NDArray[np.float32]:
+        """Return a row of cuts for each column, padded with NaN."""
+        if (reserve := self._reserve.gather(collective)) is not None:
+            keys = zeros(CPU, (len(reserve) * len(columns),), np.uint32)
+            with view_matrix(reserve).select(columns).described() as batch:
+                CPU.native.fill_sample(batch, keys, len(reserve), 1, 0)
+            return self._divide(CPU, keys, len(reserve), np.arange(len(columns)))
+        device, sample = self._device, self._samples.pop(self._device, None)
+        if sample is None:
+            seen = self._samples.popitem()[1] if self._samples else None
+            sample = self._empty_sample(device) if seen is None else moved(seen, device)
+        # A slot is zero except where its row was seen, so adding samples unites them.
+        for other in self._samples.values():
+            sample += device.put(other)
+        collective.sum(sample.view(np.int32))
+        return self._divide(device, sample, self._slots, columns)
+
+    def _divide(
+        self, device: Device, sample: Array, slots: int, columns: NDArray[np.int64]
+    ) -> NDArray[np.float32]:
+        cuts = device.native.quantile_cuts(sample, slots, columns, self._max_bin)
+        return np.reshape(cuts, (len(columns), self._max_bin - 1))
+
+    def _empty_sample(self, device: Device) -> Array:
+        return zeros(device, (self._width * self._slots,), np.uint32)
+
+
+def _cuts_between(keys: NDArray[np.uint32], sizes: NDArray[np.int64]) -> list[NDArray[np.float32]]:
+    between, ends = CPU.native.cuts_between(keys), sizes.cumsum()
+    bounds = zip((ends - sizes).tolist(), ends.tolist(), strict=True)
+    return [between[start : max(start, end - 1)] for start, end in bounds]
+
+
+class _Reserve:
+    """A second sample, for when a filter keeps too few rows to fill the first.
+
+    It takes the kept rows whose numbers draw below a fraction that halves as more are counted, so
+    neither batches nor workers change it.
+    """
+
+    def __init__(self, width: int, step: int) -> None:
+        self._limit = _RESERVE_ROWS * step if step > 1 else 0
+        self._count, self._fraction = 0, 1.0
+        self._numbers, self._values = [np.zeros(0, np.int64)], [np.zeros((0, width), np.float32)]
+
+    def add(self, columns: Columns, first_row: int) -> None:
+        self._count += columns.rows
+        # Only a filter can leave the count under the limit, and it marks the rows of every batch.
+        if self._count >= self._limit or columns.kept is None or not columns.rows:
+            return
+        self._thin(self._count)
+        place = columns.device
+        drawn = held_out(place, columns.kept + first_row, self._fraction, _RESERVE_SEED)
+        rows = columns.kept[drawn]
+        if len(rows):
+            self._numbers.append(to_host(rows) + first_row)
+            self._values.append(to_host(to_floats(columns.keep(rows), place)))
+
+    def gather(self, collective: Collective) -> NDArray[np.float32] | None:
+        """Return every worker's rows, or None if the first sample has enough."""
+        total = sum(collective.gather(self._count))
+        if total >= self._limit:
+            return None
+        self._thin(total)
+        return np.concatenate(collective.gather(np.concatenate(self._values)))
+
+    def _thin(self, count: int) -> None:
+        while count * self._fraction > 2 * _RESERVE_ROWS:
+            self._fraction /= 2
+            numbers, values = np.concatenate(self._numbers), np.concatenate(self._values)
+            drawn = held_out(CPU, numbers, self._fraction, _RESERVE_SEED)
+            self._numbers, self._values = [numbers[drawn]], [values[drawn]]
+
+
+def held_out(device: Device, numbers: range | Array, fraction: float, seed: int = 0) -> Array:
+    """Say, on `device`, which row or query numbers a validation fraction takes."""
+    flags = device.xp.empty(len(numbers), bool)
+    if isinstance(numbers, range):
+        device.native.hold_out(None, numbers.start, fraction, seed, flags)
+    else:
+        device.native.hold_out(device.put(numbers, np.int64), 0, fraction, seed, flags)
+    return flags

@@ -1,0 +1,164 @@
+"""Collecting one set's labels, weights, offsets and queries, and checking them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from treemill.collective import Collective
+from treemill.device import Array, Device, device_of, to_host
+from treemill.errors import DataError
+from treemill.ingest.dataset.queries import Runs, group
+from treemill.ingest.dataset.stream import Batch, Part, SetName
+from treemill.ingest.encoding.features import text_dictionary
+from treemill.ingest.tables.arrow_types import TEXT, convert, family
+from treemill.ingest.tables.frames import Column
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets:
+    """All that this worker holds of a set besides its bins. `BinnedRows` describes the fields."""
+
+    rows: int
+    order: NDArray[np.int64] | None
+    """The order of the rows read in which queries are contiguous. The arrays are already in it."""
+    labels: Array
+    weights: Array | None
+    offsets: Array | None
+    query_starts: NDArray[np.int64] | None
+    first_row: int
+    first_query: int
+    total_rows: int
+
+    def fields(self) -> dict[str, Any]:
+        """Return what `BinnedRows` takes besides the bins."""
+        return {item.name: getattr(self, item.name) for item in fields(self)[2:]}
+
+
+class TargetCollector:
+    """Takes a part's batches in order, and keeps what belongs to one of its sets."""
+
+    def __init__(self, part: Part, name: SetName, device: Device) -> None:
+        self.part, self.name, self.device, self.rows = part, name, device, 0
+        self.is_text = family(part.types[part.roles.labels[0]]) == "text"
+        self._codes: dict[str, int] = {}
+        self._labels: list[Array] = []
+        self._weights: list[Array] = []
+        self._offsets: list[Array] = []
+        self._runs: list[Runs] = []
+
+    def add(self, batch: Batch, kept: Array | None) -> None:
+        """Keep the rows at the positions in `kept`, or else all of them."""
+        roles = self.part.roles
+        self._labels.append(self._read("label", roles.labels, batch, kept))
+        self.rows += self._labels[-1].shape[1]
+        if roles.weight is not None:
+            self._weights.append(self._read("weight", [roles.weight], batch, kept))
+        if roles.offsets:
+            self._offsets.append(self._read("offset", roles.offsets, batch, kept))
+        if batch.runs is not None and self.part.queries is not None:
+            runs = batch.runs if kept is None else batch.runs.keep(to_host(kept))
+            self._runs.append(runs)
+            if len(missing := np.flatnonzero(runs.queries == self.part.queries.missing)):
+                where = self._locate(batch, kept, int(runs.edges[missing[0]]))
+                raise _refusal("query", str(roles.query), "missing", where)
+
+    def text_counts(self) -> pa.Table:
+        """Return how many rows hold each text label."""
+        counts = np.zeros(len(self._codes), np.int64)
+        for piece in self._labels:
+            counts += np.bincount(to_host(piece[0]).astype(np.int64), minlength=len(counts))
+        table = pa.table({"value": pa.array(self._codes, TEXT), "count": counts})
+        return table.filter(counts > 0)
+
+    def finish(self, label_values: Sequence[Any] | None, collective: Collective) -> Targets:
+        """Return the arrays. A text label becomes its position in `label_values`."""
+        device, roles = self.device, self.part.roles
+        labels = self._joined(self._labels, len(roles.labels))
+        if self.is_text:
+            positions = {value: position for position, value in enumerate(label_values or ())}
+            recoded = np.array([positions.get(value, -1) for value in self._codes], np.float32)
+            labels = device.put(recoded)[labels.astype(np.int32)]
+        weights = self._joined(self._weights, 1) if roles.weight is not None else None
+        offsets = self._joined(self._offsets, len(roles.offsets)) if roles.offsets else None
+        order, starts = group(self._runs) if roles.query is not None else (None, None)
+        if order is not None:
+            at = device.put(order)
+            labels, weights, offsets = (
+                None if array is None else device.put(array[:, at])
+                for array in (labels, weights, offsets)
+            )
+        sizes = np.array(
+            collective.gather((labels.shape[1], 0 if starts is None else len(starts) - 1))
+        )
+        first_row, first_query = sizes[: collective.rank].sum(axis=0).tolist()
+        return Targets(
+            rows=labels.shape[1],
+            order=order,
+            labels=labels,
+            weights=None if weights is None else weights[0],
+            offsets=offsets,
+            query_starts=starts,
+            first_row=first_row,
+            first_query=first_query,
+            total_rows=int(sizes[:, 0].sum()),
+        )
+
+    def _read(self, role: str, names: Sequence[str], batch: Batch, kept: Array | None) -> Array:
+        columns = [batch.column(name) for name in names]
+        if role == "label" and self.is_text:
+            columns = [self._code(names[0], columns[0])]
+        # Values stay where they are until the end, as each trip to a GPU waits for it.
+        place = device_of(columns[0])
+        xp, rows = place.xp, None if kept is None else place.put(kept)
+        values = xp.empty((len(names), batch.frame.num_rows if rows is None else len(rows)), "f4")
+        with np.errstate(over="ignore"):
+            for row, column in zip(values, map(_numbers, columns), strict=True):
+                row[:] = column if rows is None else column[rows]
+        wrong = xp.isinf(values) if role == "label" and len(names) > 1 else ~xp.isfinite(values)
+        if role == "weight":
+            wrong |= values < 0
+        if wrong.any():
+            position, index = divmod(int(wrong.T.argmax()), len(names))
+            value = float(values[index, position])
+            problem = "missing or NaN" if np.isnan(value) else f"negative ({value:g})"
+            problem = "infinite or beyond float32" if np.isinf(value) else problem
+            raise _refusal(role, names[index], problem, self._locate(batch, kept, position))
+        return values
+
+    def _code(self, name: str, column: pa.Array) -> Array:
+        indices, values = text_dictionary(name, column)
+        known = self._codes
+        codes = [None if v is None else known.setdefault(v, len(known)) for v in values.to_pylist()]
+        return _numbers(pa.array(codes, pa.float32()).take(indices))
+
+    def _locate(self, batch: Batch, kept: Array | None, position: int) -> str:
+        row = batch.first_row + (position if kept is None else int(kept[position]))
+        where = self.part.source.locate(row)
+        return where if self.part.name is None else f"{where}, in the set {self.part.name!r}"
+
+    def _joined(self, pieces: list[Array], height: int) -> Array:
+        xp = device_of(pieces[0]).xp if pieces else np
+        empty = xp.empty((height, 0), np.float32)
+        whole = pieces[0] if len(pieces) == 1 else xp.concatenate([empty, *pieces], axis=1)
+        pieces.clear()
+        return self.device.put(whole)
+
+
+def _numbers(column: Column) -> Any:
+    """Return a column as a NumPy or CuPy array, with NaN for nulls."""
+    if not isinstance(column, pa.Array):
+        return column
+    if column.null_count or not (pa.types.is_integer(column.type) or column.type == pa.float32()):
+        column = convert(column, pa.float64())
+    return column.to_numpy(zero_copy_only=False)
+
+
+def _refusal(role: str, name: str, problem: str, where: str) -> DataError:
+    return DataError(
+        f"The {role} {name!r} is {problem} in {where}. Correct such rows, or drop them with "
+        "Transform(filter=...)."
+    )

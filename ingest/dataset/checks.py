@@ -1,0 +1,84 @@
+"""The mistakes that `Read` can see before any row is read: leaks, and sets that do not match."""
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from treemill.errors import DataError, TreemillWarning
+from treemill.ingest.dataset.stream import Part
+from treemill.ingest.sources import Source
+from treemill.ingest.tables.arrow_types import family, is_all_missing
+
+
+def check_leaks(given: Mapping[str, Any], features: Collection[str]) -> None:
+    """Notice a role given as a Series or a frame whose name is also a feature's."""
+    for role, value in given.items():
+        names = getattr(value, "column_names", getattr(value, "columns", None))
+        names = [getattr(value, "name", None)] if names is None else names
+        for name in (str(name) for name in names if name is not None and str(name) in features):
+            message = (
+                f"The {role} is named {name!r}, and the column {name!r} is still a feature. Use "
+                f"{role}={name!r} or exclude=[{name!r}], or list the features if that is meant."
+            )
+            if role == "label":
+                raise DataError(message)
+            warnings.warn(message, TreemillWarning, stacklevel=2)
+
+
+def warn_of_repeated_files(train: Source, others: Sequence[Part]) -> None:
+    """Warn of a file that is read twice, or that is held out and trained on as well."""
+    paths = Counter(train.paths)
+    if repeated := [path for path, count in paths.items() if count > 1]:
+        message = f"{len(repeated)} file(s) are in the source twice, such as {repeated[0]}."
+        warnings.warn(f"{message} Their rows count twice.", TreemillWarning, stacklevel=2)
+    for part in others:
+        # The very same files are a way to ask for the training loss.
+        own = set(part.source.paths)
+        if (shared := own & paths.keys()) and own != paths.keys():
+            warnings.warn(
+                f"{len(shared)} file(s) of the validation set {part.name!r} are trained on too, "
+                f"such as {min(shared)}. Give the source as a list or a glob without them.",
+                TreemillWarning,
+                stacklevel=2,
+            )
+
+
+def check_kinds(source: Source, train: Source, names: Sequence[str]) -> None:
+    """Refuse now, and not after a pass over the training rows, a feature of another kind."""
+    for name in names:
+        own, theirs = source.types[name], train.types[name]
+        if own != theirs and family(theirs) not in (family(own), "null"):
+            tables = source.tables(0, source.rows, [name])
+            if not all(is_all_missing(table[name]) for table in tables):
+                raise DataError(f"Column {name!r} is {own}, but {theirs} in training. Cast it.")
+
+
+def check_roles(part: Part, train: Part) -> None:
+    """Refuse a validation set whose labels, query or offsets are unlike training's."""
+
+    def counts(of: Part) -> dict[str, int]:
+        roles = of.roles
+        return {
+            "label": len(roles.labels),
+            "query": roles.query is not None,
+            "offset": len(roles.offsets),
+        }
+
+    for (role, own), theirs in zip(counts(part).items(), counts(train).values(), strict=True):
+        if own != theirs:
+            raise DataError(
+                f"The rows have {own:d} {role} column(s), but the training rows have {theirs:d}. "
+                f"Give them as valid=Read(source, {role}=...)."
+            )
+    for own_label, label in zip(part.roles.labels, train.roles.labels, strict=True):
+        if own_label != label and own_label in train.roles.labels:
+            raise DataError(
+                f"The labels are {list(part.roles.labels)}, but {list(train.roles.labels)} in "
+                "training. Give them in the same order."
+            )
+        own_type, dtype = part.types[own_label], train.types[label]
+        if (family(own_type) == "text") != (family(dtype) == "text"):
+            raise DataError(
+                f"The label {own_label!r} is {own_type}, but {dtype} in training. Use one type."
+            )

@@ -1,0 +1,193 @@
+"""Row-wise Polars SQL expressions: what they read, and their values."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treemill.errors import ConfigError, DataError, TreemillError
+from treemill.ingest.schema import Derived
+from treemill.ingest.sources.in_memory import is_too_wide
+from treemill.ingest.tables.arrow_types import TEXT, convert, family, value_type
+
+_TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|->>?|\|\||[<>=!]+|\w+|\S""")
+_FOREIGN = re.compile(r"""--|/\*|[;$#'"`]|\w+'.*""", re.DOTALL)
+_OTHER_ROWS = re.compile(r"(?i)(^| )(select |over |read_\w+ \(|\( (from|table|values|with) )")
+_CHANGING = re.compile(r"(?i)(^| )((now|random|rand) \(|(current_|local)(date|time|timestamp) )")
+_COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "<>", "!=", "<=>"}
+_CLAUSE_STARTS = {"and", "or", "xor", "when", "then", "else", ","}
+_RESULT, _ROW = "treemill result", "treemill row"
+
+
+def define(
+    name: str, expression: str, types: Mapping[str, pa.DataType]
+) -> tuple[Derived, pa.DataType]:
+    """Check `expression` against columns of the given types. Return it with its result's type."""
+    mentioned = {word: _seen_as(types[word]) for word in _words(expression) if word in types}
+    pl = _polars()
+
+    def plan(columns: Mapping[str, pa.DataType]) -> Any:
+        frame = pl.from_arrow(pa.schema({**columns, _ROW: pa.null()}).empty_table())
+        return _query(frame, expression).collect_schema()
+
+    def is_read(column: str) -> bool:
+        # A word may be both a column and part of the syntax, as in EXTRACT(year FROM day).
+        try:
+            plan({other: dtype for other, dtype in mentioned.items() if other != column})
+        except pl.exceptions.PolarsError:
+            return True
+        return False
+
+    try:
+        result = plan(mentioned)
+    except pl.exceptions.ColumnNotFoundError as error:
+        absent = re.search(r'"(.*?)"', str(error))
+        raise UnknownColumn(absent[1] if absent else expression) from error
+    except pl.exceptions.PolarsError as error:
+        reason = "it summarises many rows" if "GROUP BY" in str(error) else _first_line(error)
+        raise _refusal(expression, reason) from error
+    inputs = {column: dtype for column, dtype in mentioned.items() if is_read(column)}
+    for column, dtype in inputs.items():
+        if family(dtype) == "other":
+            raise _refusal(expression, f"it reads {column!r}, which is nested")
+    derived = Derived(name, expression, tuple((c, str(dtype)) for c, dtype in inputs.items()))
+    return derived, _to_arrow(result.to_frame()[_RESULT]).type
+
+
+class UnknownColumn(LookupError):
+    """An expression reads a column that is not there; the argument is its name."""
+
+
+def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.Array:
+    """Return the expression's value for each row."""
+    pl = _polars()
+    columns = {name: _as_type(name, inputs[name], dtype) for name, dtype in derived.inputs}
+    with _explained(derived):
+        frame = pl.from_arrow(pa.table({**columns, _ROW: pa.nulls(rows)}))
+        return _to_arrow(_query(frame, derived.expression).collect()[_RESULT])
+
+
+def _query(frame: Any, expression: str) -> Any:
+    # Beside a plain column, SQL itself refuses an aggregate.
+    _words(expression)
+    return frame.lazy().sql(f'SELECT "{_ROW}", ({expression}) AS "{_RESULT}" FROM self')
+
+
+def _words(expression: str) -> list[str]:
+    """Return the possible column names, refusing whatever could see more than one row.
+
+    Expressions also come from model files, so none may open a file through a subquery.
+    """
+    tokens, depth = _TOKEN.findall(expression), 0
+    for token in tokens:
+        depth += (token == "(") - (token == ")")
+        if depth < 0 or _FOREIGN.fullmatch(token):
+            raise _refusal(expression, f"{token!r} is out of place")
+    if _compares_twice(tokens):
+        raise _refusal(
+            expression, "SQL joins comparisons with AND, OR or BETWEEN, not as Python does"
+        )
+    syntax = "".join("? " if token[0] in "'\"`" else f"{token} " for token in tokens)
+    if _OTHER_ROWS.search(f"( {syntax}"):
+        raise _refusal(expression, "it has a subquery or a window")
+    if _CHANGING.search(syntax):
+        raise _refusal(expression, "its value changes from call to call")
+    names = (t[1:-1].replace('""', '"') if t[0] in '"`' else t for t in tokens if t[0] != "'")
+    return list(dict.fromkeys(names))
+
+
+def _compares_twice(tokens: list[str]) -> bool:
+    """Spot `0 < a < 5` and `a > 0 | b > 1`, which are valid SQL with another meaning."""
+    compared = [False]
+    for token in tokens:
+        if token == "(":
+            compared.append(False)
+        elif token == ")":
+            compared.pop()
+        elif compared[-1] and (token in _COMPARISONS or token in ("&", "|")):
+            return True
+        elif token in _COMPARISONS or token.lower() in _CLAUSE_STARTS:
+            compared[-1] = token in _COMPARISONS
+    return False
+
+
+def _seen_as(dtype: pa.DataType) -> pa.DataType:
+    """Return the widest type of its kind, so that storage never changes a result."""
+    dtype = value_type(dtype)
+    if family(dtype) == "text":
+        return TEXT
+    if pa.types.is_integer(dtype) and dtype != pa.uint64():
+        return pa.int64()
+    if pa.types.is_floating(dtype) or pa.types.is_decimal(dtype) or pa.types.is_null(dtype):
+        return pa.float64()
+    if pa.types.is_timestamp(dtype):
+        return pa.timestamp("us", dtype.tz)
+    if pa.types.is_date(dtype):
+        return pa.date32()
+    if pa.types.is_time(dtype):
+        return pa.time64("ns")
+    return pa.duration("us") if pa.types.is_duration(dtype) else dtype
+
+
+def _as_type(name: str, column: pa.Array, spelled: str) -> pa.Array:
+    zone = re.fullmatch(r"timestamp\[us, tz=(.+)\]", spelled)
+    try:
+        dtype = pa.timestamp("us", zone[1]) if zone else pa.type_for_alias(spelled)
+        if pa.types.is_floating(value_type(column.type)):
+            column = convert(column, pa.float64())
+            column = pc.if_else(pc.is_nan(column), None, column)
+        if column.null_count == len(column):
+            return pa.nulls(len(column), dtype)
+        if family(column.type) != family(dtype):
+            raise ValueError("they are different kinds of value")
+        if getattr(column.type, "unit", "") == "ns":
+            return column.cast(options=pc.CastOptions(dtype, allow_time_truncate=True))
+        return convert(column, dtype)
+    except (pa.ArrowException, ValueError) as error:
+        raise DataError(
+            f"Column {name!r} is {column.type}, and an expression reads it as {spelled} ({error}). "
+            "Give it the type that it has in the training data."
+        ) from error
+
+
+def _to_arrow(series: Any) -> pa.Array:
+    wide = series.dtype.is_decimal() or is_too_wide(series.dtype)
+    return (series.cast(float) if wide else series).rechunk().to_arrow()
+
+
+@contextmanager
+def _explained(derived: Derived) -> Iterator[None]:
+    try:
+        yield
+    except _polars().exceptions.PolarsError as error:
+        raise DataError(
+            f"The expression {derived.expression!r} failed: {_first_line(error)}. Correct it, or "
+            "use TRY_CAST to make values that do not convert missing."
+        ) from error
+
+
+def _refusal(expression: str, reason: str) -> TreemillError:
+    return ConfigError(
+        f"The expression {expression!r} cannot be used: {reason}. Write one Polars SQL expression "
+        "of a single row's values, with 'text' in single quotes and \"odd names\" in double ones."
+    )
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
+
+
+def _polars() -> Any:
+    try:
+        import polars
+    except ImportError as error:
+        raise ConfigError("Expressions need Polars. Install treemill's 'polars' extra.") from error
+    # Older releases let an aggregate through, and would compute it for each batch.
+    if tuple(map(int, polars.__version__.split(".")[:2])) < (2, 1):
+        raise ConfigError(
+            f"Expressions need Polars 2.1 or newer, and this is {polars.__version__}. Upgrade it."
+        )
+    return polars

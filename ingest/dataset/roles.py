@@ -1,0 +1,83 @@
+"""The columns that are not features: labels, weight, query and offsets, by name or as arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from treemill.errors import DataError
+from treemill.ingest.dataset.stream import Roles
+from treemill.ingest.sources import Source
+from treemill.ingest.sources.in_memory import check_outputs, open_columns
+from treemill.ingest.tables.arrow_types import family, require_columns
+from treemill.ingest.tables.frames import Column
+
+ROLES = ("label", "weight", "query", "offset")
+
+
+def resolve_roles(given: Mapping[str, Any], source: Source) -> tuple[Roles, dict[str, Column]]:
+    """Return the roles' column names, and the arrays that some of those names stand for."""
+    names: dict[str, tuple[str, ...]] = {}
+    arrays: dict[str, Column] = {}
+    for role, value in given.items():
+        if value is None:
+            names[role] = ()
+        elif _is_names(value, source):
+            names[role] = (value,) if isinstance(value, str) else tuple(value)
+            require_columns(names[role], source.types, f"The {role}", source.name)
+            check_outputs(len(names[role]), role)
+            if len(set(names[role])) < len(names[role]):
+                raise DataError(f"{role} names a column twice. Name each once.")
+        else:
+            columns = _name_arrays(role, value, source, taken=arrays)
+            names[role] = tuple(columns)
+            arrays |= columns
+        if role in ("weight", "query") and len(names[role]) > 1:
+            raise DataError(f"{role} has {len(names[role])} columns. Give one value for each row.")
+    weight, query = (next(iter(names[role]), None) for role in ("weight", "query"))
+    return Roles(names["label"], weight, query, names["offset"]), arrays
+
+
+def _is_names(value: Any, source: Source) -> bool:
+    """A list of text is column names, unless it has a value for each row and names none."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return len(value) != source.rows or any(item in source.types for item in value)
+    return isinstance(value, str)
+
+
+def _name_arrays(
+    role: str, value: Any, source: Source, taken: Mapping[str, Column]
+) -> dict[str, Column]:
+    columns = open_columns(value, role)
+    for column in columns:
+        if len(column) != source.rows:
+            hint = "each row's query id, not the queries' sizes" if role == "query" else "one a row"
+            raise DataError(
+                f"{role} has {len(column):,} values, but {source.name} has {source.rows:,} rows. "
+                f"Give {hint}."
+            )
+    names = [role] if len(columns) == 1 else [f"{role}_{k}" for k in range(len(columns))]
+    own = getattr(value, "column_names", None) or getattr(value, "columns", None)
+    if own is not None and len(set(map(str, own))) == len(columns):
+        names = list(map(str, own))
+    while any(name in source.types or name in taken for name in names):
+        names = [f"{name}_" for name in names]
+    return dict(zip(names, columns, strict=True))
+
+
+def check_role_types(roles: Roles, types: Mapping[str, pa.DataType]) -> None:
+    """Refuse a column whose type cannot play its role."""
+    numbers = ("number", "null")
+    single = len(roles.labels) == 1
+    for role, names, allowed, wanted in (
+        ("label", roles.labels, (*numbers, "text") if single else numbers, "numbers"),
+        ("weight", [roles.weight], numbers, "numbers"),
+        ("query", [roles.query], (*numbers, "text", "time"), "numbers, text or times"),
+        ("offset", roles.offsets, numbers, "numbers"),
+    ):
+        for name in names:
+            if name is not None and family(types[name]) not in allowed:
+                raise DataError(
+                    f"The {role} {name!r} is {types[name]!s:.80}. Give it as {wanted}; in a CSV "
+                    "file with decimal commas, pass decimal=','."
+                )

@@ -1,0 +1,202 @@
+"""One source of a data set, and the batches in which its rows are read."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from treemill.cached import cached_property
+from treemill.collective import Collective
+from treemill.device import CPU, Array, device_of
+from treemill.ingest.binning.survey import held_out
+from treemill.ingest.dataset.expressions import evaluate
+from treemill.ingest.dataset.queries import Queries, Runs
+from treemill.ingest.schema import Derived
+from treemill.ingest.sources import Source
+from treemill.ingest.tables.frames import (
+    Column,
+    Frame,
+    Matrix,
+    pieces,
+    to_arrow,
+    to_batch,
+    with_column,
+)
+
+SetName: TypeAlias = str | None
+"""A validation set's name, or `TRAINING`."""
+TRAINING = None
+
+
+class Filter(Derived):
+    """A condition that rows must meet."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are not features."""
+
+    labels: tuple[str, ...] = ()
+    weight: str | None = None
+    query: str | None = None
+    offsets: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """All of them."""
+        every = (*self.labels, self.weight, self.query, *self.offsets)
+        return [name for name in dict.fromkeys(every) if name is not None]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a source."""
+
+    first_row: int
+    frame: Frame
+    """A matrix or a record batch."""
+    arrays: Mapping[str, Column]
+    masks: Mapping[SetName, Array | None]
+    """Which rows belong to each set; None for all. A mask is on the frame's device."""
+    runs: Runs | None = None
+
+    def column(self, name: str) -> Column:
+        """Return a column of the frame, or the same rows of an array that came beside it."""
+        if name not in self.arrays:
+            return self.frame.column(name)
+        rows = self.arrays[name][self.first_row : self.first_row + self.frame.num_rows]
+        return to_arrow(rows) if isinstance(rows, pa.ChunkedArray) else rows
+
+    def kept(self, name: SetName) -> Array | None:
+        """Return the positions of a set's rows; None for all."""
+        mask = self.masks[name]
+        return None if mask is None else device_of(mask).xp.flatnonzero(mask)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A source, with what says which of its rows belong to which set."""
+
+    source: Source
+    name: SetName = TRAINING
+    roles: Roles = Roles()
+    arrays: Mapping[str, Column] = field(default_factory=dict)
+    """The roles' columns that were given beside the source."""
+    fractions: Mapping[str, float] = field(default_factory=dict)
+    """The validation sets that are drawn from these rows."""
+    steps: tuple[Derived, ...] = ()
+    queries: Queries | None = None
+
+    @property
+    def sets(self) -> list[SetName]:
+        """The sets that the rows go to."""
+        return [self.name, *self.fractions]
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether some rows may go to no set."""
+        return any(isinstance(step, Filter) for step in self.steps)
+
+    @cached_property
+    def types(self) -> dict[str, pa.DataType]:
+        """The types of the source's columns and of the arrays."""
+        given = {
+            name: c.type if isinstance(c, pa.ChunkedArray) else pa.from_numpy_dtype(c.dtype)
+            for name, c in self.arrays.items()
+        }
+        return self.source.types | given
+
+    def own_span(self, collective: Collective) -> tuple[int, int]:
+        """Return where the rows that this worker reads start and stop."""
+        return own_rows(self.source, collective) if self.queries is None else self.queries.share[1:]
+
+    def share(self, columns: Sequence[str], collective: Collective) -> Iterator[Batch]:
+        """Yield this worker's rows: a range of them, or when ranking a range of whole queries."""
+        queries = self.queries.share[0] if self.queries and collective.size > 1 else None
+        return self.batches(columns, *self.own_span(collective), queries)
+
+    def batches(
+        self, columns: Sequence[str], start: int, stop: int, queries: range | None = None
+    ) -> Iterator[Batch]:
+        """Yield the rows from `start` to `stop`, with at least the named columns."""
+        steps, needed = self._plan(columns)
+        runs = None if self.queries is None else self.queries.runs(start, stop)
+        first = start
+        for frame in pieces(self._frames(start, stop, needed), converted=bool(steps)):
+            own = runs and runs.slice(first - start, first - start + frame.num_rows)
+            mask = None
+            if own is not None and queries is not None:
+                mine = (own.queries >= queries.start) & (own.queries < queries.stop)
+                mask = None if mine.all() else own.per_row(mine)
+            for step in steps:
+                batch = Batch(first, frame, self.arrays, {})
+                frame, mask = self._apply(step, batch, mask, needed)
+            yield Batch(first, frame, self.arrays, self._masks(frame, first, own, mask), own)
+            first += frame.num_rows
+
+    def _plan(self, columns: Iterable[str]) -> tuple[list[Derived], list[str]]:
+        """Return the steps that `columns` and the choice of rows need, and the columns to read."""
+        steps: list[Derived] = []
+        needed = dict.fromkeys(columns)
+        for step in reversed(self.steps):
+            if isinstance(step, Filter) or needed.pop(step.name, False) is None:
+                steps.insert(0, step)
+                needed |= dict.fromkeys(name for name, _ in step.inputs)
+        for name in self.arrays:
+            needed.pop(name, None)
+        return steps, list(needed)
+
+    def _frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterable[Frame]:
+        if start == stop:
+            return ()
+        if columns:
+            return self.source.frames(start, stop, columns)
+        return [pa.table({"": pa.nulls(stop - start)})]
+
+    def _apply(
+        self, step: Derived, batch: Batch, mask: Any, read: Sequence[str]
+    ) -> tuple[Frame, Any]:
+        """Return the frame and the mask after a step, which never sees rows filtered before it."""
+        inputs = {name: to_arrow(batch.column(name)) for name, _ in step.inputs}
+        if mask is None:
+            values = evaluate(step, inputs, batch.frame.num_rows)
+        else:
+            inputs = {name: column.filter(mask) for name, column in inputs.items()}
+            values = evaluate(step, inputs, int(mask.sum()))
+            values = values.take(pa.array(mask.cumsum() - 1, mask=~mask))
+        if isinstance(step, Filter):
+            return batch.frame, values.fill_null(False).to_numpy(zero_copy_only=False)
+        return with_column(to_batch(batch.frame, read), step.name, values), mask
+
+    def _masks(
+        self, frame: Frame, first: int, runs: Runs | None, mask: Any
+    ) -> dict[SetName, Array | None]:
+        device = device_of(frame.values) if isinstance(frame, Matrix) else CPU
+        rest = None if mask is None else device.put(mask)
+        masks: dict[SetName, Array | None] = {}
+        total = 0.0
+        for name, fraction in self.fractions.items():
+            total += fraction
+            if runs is None:
+                drawn = held_out(device, range(first, first + frame.num_rows), total)
+            else:
+                drawn = device.put(runs.per_row(held_out(CPU, runs.queries, total)))
+            masks[name], rest = (drawn, ~drawn) if rest is None else (rest & drawn, rest & ~drawn)
+        return {self.name: rest} | masks
+
+
+def own_rows(source: Source, collective: Collective) -> tuple[int, int]:
+    """Return where this worker's even share of the rows starts and stops."""
+
+    def edge(rank: int) -> int:
+        even = rank * source.rows // collective.size
+        at = bisect_left(source.boundaries, even)
+        near = min(
+            source.boundaries[max(at - 1, 0) : at + 1], key=lambda b: abs(b - even), default=even
+        )
+        # A cut inside a row group makes two workers decode it.
+        return near if 16 * collective.size * abs(near - even) <= source.rows else even
+
+    return edge(collective.rank), edge(collective.rank + 1)

@@ -1,0 +1,225 @@
+"""Views of a batch of rows, in the caller's own buffers and types."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from treemill.device import CPU, CUDA, Array, Device
+from treemill.errors import DataError
+from treemill.ingest.encoding.allocation import address_of
+
+# These mirror the types of csrc/common/columns.hpp.
+VIEW = np.dtype(
+    [
+        ("address", np.int64),
+        ("stride", np.int64),
+        ("validity", np.int64),
+        ("first_bit", np.int64),
+        ("storage", np.int32),
+        ("reading", np.int32),
+        ("origin", np.int64),
+        ("unit", np.float64),
+        ("lookup", np.int64),
+        ("lookup_size", np.int64),
+    ]
+)
+_LOOKUP = np.dtype([("key", np.int64), ("value", np.float32)], align=True)
+STORAGES = ("i1", "u1", "b1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8", "bit", "null")
+_TIME, _INDEX, _CATEGORY = 1, 2, 3
+
+Number = int | float | bool
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Equally long columns on one device. Each reads as float32, with NaN for a missing value.
+
+    Methods return new views and copy no data.
+    """
+
+    device: Device
+    span: int
+    """The rows in view, kept or not."""
+    views: NDArray[np.void]
+    owners: tuple[Any, ...]
+    """Whatever keeps the buffers alive."""
+    lookups: Mapping[int, NDArray[np.void]] = field(default_factory=dict)
+    kept: Array | None = None
+
+    @property
+    def rows(self) -> int:
+        """How many rows are kept."""
+        return self.span if self.kept is None else len(self.kept)
+
+    @property
+    def width(self) -> int:
+        """How many columns there are."""
+        return len(self.views)
+
+    def select(self, positions: ArrayLike) -> Self:
+        """Return the columns at `positions`, in that order."""
+        chosen = np.asarray(positions, np.int64)
+        places = enumerate(chosen.tolist()) if self.lookups else ()
+        lookups = {place: self.lookups[old] for place, old in places if old in self.lookups}
+        return replace(self, views=self.views[chosen], lookups=lookups)
+
+    def keep(self, rows: Array) -> Self:
+        """Keep only `rows`, which are ascending positions in the span."""
+        return replace(self, kept=self.device.put(rows, np.int64))
+
+    def slice(self, start: int, stop: int) -> Self:
+        """Return rows `start` to `stop` of the span."""
+        stop, views, kept = min(stop, self.span), self.views.copy(), self.kept
+        views["address"] += start * views["stride"]
+        views["first_bit"] += start
+        if kept is not None:
+            first, last = kept.searchsorted(self.device.xp.asarray([start, stop])).tolist()
+            kept = kept[first:last] - start
+        return replace(self, span=stop - start, views=views, kept=kept)
+
+    def with_origin(self, column: int, origin: int, unit: float = 1.0) -> Self:
+        """Read an integer column as `(x - origin) / unit`. The least int64 is NumPy's NaT."""
+        views = self.views.copy()
+        views[["reading", "origin", "unit"]][column] = (_TIME, origin, unit)
+        return replace(self, views=views)
+
+    def with_lookup(self, column: int, values: ArrayLike) -> Self:
+        """Read a column of dictionary indices as `values[index]`; NaN there means missing."""
+        return self._looking_up(column, _INDEX, 0, values)
+
+    def with_categories(
+        self, column: int, categories: Sequence[Number], memo: dict[str, Any] | None = None
+    ) -> Self:
+        """Read a numeric column as each value's position in `categories`, or else as missing.
+
+        `memo` saves work between calls with the same categories.
+        """
+        storage, memo = STORAGES[self.views["storage"][column]], {} if memo is None else memo
+        if storage not in memo:
+            pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
+            known = sorted(pair for pair in pairs if pair[0] is not None)
+            memo[storage] = np.array(known, np.int64).reshape(-1, 2).T
+        return self._looking_up(column, _CATEGORY, *memo[storage])
+
+    def _looking_up(self, column: int, reading: int, keys: ArrayLike, values: ArrayLike) -> Self:
+        views, lookup = self.views.copy(), np.zeros(np.size(values), _LOOKUP)
+        views["reading"][column], views["lookup_size"][column] = reading, len(lookup)
+        lookup["key"], lookup["value"] = keys, values
+        return replace(self, views=views, lookups={**self.lookups, column: lookup})
+
+    def count_values(self, column: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """Return a column's distinct stored values, ascending, and how many kept rows hold each.
+
+        Missing values are left out. The values are float64, uint64 or int64.
+        """
+        with self.select([column]).described() as batch:
+            keys, counts = self.device.native.count_values(batch)
+        storage = STORAGES[self.views["storage"][column]]
+        values = keys.view("f8" if storage[0] == "f" else "u8" if storage == "u8" else "i8")
+        order = np.argsort(values)
+        return values[order], counts[order]
+
+    def place_lookups(self, device: Device) -> tuple[NDArray[np.void], Array]:
+        """Return views that find their lookups on `device`, and the array that holds those."""
+        if not self.lookups:
+            return self.views, None
+        views, places = self.views.copy(), list(self.lookups)
+        tables = [table.tobytes() for table in self.lookups.values()]
+        placed = device.put(np.frombuffer(b"".join(tables), np.int64))
+        views["lookup"][places] = address_of(placed) + np.cumsum([0, *map(len, tables)])[:-1]
+        return views, placed
+
+    @contextmanager
+    def described(self) -> Iterator[Any]:
+        """Yield the backend's description of these columns, then wait until it is done with it."""
+        views, _lookups = self.place_lookups(self.device)
+        raw, native = views.view(np.uint8), self.device.native
+        placed = self.device.put(raw)
+        yield native.Batch(raw, address_of(placed), self.span, self.rows, address_of(self.kept), 0)
+        native.synchronize()
+
+
+def _key_of(value: Number, storage: str) -> int | None:
+    """Return what `exact_key` gives for `value` in a column of `storage`; None if it cannot."""
+    if storage[0] == "f":
+        return int(np.float64(value + 0.0).view(np.int64)) if float(value) == value else None
+    low = 0 if storage == "u8" else -(2**63)
+    if not low <= value < low + 2**64 or value != int(value):
+        return None
+    return (int(value) + 2**63) % 2**64 - 2**63
+
+
+def join(parts: Sequence[Columns]) -> Columns:
+    """Put views of the same rows, on one device, side by side."""
+    starts = np.cumsum([0, *(part.width for part in parts)]).tolist()
+    lookups = {
+        start + column: lookup
+        for start, part in zip(starts, parts, strict=False)
+        for column, lookup in part.lookups.items()
+    }
+    if any((part.device, part.span) != (parts[0].device, parts[0].span) for part in parts):
+        raise DataError("The columns differ in length or in device. Give them the same rows.")
+    views = np.frombuffer(b"".join(part.views.tobytes() for part in parts), VIEW)
+    return replace(parts[0], views=views, owners=tuple(p.owners for p in parts), lookups=lookups)
+
+
+def view_arrow(batch: Any) -> Columns:
+    """View a record batch of numbers, booleans, times, nulls or dictionary indices."""
+    capsules = batch.__arrow_c_array__()
+    span, views = CPU.native.describe_arrow(*capsules)
+    return Columns(CPU, span, views.view(VIEW), capsules)
+
+
+def view_matrix(array: Any) -> Columns:
+    """View a matrix, or a vector as one column, from NumPy or CUDA's array interface."""
+    if not isinstance(array, np.ndarray):
+        return _view_on_gpu(array)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    columns = _view_strided(CPU, array, array.__array_interface__)
+    if not np.ma.is_masked(array):
+        return columns
+    present = ~np.ma.getmaskarray(array).reshape(len(array), -1).T
+    bitmaps = np.ascontiguousarray(np.packbits(present, axis=1, bitorder="little"))
+    columns.views["validity"] = bitmaps.ctypes.data + np.arange(len(bitmaps)) * bitmaps.shape[1]
+    return replace(columns, owners=(array, bitmaps))
+
+
+def _view_on_gpu(array: Any) -> Columns:
+    interface, runtime = array.__cuda_array_interface__, CUDA.xp.cuda.runtime
+    columns = _view_strided(CUDA, array, interface)
+    places = columns.views["address"] | columns.views["stride"]
+    if (
+        interface.get("mask") is not None
+        or (places % np.dtype(interface["typestr"]).itemsize).any()
+    ):
+        raise DataError("The GPU array is masked or misaligned. Pass a plain copy, with NaN.")
+    if columns.span and columns.width:
+        holder, current = runtime.pointerGetAttributes(interface["data"][0]), runtime.getDevice()
+        if holder.device != current:
+            raise DataError(
+                f"The array is on GPU {holder.device}, but GPU {current} is current. "
+                f"Work inside `with cupy.cuda.Device({holder.device}):`."
+            )
+    if interface.get("stream") not in (None, 1):  # 1 is the stream that the kernels use.
+        runtime.streamSynchronize(interface["stream"])
+    return columns
+
+
+def _view_strided(device: Device, owner: Any, interface: dict[str, Any]) -> Columns:
+    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    storage = "i8" if dtype.kind in "mM" else dtype.str[1:]
+    if storage not in STORAGES or not dtype.isnative:
+        raise DataError(f"An array of {dtype} cannot be read. Use bool, integers or floats.")
+    if len(shape) not in (1, 2):
+        raise DataError(f"The array has shape {shape}. Give it as (rows, columns).")
+    span, width = (*shape, 1)[:2]
+    strides = interface.get("strides") or (width * dtype.itemsize, dtype.itemsize)
+    views = np.zeros(width, VIEW)
+    views["address"] = interface["data"][0] + np.arange(width) * strides[-1]
+    views["stride"], views["storage"] = strides[0], STORAGES.index(storage)
+    return Columns(device, span, views, (owner,))

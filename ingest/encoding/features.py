@@ -1,0 +1,223 @@
+"""From a frame's columns to the views that read as a schema's features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from treemill.cached import cached_property
+from treemill.device import device_of
+from treemill.errors import DataError
+from treemill.ingest.encoding.column_views import Columns, join, view_arrow, view_matrix
+from treemill.ingest.schema import Category, Feature
+from treemill.ingest.tables.arrow_types import (
+    TEXT,
+    convert,
+    family,
+    is_all_missing,
+    is_plain,
+    value_type,
+)
+from treemill.ingest.tables.frames import Column, Frame, Matrix
+
+Unseen: TypeAlias = Literal["missing", "error"]
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_HOLDS = {"number": "numbers", "text": "text", "time": "dates or times", "duration": "durations"}
+
+
+class Viewer:
+    """Views matrices and record batches. Numbers are never copied."""
+
+    def __init__(self, features: Sequence[Feature], unseen: Unseen = "missing") -> None:
+        self.names = [feature.name for feature in features]
+        self._features, self._unseen = features, unseen
+        self._coded = {
+            position: _FeatureViewer(feature, unseen)
+            for position, feature in enumerate(features)
+            if feature.kind != "number" or feature.dtype == "null"
+        }
+        self._layout: _Layout | None = None
+
+    def is_encoded(self, frame: Frame) -> bool:
+        """Say whether `frame` already is the C-ordered float32 matrix of the features."""
+        if not isinstance(frame, Matrix) or frame.values.dtype != np.float32:
+            return False
+        flags = frame.values.flags
+        aligned = getattr(flags, "aligned", True)
+        return flags.c_contiguous and aligned and self._lay_out(frame).is_whole
+
+    def view(self, frame: Frame) -> Columns:
+        """Return the features' columns, in order."""
+        layout = self._lay_out(frame)
+        if isinstance(frame, Matrix):
+            plain = view_matrix(frame.values)
+            plain = plain if layout.is_whole else plain.select(layout.plain)
+        else:
+            plain = view_arrow(frame if layout.is_whole else frame.select(layout.plain))
+        if not layout.others:
+            return plain
+        others = [viewer.view(frame.column(viewer.feature.name)) for viewer in layout.others]
+        return join([plain, *others]).select(layout.order)
+
+    def _lay_out(self, frame: Frame) -> "_Layout":
+        key, layout = frame.positions if isinstance(frame, Matrix) else frame.schema, self._layout
+        if layout is not None and type(key) is type(layout.key) and key == layout.key:
+            return layout
+        others = dict(self._coded)
+        if isinstance(frame, Matrix):
+            places, width = [key[name] for name in self.names], frame.values.shape[1]
+        else:
+            index, types = {n: i for i, n in enumerate(frame.schema.names)}, frame.schema.types
+            places, width = [index[name] for name in self.names], len(types)
+            for position, feature in enumerate(self._features):
+                if position not in others and not is_plain(types[places[position]]):
+                    others[position] = _FeatureViewer(feature, self._unseen)
+        plain = [position for position in range(len(places)) if position not in others]
+        self._layout = layout = _Layout(
+            key=key,
+            plain=[places[position] for position in plain],
+            others=list(others.values()),
+            order=np.argsort([*plain, *others]),
+            is_whole=not others and places == list(range(width)),
+        )
+        return layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layout:
+    """How frames of one shape hold the features."""
+
+    key: object
+    plain: list[int]
+    """Where the frame has the features that are plain numbers."""
+    others: "list[_FeatureViewer]"
+    order: NDArray[np.int64]
+    """Each feature's place among the plain ones followed by the others."""
+    is_whole: bool
+    """Whether the frame is just the features, in order, and all plain."""
+
+
+class _FeatureViewer:
+    """Views one column that takes more than rounding to float32."""
+
+    def __init__(self, feature: Feature, unseen: Unseen) -> None:
+        self.feature, self.unseen = feature, unseen
+        self._lookups: dict[str, Any] = {}
+
+    def view(self, column: Column) -> Columns:
+        feature = self.feature
+        holds = family(column.type) if isinstance(column, pa.Array) else "number"
+        needs = "text" if feature.is_text else feature.kind.replace("category", "number")
+        unused = feature.dtype == "null" or (feature.kind == "category" and not feature.categories)
+        if unused or (holds != needs and _is_all_missing(column)):
+            return _missing(column)
+        if holds != needs:
+            raise DataError(
+                f"Column {feature.name!r} holds {_HOLDS.get(holds) or column.type} here, but held "
+                f"{_HOLDS[needs]} in training. Give it as {_HOLDS[needs]}, in a table."
+            )
+        if needs == "text":
+            return self._text(column)
+        if needs != "number":
+            return self._time(column)
+        return self._number_category(column) if feature.categories else view_numbers(column)
+
+    @cached_property
+    def _known(self) -> pa.Array:
+        return pa.array(self.feature.categories, TEXT)
+
+    def _text(self, column: pa.Array) -> Columns:
+        indices, values = text_dictionary(self.feature.name, column)
+        codes = pc.index_in(values, self._known)
+        if self.unseen == "error" and codes.null_count > values.null_count:
+            used = values.take(indices.unique()).drop_null()
+            self._refuse(used.filter(pc.invert(pc.is_in(used, self._known))).to_pylist())
+        return _view_one(indices).with_lookup(0, codes.to_numpy(zero_copy_only=False))
+
+    def _number_category(self, column: Column) -> Columns:
+        view = view_category_numbers(column)
+        if self.unseen == "error":
+            known = set(self.feature.categories)
+            self._refuse([v for v in view.count_values(0)[0].tolist() if v not in known])
+        return view.with_categories(0, self.feature.categories, self._lookups)  # type: ignore[arg-type]
+
+    def _time(self, column: pa.Array) -> Columns:
+        column, origin = time_ticks(column), self.feature.origin
+        if abs(origin) * TICKS_PER_SECOND[column.type.unit] >= 2**63:
+            column = column.cast(pa.timestamp("s", column.type.tz), safe=False)
+        unit = TICKS_PER_SECOND[column.type.unit]
+        return _view_one(column).with_origin(0, origin * unit, unit)
+
+    def _refuse(self, values: Sequence[Category]) -> None:
+        if values:
+            raise DataError(
+                f"Column {self.feature.name!r} holds {values[0]!r:.80}, which is not one of the "
+                "model's categories. To score it as missing, use unseen='missing'."
+            )
+
+
+def _view_one(column: Column) -> Columns:
+    if isinstance(column, pa.Array):
+        return view_arrow(pa.record_batch([column], [""]))
+    return view_matrix(column)
+
+
+def _missing(column: Column) -> Columns:
+    if isinstance(column, pa.Array):
+        return _view_one(pa.nulls(len(column)))
+    return view_matrix(column).with_categories(0, ())
+
+
+def _is_all_missing(column: Column) -> bool:
+    if isinstance(column, pa.Array):
+        return is_all_missing(column)
+    return not (column == column).any()
+
+
+def plain_numbers(column: Column) -> Column:
+    """Return a column of numbers in a type that kernels read."""
+    if not isinstance(column, pa.Array) or is_plain(column.type):
+        return column
+    dtype = value_type(column.type)
+    return convert(column, dtype if is_plain(dtype) else pa.float64())
+
+
+def view_numbers(column: Column) -> Columns:
+    """View a column of numbers, however they are stored."""
+    return _view_one(plain_numbers(column))
+
+
+def view_category_numbers(column: Column) -> Columns:
+    """View numbers that name categories: whole ones exactly, and others as float32."""
+    column = plain_numbers(column)
+    if isinstance(column, pa.Array) and column.type == pa.float64():
+        column = column.to_numpy(zero_copy_only=False)
+    if not isinstance(column, pa.Array) and column.dtype == np.float64:
+        xp = device_of(column).xp
+        fractional = xp.floor(column) < column
+        if fractional.any():
+            column = xp.where(fractional, xp.where(fractional, column, 0).astype("f4"), column)
+    return _view_one(column)
+
+
+def text_dictionary(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Return a text column's indices and the values that they point to, some perhaps unused."""
+    if not pa.types.is_dictionary(column.type):
+        column = convert(column, value_type(column.type)).dictionary_encode()
+    try:
+        return column.indices, column.dictionary.cast(TEXT)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {name!r} holds bytes that are not UTF-8 text. Decode it, or leave it out "
+            f"with exclude=[{name!r}]."
+        ) from error
+
+
+def time_ticks(column: pa.Array) -> pa.Array:
+    """Return dates, times or durations in a type that has a `unit`."""
+    column = convert(column, value_type(column.type))
+    return column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column

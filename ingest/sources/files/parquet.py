@@ -1,0 +1,177 @@
+"""Parquet files, decoded by Arrow.
+
+With thousands of columns, any Python for each column of each row group holds the GIL for longer
+than many threads take to decode it. So files of one schema share what they can of it.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import chain
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from treemill.errors import DataError
+from treemill.ingest.sources.files.listing import File
+from treemill.ingest.sources.files.reader import Layout, Map, Wanted
+from treemill.ingest.tables.frames import piece_rows, spans
+
+_Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
+_Band: TypeAlias = list[pa.ChunkedArray]
+
+SHORT_PART_PIECES = 4
+"""A row group of up to this many pieces is fetched whole, and if it is wide, decoded whole."""
+_BAND_COLUMNS = 64
+_INT96_MICROSECONDS = range(-62_135_683_200 * 10**6, 253_402_387_200 * 10**6)
+"""The years 1 to 9999, and a day either side. Arrow lets an INT96 far beyond them wrap around."""
+
+
+class ParquetReader:
+    """A part is a row group."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        # Footers of wide files take megabytes, so only those in use are kept.
+        self._indexes: _Indexes = deque(maxlen=2)
+        self._footer = lru_cache(maxsize=4)(partial(_read_footer, self._indexes))
+        self._described: tuple[Any, pa.Schema] | None = None
+        self._describing = threading.Lock()
+
+    def scan(self, file: File) -> Layout:
+        footer = self._footer(file)
+        stored = pq.ParquetSchema(footer), (footer.metadata or {}).get(b"ARROW:schema")
+        with self._describing:
+            if self._described is None or self._described[0] != stored:
+                with _ParquetFile(file, self._indexes, metadata=footer) as parquet:
+                    self._described = stored, parquet.schema_arrow.remove_metadata()
+            schema = self._described[1]
+        return Layout(schema, [footer.row_group(g).num_rows for g in range(footer.num_row_groups)])
+
+    def read(
+        self, file: File, parts: range, columns: Wanted, spread: Map = map
+    ) -> Iterator[pa.Table]:
+        footer, names = self._footer(file), columns.names
+        text, int96 = _special_columns(footer, parts, columns)
+        rows = sum(footer.row_group(part).num_rows for part in parts)
+        step = max(1, -(-rows // max(1, round(rows / piece_rows(columns.row_bytes)))))
+        large = rows > SHORT_PART_PIECES * step
+        fetch_whole = not large and not isinstance(file.filesystem, fs.LocalFileSystem)
+        with _ParquetFile(
+            file,
+            self._indexes,
+            metadata=footer,
+            read_dictionary=text,
+            buffer_size=large << 16,
+            pre_buffer=fetch_whole,
+            page_checksum_verification=True,
+        ) as parquet:
+            tables: Iterable[pa.Table]
+            decode = partial(parquet.iter_batches, step, parts)
+            if len(names) < 2 * _BAND_COLUMNS or fetch_whole:
+                tables = map(pa.table, decode(names, min(self.threads, pa.cpu_count()) > 1))
+            else:
+                whole = partial(parquet.read_row_groups, parts)
+                pieces = (
+                    _stream_bands(decode, names, rows, step, spread)
+                    if large
+                    else [spread(lambda band: whole(band, False).columns, _bands(names))]
+                )
+                tables = (_joined(bands, columns, tuple(text)) for bands in pieces)
+            for table in tables:
+                for name in int96:
+                    _check_int96(file, name, table[name])
+                yield table
+
+
+class _ParquetFile(pq.ParquetFile):  # type: ignore[misc]
+    """Shares its index of columns by name with the files of its schema, through `indexes`."""
+
+    def __init__(self, file: File, indexes: _Indexes, **options: Any) -> None:
+        self._indexes = indexes
+        stream = file.filesystem.open_input_file(file.path)
+        super().__init__(stream, coerce_int96_timestamp_unit="us", **options)
+
+    def _build_nested_paths(self) -> dict[str, list[int]]:
+        own = pq.ParquetSchema(self.metadata)
+        for schema, known in list(self._indexes):
+            if schema.equals(own):
+                return known
+        # Arrow's own index would take a column named "a.b" for the field b of a struct a, too.
+        index: dict[str, list[int]] = {}
+        for leaf, (name, *_) in enumerate(self.reader.column_paths):
+            index.setdefault(name, []).append(leaf)
+        self._indexes.append((own, index))
+        return index
+
+
+def _bands(names: list[str]) -> list[list[str]]:
+    """Cut a wide table's columns into tasks for one thread.
+
+    Arrow's own threads take a column each, which is too little work to share out, and open the
+    columns one after another.
+    """
+    return [names[first : first + _BAND_COLUMNS] for first in range(0, len(names), _BAND_COLUMNS)]
+
+
+def _stream_bands(
+    decode: Any, names: list[str], rows: int, step: int, spread: Map
+) -> Iterator[Iterable[_Band]]:
+    """Decode `step` rows at a time. Every column's decoder stays open, and holds its memory."""
+    bands = [decode(band, False) for band in _bands(names)]
+
+    def take(first: int, count: int, band: Any) -> _Band:
+        batches = []
+        for batch in band:
+            batches.append(batch)
+            if sum(map(len, batches)) >= count:
+                break
+        if sum(map(len, batches)) != count:
+            raise OSError("its columns differ in length")
+        if first + count == rows:
+            band.close()
+        return list(pa.Table.from_batches(batches).columns)
+
+    for first, count in spans(0, rows, step):
+        yield spread(partial(take, first, count), bands)
+
+
+def _joined(bands: Iterable[_Band], columns: Wanted, text: tuple[str, ...]) -> pa.Table:
+    arrays = list(chain.from_iterable(bands))
+    if text not in columns.decoded:
+        columns.decoded[text] = pa.table(arrays, names=columns.names).schema
+    return pa.Table.from_arrays(arrays, schema=columns.decoded[text])
+
+
+def _read_footer(indexes: _Indexes, file: File) -> pq.FileMetaData:
+    with _ParquetFile(file, indexes) as parquet:
+        return parquet.metadata
+
+
+def _special_columns(
+    footer: pq.FileMetaData, parts: range, columns: Wanted
+) -> tuple[list[str], list[str]]:
+    """Return the text columns that can be read as dictionaries, and the INT96 timestamps."""
+    text, int96 = [], []
+    for number, leaf in enumerate(footer.schema if columns.text or columns.times else ()):
+        if leaf.path in columns.times and leaf.physical_type == "INT96":
+            int96.append(leaf.path)
+        if leaf.path in columns.text and leaf.physical_type == "BYTE_ARRAY":
+            # Arrow cannot decode the delta encodings into a dictionary.
+            encodings = {e for g in parts for e in footer.row_group(g).column(number).encodings}
+            if not any(encoding.startswith("DELTA") for encoding in encodings):
+                text.append(leaf.path)
+    return text, int96
+
+
+def _check_int96(file: File, name: str, column: pa.ChunkedArray) -> None:
+    extremes = pc.min_max(column.cast(pa.int64())).as_py().values()
+    if any(value is not None and value not in _INT96_MICROSECONDS for value in extremes):
+        raise DataError(
+            f"Column {name!r} of {file.path} holds an INT96 timestamp outside the years 1 to 9999, "
+            f"which cannot be read reliably. Rewrite it as a TIMESTAMP, or use exclude=[{name!r}]."
+        )

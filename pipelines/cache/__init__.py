@@ -1,0 +1,1 @@
+"""Keeping stages' outputs and checkpoints from run to run."""

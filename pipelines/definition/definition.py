@@ -1,0 +1,189 @@
+"""Stages from their YAML definition, and back."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from treemill.errors import ConfigError, suggestion
+from treemill.ingest.dataset.roles import ROLES
+from treemill.pipelines.catalog import BUILT_IN, IMPORT_PATH, find_object, find_stage, name_of
+from treemill.pipelines.definition.document import Document, Place, dump
+from treemill.pipelines.definition.plain_settings import plain_settings, relative_to, replace_values
+from treemill.pipelines.order import order_fault
+from treemill.stage import SettingError, Stage
+from treemill.train import Train
+
+FUNCTION_SETTINGS = ("objective", "metric", "callbacks", "split_gradients")
+"""The settings of `Train` in which an import path stands for a function."""
+
+_TEXT_SETTINGS = ("source", "path", "output", "model", "like", "init_model", *ROLES)
+"""Where a whole number, such as the day 20260131, can only be a file's or a column's name."""
+
+_SHAPE = "a pipeline is `stages:` and then a list of stages, such as `- bin: {max_bin: 255}`."
+
+
+@dataclass
+class _Entry:
+    place: Place
+    kind: type[Stage]
+    settings: dict[str, Any]
+
+
+class Definition:
+    """The stages of a YAML file, and the lines that they came from."""
+
+    def __init__(
+        self, path: Path, variables: Mapping[str, Any], overrides: Mapping[str, Any]
+    ) -> None:
+        self._document = Document(str(path), variables)
+        self._overridden: dict[Place, str] = {}
+        self._folder = path.parent
+        self._entries = self._read_entries(self._document.read(path))
+        self.variables = self._document.used
+        for target, value in overrides.items():
+            self._override(target, value)
+        self.stages = tuple(self._build(entry) for entry in self._entries)
+        if fault := order_fault(self.stages):
+            raise self._document.error(("stages", fault[0]), fault[1])
+
+    def locate(self, index: int, message: str) -> str:
+        """Name the line of the stage's setting that `message` quotes first, or else the stage's."""
+        entry, quoted = self._entries[index], re.findall(r"'([^']*)'", message)[:1]
+        for name, value in entry.settings.items():
+            if quoted and quoted[0] in (value if isinstance(value, list | dict) else [value]):
+                return self._locate(entry, name)
+        return self._locate(entry, "")
+
+    def _locate(self, entry: _Entry, setting: str) -> str:
+        place = (*entry.place, setting)
+        return self._overridden.get(place) or self._document.locate(place)
+
+    def _read_entries(self, root: Any) -> list[_Entry]:
+        if not isinstance(root, dict):
+            raise self._document.error((), _SHAPE)
+        for key in root.keys() - {"stages"}:
+            problem = (
+                f"there is no section {key!r}.{suggestion(key, ['stages'])} In short, {_SHAPE}"
+            )
+            raise self._document.error((key,), problem)
+        if not isinstance(root.get("stages"), list):
+            raise self._document.error(("stages",), _SHAPE)
+        return [self._read_entry(item, ("stages", i)) for i, item in enumerate(root["stages"])]
+
+    def _read_entry(self, item: Any, place: Place) -> _Entry:
+        item = {item: None} if isinstance(item, str) else item
+        if not isinstance(item, dict) or len(item) != 1:
+            raise self._document.error(
+                place, "each item is one stage's name, with its settings indented beneath it."
+            )
+        ((name, settings),) = item.items()
+        try:
+            self._allow_imports(name)
+            kind = find_stage(name)
+        except ConfigError as error:
+            raise self._document.error(place, error) from None
+        if not isinstance(settings, dict):
+            first = next(iter(kind.model_fields), "value")
+            settings = {} if settings is None else {first: settings}
+        return _Entry((*place, name), kind, settings)
+
+    def _override(self, target: str, value: Any) -> None:
+        name, *keys = target.split(".")
+        names = [entry.kind.__name__.lower() for entry in self._entries]
+        found = [e for i, e in enumerate(self._entries) if name.lower() in (names[i], str(i + 1))]
+        if len(found) != 1 or not keys:
+            hint = "" if found else suggestion(name, names)
+            raise ConfigError(
+                f"The override {target!r} does not name one stage's setting.{hint} Write it as "
+                f"train.learning_rate, beginning with one of {', '.join(names)}, or with the "
+                "stage's position from 1."
+            )
+        settings = found[0].settings
+        for key in keys[:-1]:
+            if not isinstance(settings.get(key), dict):
+                settings[key] = {}
+            settings = settings[key]
+        settings[keys[-1]] = value
+        self._overridden[(*found[0].place, keys[0])] = f"The override {target!r}"
+
+    def _build(self, entry: _Entry) -> Stage:
+        settings, setting = dict(entry.settings), ""
+        for name in _TEXT_SETTINGS if entry.kind in BUILT_IN.values() else ():
+            if type(settings.get(name)) is int:
+                settings[name] = str(settings[name])
+        try:
+            for setting in FUNCTION_SETTINGS if issubclass(entry.kind, Train) else ():
+                if setting in settings:
+                    settings[setting] = replace_values(settings[setting], self._function)
+            setting = ""
+            stage = entry.kind(**settings)
+        except ConfigError as error:
+            setting = error.setting if isinstance(error, SettingError) else setting
+            raise ConfigError(f"{self._locate(entry, setting)}: {error}") from None
+        return stage if self._folder == Path() else relative_to(stage, self._folder)
+
+    def _function(self, value: Any) -> Any:
+        if not (isinstance(value, str) and IMPORT_PATH.fullmatch(value)):
+            return value
+        self._allow_imports(value)
+        return find_object(value)
+
+    def _allow_imports(self, name: str) -> None:
+        """Let modules beside the file be found, last, so that they shadow nothing installed."""
+        folder = str(self._folder.absolute())
+        if IMPORT_PATH.fullmatch(name) and folder not in sys.path:
+            sys.path.append(folder)
+
+
+def to_yaml(stages: Sequence[Stage]) -> str:
+    """Return the definition, or say which setting YAML cannot hold."""
+    entries = []
+    for stage in stages:
+        kind = type(stage)
+
+        def importable(setting: str, value: Any, kind: type[Stage] = kind) -> str:
+            is_function = issubclass(kind, Train) and setting in FUNCTION_SETTINGS
+            if is_function and (path := name_of(value)):
+                return path
+            remedy = (
+                "Define a function at the top level of a module that can be imported."
+                if is_function
+                else "Save data to files and give their paths, or keep the pipeline in Python."
+            )
+            raise ConfigError(
+                f"YAML cannot hold {kind.__name__}'s {setting}, which is {_describe(value)}. "
+                f"{remedy}"
+            )
+
+        if not (name := name_of(kind)):
+            raise ConfigError(
+                f"YAML names a stage by its import path, and {kind.__qualname__} has none. "
+                "Define it at the top level of a module that can be imported."
+            )
+        entries.append({name: plain_settings(stage, importable, defaults=False)})
+    return dump({"stages": entries})
+
+
+def outline(stages: Sequence[Stage]) -> str:
+    """Return the definition for people to read, with a description of what YAML cannot hold."""
+
+    def opaque(setting: str, value: Any) -> str:
+        return name_of(value) or f"<{_describe(value)}>"
+
+    entries = [
+        {name_of(type(s)) or type(s).__name__: plain_settings(s, opaque, defaults=False)}
+        for s in stages
+    ]
+    return dump({"stages": entries})
+
+
+def _describe(value: Any) -> str:
+    if callable(value) and hasattr(value, "__qualname__"):
+        return (
+            "a lambda" if "<lambda>" in value.__qualname__ else f"the function {value.__qualname__}"
+        )
+    kind = type(value).__name__
+    return "an array in memory" if kind == "ndarray" else f"a {kind} in memory"

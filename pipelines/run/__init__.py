@@ -1,0 +1,1 @@
+"""Running stages in one process, and showing and recording what happens."""

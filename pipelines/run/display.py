@@ -1,0 +1,143 @@
+"""Showing a run: bars in a terminal or a notebook, log lines elsewhere, and a closing summary."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.text import Text
+
+from treemill.archive import FilePath
+from treemill.pipelines.events import (
+    Event,
+    Notice,
+    Progress,
+    Report,
+    StageFinished,
+    StageStarted,
+    Started,
+)
+from treemill.pipelines.run.record import Record, check_replaceable
+
+log = logging.getLogger("treemill")
+
+_LOG_SECONDS = 10
+_FILES_SHOWN = 12
+
+
+def is_interactive() -> bool:
+    """Say whether someone may be watching."""
+    console = Console(stderr=True)
+    return console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal)
+
+
+@contextmanager
+def observing(*, with_bars: bool, with_summary: bool, path: FilePath | None) -> Iterator[Report]:
+    """Show the events of one run, and write its record to `path` however it ends."""
+    record, failure = Record(), None
+    if path:
+        check_replaceable(path)
+        # A run that is killed outright must not leave the last run's success behind.
+        record.save(path)
+    try:
+        with ExitStack() as stack:
+            show = stack.enter_context(_Bars()).show if with_bars else _Lines().show
+
+            def report(event: Event) -> None:
+                record.add(event)
+                show(event)
+
+            yield report
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        record.close(failure)
+        if path:
+            record.save(path)
+    if with_summary:
+        _summarize(record)
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._logged = time.monotonic()
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Started(device, reason, workers):
+                log.info("Running on %s", _hardware(device, reason, workers))
+            case StageStarted(name):
+                log.info("%s started", name)
+            case StageFinished(name, seconds, cached):
+                log.info("%s %s", name, "is cached" if cached else f"finished in {seconds:.2f} s")
+            case Notice(text, level):
+                log.log(level, "%s", text)
+            case Progress(title, done, total, status):
+                if time.monotonic() - self._logged > _LOG_SECONDS:
+                    self._logged = time.monotonic()
+                    log.info("%s: %d of %s %s", title, done, total or "?", status)
+
+
+class _Bars(bars.Progress):
+    def __init__(self) -> None:
+        super().__init__(
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.fields[status]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=Console().is_terminal,
+        )
+
+    def show(self, event: Event) -> None:
+        match event:
+            case StageStarted(name):
+                self._begin(name, None)
+            case Progress(title, 0, total):
+                self._begin(title, total)
+            case Progress(title, done, total, status):
+                for task in self.task_ids:
+                    self.update(task, description=title, completed=done, total=total, status=status)
+            case Notice(text, level):
+                self.console.print(Text(text, "yellow" if level >= logging.WARNING else ""))
+
+    def _begin(self, title: str, total: int | None) -> None:
+        for task in self.task_ids:
+            self.remove_task(task)
+        self.add_task(title, total=total, status="")
+
+
+def _summarize(record: Record) -> None:
+    rows = [("Device", _hardware(record.device, record.device_reason, record.workers))]
+    for stage in record.stages:
+        rows.append((stage["name"], "cached" if stage["cached"] else f"{stage['seconds']:.2f} s"))
+    rows.append(("Total", f"{record.seconds:.2f} s"))
+    if record.restarts:
+        rows.append(("Restarts", str(record.restarts)))
+    if record.fingerprint:
+        rows.append(("Model", f"{record.rounds} rounds, fingerprint {record.fingerprint}"))
+    for name, metrics in record.metrics.items():
+        values = (f"{m} {'undefined' if v is None else f'{v:.6g}'}" for m, v in metrics.items())
+        rows.append(("Metrics", f"{name}: {', '.join(values)}"))
+    files = record.files[:_FILES_SHOWN]
+    if more := len(record.files) - len(files):
+        files.append(f"and {more} more")
+    rows += [("" if index else "Files", file) for index, file in enumerate(files)]
+    print_rows(rows)
+
+
+def print_rows(rows: list[tuple[str, str]]) -> None:
+    """Print labelled lines, unbroken so that they can be copied and searched."""
+    width = max(len(label) for label, _ in rows) + 2
+    lines = (Text.assemble((label.ljust(width), "bold"), text) for label, text in rows)
+    Console().print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _hardware(device: str | None, reason: str | None, workers: int) -> str:
+    return f"{device} ({reason})" + (f", {workers} workers" if workers > 1 else "")

@@ -1,0 +1,146 @@
+"""Running stages in order: the same code in one process and on each worker of a cluster."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from treemill.collective import Collective
+from treemill.device import DeviceName, choose_device
+from treemill.errors import ConfigError, ExportError
+from treemill.ingest import Bin
+from treemill.model_format import MODEL_FILE
+from treemill.pipelines.cache.checkpoints import Checkpointer
+from treemill.pipelines.cache.keys import Key, stage_keys
+from treemill.pipelines.cache.store import Cache
+from treemill.pipelines.events import Notice, Progress, Report, StageFinished, StageStarted, Started
+from treemill.pipelines.run.record import results_of
+from treemill.pipelines.validation import check_scoring, check_target
+from treemill.stage import Advance, Context, Stage, describe_types
+from treemill.train.model.model import Model
+
+_PROGRESS_SECONDS = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """All that a process needs to run a pipeline."""
+
+    stages: tuple[Stage, ...]
+    definition: str
+    device: DeviceName
+    threads: int | None
+    cache: Path | None
+    cache_key: str | None
+    run_id: str | None = None
+    """Set on a cluster, where a run keeps checkpoints for itself even without a cache."""
+    states: Mapping[str, bytes] = field(default_factory=dict)
+    """The checkpoints of this run's earlier attempts, by key."""
+
+
+def execute(job: Job, report: Report, collective: Collective) -> Any:
+    """Run the stages that the cache does not make needless, and return the last one's output."""
+    context = Context(
+        requested_device=job.device,
+        chosen_device=choose_device(job.device),
+        threads=job.threads,
+        collective=collective,
+        progress=partial(_progress, report),
+        definition=job.definition,
+    )
+    report(Started(context.device.kind, context.device.reason, collective.size))
+    if collective.rank == 0:
+        for stage in job.stages:
+            check_target(stage)
+    cache = Cache(job.cache, context, report) if job.cache else None
+    keys = _agreed_keys(job, collective, report)
+    timings: dict[str, float] = {}
+    skipped, value = _resume(job, keys, cache, report)
+
+    for index, stage in list(enumerate(job.stages))[skipped:]:
+        name, key, began = type(stage).__name__, keys.get(index), time.perf_counter()
+        if isinstance(stage, Bin):
+            check_scoring(job.stages[index:], value, context)
+        report(StageStarted(name))
+        store = cache if key and not key.obstacle else None
+        checkpoints = None
+        if key and (store or job.run_id):
+            state = job.states.get(key.digest)
+            checkpoints = Checkpointer(key.digest, state, store, report)
+        with _rescuing(None if collective.rank else value):
+            value = stage.run_in(
+                replace(context, checkpoints=checkpoints, timings=dict(timings)), value
+            )
+        if not isinstance(value, stage.gives):
+            raise ConfigError(
+                f"{name} gave {describe_types(type(value))}, but declares that it gives "
+                f"{describe_types(stage.gives)}. Correct its `apply` or its `gives`."
+            )
+        if key and store:
+            store.put(key.digest, value)
+        seconds = time.perf_counter() - began
+        timings[name] = timings.get(name, 0.0) + seconds
+        report(StageFinished(name, seconds, False, results_of(value)))
+    return value
+
+
+def _agreed_keys(job: Job, collective: Collective, report: Report) -> dict[int, Key]:
+    if not (job.cache or job.run_id):
+        return {}
+    own = {} if collective.rank else stage_keys(job.stages, job.cache_key, job.run_id)
+    keys = collective.gather(own)[0]
+    if job.cache and (obstacles := [key.obstacle for key in keys.values() if key.obstacle]):
+        remedy = "Give a cache key (--cache-key), and change it whenever that changes."
+        text = f"Nothing is cached from here on: {obstacles[0]}. {remedy}"
+        report(Notice(text, logging.WARNING))
+    return keys
+
+
+def _resume(job: Job, keys: dict[int, Key], cache: Cache | None, report: Report) -> tuple[int, Any]:
+    """Find the last output that the cache holds; return how many stages it spares, and it."""
+    for index, key in reversed(keys.items()):
+        began = time.perf_counter()
+        if cache and not key.obstacle and (value := cache.get(key.digest, job.stages[index].gives)):
+            for stage in job.stages[:index]:
+                report(StageFinished(type(stage).__name__, 0.0, True))
+            seconds = time.perf_counter() - began
+            report(
+                StageFinished(type(job.stages[index]).__name__, seconds, True, results_of(value))
+            )
+            return index + 1, value
+    return 0, None
+
+
+@contextmanager
+def _rescuing(value: object) -> Iterator[None]:
+    """If `value` is a model, save it when the stage that takes it fails, and say where."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(value, Model):
+            with suppress(OSError, ExportError):
+                path = Path(tempfile.mkdtemp(prefix="treemill-"), MODEL_FILE)
+                value.save(path)
+                error.add_note(f"The trained model is kept in {path}, which treemill.load opens.")
+        raise
+
+
+@contextmanager
+def _progress(report: Report, title: str, total: int | None) -> Iterator[Advance]:
+    done, latest, reported = 0, "", time.monotonic()
+
+    def advance(more: int, status: str) -> None:
+        nonlocal done, latest, reported
+        done, latest = done + more, status or latest
+        if time.monotonic() - reported > _PROGRESS_SECONDS:
+            reported = time.monotonic()
+            report(Progress(title, done, total, latest))
+
+    report(Progress(title, 0, total, ""))
+    yield advance
+    report(Progress(title, done, done, latest))

@@ -1,0 +1,68 @@
+"""What turns encoded rows into scores."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.device import Array, Device, DeviceName, device_of
+from treemill.train.model.forest import Forest
+
+Link: TypeAlias = Literal["identity", "sigmoid", "softmax", "exp"]
+
+
+class Engine(ABC):
+    """A forest made ready on one device. Threads may share it."""
+
+    default_device: ClassVar[DeviceName | None] = None
+    """Where it works on host data unless told; None is the CPU."""
+
+    def __init__(
+        self, forest: Forest, base_scores: NDArray[np.float32], features: int, device: Device
+    ) -> None:
+        self.forest = forest
+        self.base_scores = base_scores
+        self.device = device
+
+    @abstractmethod
+    def score(self, matrix: Array, rounds: range) -> Array:
+        """Return new raw scores, shaped (rows, outputs), for a C-ordered float32 matrix."""
+
+    def trees(self, rounds: range) -> tuple[int, int]:
+        """Return the first tree of `rounds`, and the one after their last."""
+        per_round = len(self.base_scores) // self.forest.width
+        return rounds.start * per_round, rounds.stop * per_round
+
+
+class NativeEngine(Engine):
+    """Our own, which gives the same bits on every device."""
+
+    def __init__(
+        self, forest: Forest, base_scores: NDArray[np.float32], features: int, device: Device
+    ) -> None:
+        super().__init__(forest, base_scores, features, device)
+        self._predictor = device.native.Predictor(forest, base_scores.tolist(), features)
+
+    def score(self, matrix: Array, rounds: range) -> Array:
+        scores = self.device.xp.empty((len(matrix), len(self.base_scores)), np.float32)
+        self._predictor.score(matrix, *self.trees(rounds), scores)
+        return scores
+
+    def locate(self, matrix: Array, rounds: range) -> Array:
+        """Return each row's leaf in each tree of `rounds`."""
+        first, last = self.trees(rounds)
+        leaves = self.device.xp.empty((len(matrix), last - first), np.int32)
+        self._predictor.locate(matrix, first, last, leaves)
+        return leaves
+
+
+ENGINES: dict[str, type[Engine]] = {"native": NativeEngine}
+"""The choices of `Model.predict`. export/fil.py adds its own, as this folder may not import it."""
+
+
+def apply_link(link: Link, scores: Array) -> Array:
+    """Turn raw `scores`, shaped (rows, outputs), into predictions in place, and return them."""
+    if link != "identity":
+        getattr(device_of(scores).native, f"link_{link}")(scores, scores.shape[1])
+    return scores

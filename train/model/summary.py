@@ -1,0 +1,70 @@
+"""A model in a few lines, for a terminal, a notebook and the report."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from treemill.markup import first_few, literal
+
+if TYPE_CHECKING:
+    from treemill.train.model.model import Model
+
+_LEADERS = 5
+
+
+def one_line(model: "Model") -> str:
+    """Return the model's `repr`."""
+    parts = [model.objective, *[counted(model.outputs, "output")] * (model.outputs > 1)]
+    parts += [counted(len(model.schema.features), "feature"), counted(model.rounds, "round")]
+    parts += [f"{name} {value}" for name, value in _metrics(model)]
+    return f"<Model {model.fingerprint[:12]}: {', '.join(parts)}>"
+
+
+def facts(model: "Model") -> list[tuple[str, str]]:
+    """Return (heading, text) pairs."""
+    forest = model.forest
+    kinds = Counter(feature.kind for feature in model.schema.features)
+    sizes = [
+        counted(model.rounds, "round"),
+        counted(forest.trees, "tree"),
+        counted(int(forest.is_leaf.sum()), "leaf")
+        + f" of {forest.width:,} values" * (forest.width > 1),
+    ]
+    leaders = list(leading_features(model).items())[:_LEADERS]
+    lines = [
+        ("Objective", model.objective),
+        ("Predicts", first_few(model.schema.labels)),
+        ("Classes", first_few(model.classes or ())),
+        ("Features", ", ".join(counted(count, kind) for kind, count in kinds.items())),
+        ("Size", ", ".join(sizes)),
+        *_metrics(model),
+        ("Most gain", ", ".join(f"{literal(name)} {share:.0f}%" for name, share in leaders)),
+        ("Fingerprint", model.fingerprint),
+    ]
+    return [(heading, text) for heading, text in lines if text]
+
+
+def aligned(title: str, lines: list[tuple[str, str]]) -> str:
+    """Return (heading, text) pairs as two columns under `title`."""
+    width = max(len(heading) for heading, _ in lines)
+    return "\n".join([title, *(f"  {heading:{width}}  {text}" for heading, text in lines)])
+
+
+def leading_features(model: "Model") -> dict[str, float]:
+    """Return the percentage of the total gain of each feature that has any, the largest first."""
+    gains = {name: gain for name, gain in model.feature_importance().items() if gain > 0}
+    total = sum(gains.values())
+    return {name: 100 * gains[name] / total for name in sorted(gains, key=lambda n: -gains[n])}
+
+
+def counted(count: int, noun: str) -> str:
+    """Return '1 tree' or '2,000 trees'."""
+    plural = {"leaf": "leaves", "category": "categories"}.get(noun, f"{noun}s")
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def _metrics(model: "Model") -> list[tuple[str, str]]:
+    return [
+        (f"{name} {metric}", f"{value:.6g}")
+        for name, metrics in model.metrics.items()
+        for metric, value in metrics.items()
+    ]

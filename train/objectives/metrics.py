@@ -1,0 +1,204 @@
+"""Metrics over one validation set. Each adds up sums on the device, which are read later."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.device import Array, to_host
+from treemill.errors import ConfigError, DataError
+from treemill.train.boosting.callbacks import by_row, name_of
+from treemill.train.objectives.objective import metric_kind
+from treemill.train.sets.queries import GradedSet, sortable_queries
+from treemill.train.sets.scored import ScoredSet
+from treemill.train.sets.worker import Ledger
+
+
+class Metric(ABC):
+    """One figure for each round, over all workers' rows."""
+
+    slots = 1
+    """How many of a ledger's sums a round takes."""
+    higher_is_better = False
+
+    @abstractmethod
+    def measure(self, ledger: Any, slot: int) -> None:
+        """Queue the sums for the current scores, from `slot` on."""
+
+    @abstractmethod
+    def value(self, sums: Sequence[float]) -> float:
+        """Turn the earliest unread round's sums into the figure."""
+
+
+class MeanLoss(Metric):
+    """A loss's weighted mean over the labels that are present."""
+
+    def __init__(self, rows: ScoredSet, name: str) -> None:
+        self._root, self._rows, self._sum = name == "rmse", rows.native, rows.worker.native.sum_loss
+        self._loss = rows.task.loss("l2" if self._root else name, rows.worker.native)
+        weights = [weight for _, weight in rows.label_sums]
+        self._weight = weights[0] if rows.task.score_per_class else math.fsum(weights)
+        if not self._weight:
+            raise DataError(f"No row of {rows.source.where} has both a label and any weight.")
+
+    def measure(self, ledger: Any, slot: int) -> None:
+        self._sum(self._loss, self._rows, ledger, slot)
+
+    def value(self, sums: Sequence[float]) -> float:
+        mean = sums[0] / self._weight
+        return math.sqrt(mean) if self._root else mean
+
+
+class _RocArea:
+    """One output's part of the AUC, as `RocArea` in csrc/common/ranking.hpp describes."""
+
+    def __init__(self, rows: ScoredSet, output: int, labels: NDArray[Any], weights: Any) -> None:
+        self._worker = worker = rows.worker
+        sides = [np.flatnonzero(labels <= 0), np.flatnonzero(labels > 0)]
+        own = [[len(s), len(s) if weights is None else int(weights[s].sum())] for s in sides]
+        counts, totals = np.array(worker.collective.gather(own)).transpose(2, 1, 0)
+        self.pairs = float(totals[0].sum()) * float(totals[1].sum())
+        self.rare_is_positive = bool(counts[1].sum() <= counts[0].sum())
+        rare, shares = sides[self.rare_is_positive], counts[int(self.rare_is_positive)]
+        size = int(shares.sum())
+        self._scores = worker.xp.empty(size, np.float32)
+        self._sorted = self._running = rare_weights = None
+        if weights is not None:
+            rare_weights = worker.device.put(
+                np.concatenate(worker.collective.gather(weights[rare]))
+            )
+            self._sorted, self._running = worker.xp.empty((2, size), np.int64)
+        self._native = worker.native.RocArea(
+            *(rows.native, output, self.rare_is_positive, worker.device.put(rare, np.int32)),
+            *(int(shares[: worker.collective.rank].sum()), self._scores),
+            *(sortable_queries(worker, np.array([0, size])), rare_weights),
+            *(self._sorted, self._running),
+        )
+
+    def measure(self, ledger: Any, slot: int) -> None:
+        worker = self._worker
+        worker.native.collect_rare_scores(self._native)
+        worker.collective.sum(self._scores.view(np.int32))
+        worker.native.sort_rare_scores(self._native)
+        if self._sorted is not None:
+            worker.xp.cumsum(self._sorted, out=self._running)
+        worker.native.sum_outscoring(self._native, ledger, slot)
+
+
+class Auc(Metric):
+    """The area under the ROC curve; with several labels, the mean over those with both classes."""
+
+    higher_is_better = True
+
+    def __init__(self, rows: ScoredSet) -> None:
+        weights = rows.weights
+        if weights is not None:
+            weights = (to_host(weights).astype(float) * rows.weight_scale + 0.5).astype(np.int64)
+        areas = (_RocArea(rows, k, y, weights) for k, y in enumerate(to_host(rows.labels)))
+        self._areas = [area for area in areas if area.pairs]
+        self.slots = len(self._areas)
+        if not self._areas:
+            raise DataError(
+                f"'auc' needs both positive and negative rows in {rows.source.where}. Validate on "
+                "more rows, or choose another metric."
+            )
+
+    def measure(self, ledger: Any, slot: int) -> None:
+        for index, area in enumerate(self._areas):
+            area.measure(ledger, slot + index)
+
+    def value(self, sums: Sequence[float]) -> float:
+        shares = (
+            (outscoring if area.rare_is_positive else area.pairs - outscoring) / area.pairs
+            for area, outscoring in zip(self._areas, sums, strict=True)
+        )
+        return min(max(math.fsum(shares) / self.slots, 0.0), 1.0)
+
+
+class Ndcg(Metric):
+    """The mean over queries, each weighing as its average row. One with nothing relevant is 1."""
+
+    higher_is_better = True
+
+    def __init__(self, graded: GradedSet, depth: int, *, sorts: bool) -> None:
+        self._graded, self._sorts, self._native = graded, sorts, graded.worker.native
+        self._task = self._native.Ndcg(graded.native, depth, graded.inverse_ideal_dcg(depth))
+        ledger = Ledger(graded.worker, 2)
+        self._native.weigh_queries(self._task, ledger.native)
+        self._weight, self._irrelevant = ledger.take()
+
+    def measure(self, ledger: Any, slot: int) -> None:
+        if self._sorts:
+            self._native.sort_by_score(self._graded.native)
+        self._native.sum_ndcg(self._task, ledger, slot)
+
+    def value(self, sums: Sequence[float]) -> float:
+        return min((sums[0] + self._irrelevant) / self._weight, 1.0)
+
+
+class Custom(Metric):
+    """A user's function. On a cluster, the first worker calls it on all the set's rows."""
+
+    slots = 0
+
+    def __init__(self, rows: ScoredSet, function: Callable[..., Any]) -> None:
+        self.higher_is_better = bool(getattr(function, "higher_is_better", False))
+        self._rows, self._function, self._values = rows, function, deque[float]()
+        self._collective = rows.worker.collective
+        starts = rows.binned.query_starts
+        if starts is not None:
+            ends = self._collective.gather(starts[1:] + rows.binned.first_row)
+            starts = np.concatenate([[0], *ends])
+        self._data = replace(
+            rows.for_users(),
+            labels=self._whole(rows.labels),
+            weights=None if rows.weights is None else self._whole(rows.weights[None]),
+            query_starts=starts,
+            first_row=0,
+        )
+
+    def _whole(self, array: Array) -> Array:
+        if self._collective.size > 1:
+            shares = self._collective.gather(to_host(array))
+            array = self._rows.worker.device.put(np.concatenate(shares, axis=1))
+        return by_row(array)
+
+    def measure(self, ledger: Any, slot: int) -> None:
+        scores = self._whole(self._rows.scores)
+        found = self._function(scores, self._data) if self._collective.rank == 0 else 0
+        try:
+            number = float(found)
+        except (TypeError, ValueError):
+            raise ConfigError(
+                f"The metric {name_of(self._function)!r} must return one number; it returned "
+                f"{found!r:.80}."
+            ) from None
+        self._values.append(self._collective.gather(number)[0])
+
+    def value(self, sums: Sequence[float]) -> float:
+        return self._values.popleft()
+
+
+def build_metrics(rows: ScoredSet) -> dict[str, Metric]:
+    """Return the settings' metrics for one validation set, to be measured in order."""
+    built: dict[str, Metric] = {}
+    graded = None
+    for name, metric in rows.task.settings.metrics.items():
+        if callable(metric):
+            built[name] = Custom(rows, metric)
+            continue
+        kind = metric_kind(name)
+        if kind.startswith("multi_") != rows.task.score_per_class:
+            fault = "needs num_class" if kind.startswith("multi_") else "cannot judge classes"
+            raise ConfigError(f"The metric {name!r} {fault}; choose another, or write your own.")
+        if kind == "ndcg":
+            first, graded = graded is None, graded or GradedSet(rows, name)
+            built[name] = Ndcg(graded, int(name.removeprefix("ndcg@")), sorts=first)
+        else:
+            built[name] = Auc(rows) if kind == "auc" else MeanLoss(rows, name)
+    return built
