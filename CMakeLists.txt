@@ -21,11 +21,11 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which ignores CMAKE_CUDA_STANDARD 20
   string(APPEND CMAKE_CUDA_FLAGS " -std=c++20")
 endif()
 
-file(GLOB common_sources CONFIGURE_DEPENDS csrc/common/*.cpp)
+file(GLOB_RECURSE common_sources CONFIGURE_DEPENDS csrc/common/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/bind_*.cpp)
-file(GLOB portable_sources CONFIGURE_DEPENDS csrc/portable/*.cpp)
-file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
-file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS csrc/portable/*.cpp)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
 
 # Host code that knows nothing of the backend is compiled once and linked into both modules.
 add_library(common OBJECT ${common_sources})

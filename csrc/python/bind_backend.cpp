@@ -1,5 +1,5 @@
 // Arrays, errors and the bin matrix: what the other bindings build on.
-#include "common/bin_matrix.hpp"
+#include "common/binning/bin_matrix.hpp"
 #include "python/bindings.hpp"
 
 namespace treemill {

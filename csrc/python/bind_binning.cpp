@@ -1,7 +1,7 @@
 // Column views, the survey, packing and bundling.
-#include "common/bundles.hpp"
-#include "common/packing.hpp"
-#include "common/survey.hpp"
+#include "common/binning/exclusive_features.hpp"
+#include "common/binning/packing.hpp"
+#include "common/binning/survey.hpp"
 #include "python/bindings.hpp"
 
 namespace treemill {

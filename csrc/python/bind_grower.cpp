@@ -1,6 +1,6 @@
 #include <chrono>
 
-#include "common/grower.hpp"
+#include "common/learner/grower.hpp"
 #include "python/bindings.hpp"
 
 namespace treemill {

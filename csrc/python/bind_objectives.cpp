@@ -1,5 +1,5 @@
 // Python builds each record of arrays once, so that a call in a round converts no array.
-#include "common/ranking.hpp"
+#include "common/objectives/ranking.hpp"
 #include "python/bindings.hpp"
 
 namespace treemill {

@@ -1,4 +1,4 @@
-#include "common/predictor.hpp"
+#include "common/predict/predictor.hpp"
 #include "python/bindings.hpp"
 
 namespace treemill {

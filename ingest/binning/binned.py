@@ -22,7 +22,7 @@ _COUNTS = ("first_row", "first_query", "total_rows")
 
 @dataclass(frozen=True, eq=False)
 class BinMatrix:
-    """Bins packed by column, as csrc/common/bin_matrix.hpp describes."""
+    """Bins packed by column, as csrc/common/binning/bin_matrix.hpp describes."""
 
     rows: int
     data: Array

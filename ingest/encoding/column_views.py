@@ -12,7 +12,7 @@ from treemill.device import CPU, CUDA, Array, Device
 from treemill.errors import DataError
 from treemill.ingest.encoding.allocation import address_of
 
-# These mirror the types of csrc/common/columns.hpp.
+# These mirror the types of csrc/common/binning/columns.hpp.
 VIEW = np.dtype(
     [
         ("address", np.int64),

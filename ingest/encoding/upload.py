@@ -141,7 +141,7 @@ class _Plan:
     rows: int
     size: int
     copies: NDArray[np.int64]
-    """RowCopy records, as in csrc/common/columns.hpp."""
+    """RowCopy records, as in csrc/common/binning/columns.hpp."""
     views: NDArray[np.void]
     """Addresses count from the slot's start, and are -1 for no validity."""
 

@@ -45,7 +45,7 @@ class Worker:
 
 
 class Ledger:
-    """Sums on the device that no order of rows or workers changes (csrc/common/exact_sum.hpp)."""
+    """Sums on the device that no order of rows or workers changes (csrc/common/objectives/exact_sum.hpp)."""
 
     def __init__(self, worker: Worker, slots: int) -> None:
         limbs, bits, lowest = worker.native.LIMBS

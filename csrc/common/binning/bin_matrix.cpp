@@ -1,0 +1,38 @@
+#include "common/binning/bin_matrix.hpp"
+
+#include "common/backend.hpp"
+
+namespace treemill {
+
+std::vector<FeatureView> BinMatrix::views() const {
+  std::vector<FeatureView> result;
+  for (const FeatureCoding& feature : features) {
+    const StoredColumn& column = columns[feature.column];
+    result.push_back({data.data + column.offset, column.bits, feature});
+  }
+  return result;
+}
+
+void BinMatrix::validate() const {
+  const auto require = [](bool holds) {
+    if (!holds) throw DataError("The layout of the bins is inconsistent. Bin the data again.");
+  };
+  require(rows >= 0 && rows <= INT64_MAX / 32);
+  for (const auto& [offset, bits, codes] : columns) {
+    require(bits == 2 || bits == 4 || bits == 8 || bits == 16);
+    require(codes >= 1 && codes <= 1 << bits && offset >= 0 && offset % 256 == 0);
+    require(offset <= data.size - round_up(rows, kRowPadding) * bits / 8);
+  }
+  for (const FeatureCoding& feature : features) {
+    require(feature.column >= 0 && size_t(feature.column) < columns.size() && feature.bins >= 1);
+    const StoredColumn& column = columns[feature.column];
+    if (feature.bundled()) {
+      require(column.bits <= 8 && feature.default_bin < feature.bins && feature.first_code >= 0);
+      require(int64_t{feature.first_code} + feature.bins - 1 <= column.codes);
+    } else {
+      require(feature.bins == column.codes);
+    }
+  }
+}
+
+}  // namespace treemill

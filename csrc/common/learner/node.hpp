@@ -1,0 +1,105 @@
+// A growing tree's nodes, and the order in which best-first growth takes them.
+#pragma once
+#include "common/learner/setup.hpp"
+
+namespace treemill {
+
+constexpr double kUnbounded = __builtin_huge_val();
+
+struct alignas(16) Split {
+  double gain = 0;  // Zero if there is no split.
+  int32_t feature = INT32_MAX;
+  uint16_t bin = 0;  // Bins up to this go left. For a category, how many are listed as going left.
+  bool missing_left = false;
+  int32_t left_count = 0, right_count = 0;
+  double middle = 0;  // Between the children's values; a monotone split keeps them either side.
+
+  TREEMILL_INLINE bool exists() const { return gain > 0; }
+  TREEMILL_INLINE bool beats(const Split& other) const {
+    return (gain > other.gain) | ((gain == other.gain) & (feature < other.feature));
+  }
+};
+
+struct Node {
+  Split split;
+  double low = -kUnbounded, high = kUnbounded;  // Bounds on the values of its leaves.
+  uint64_t path = 0;                            // A random key that depends only on the way here.
+  int32_t parent = -1;
+  int32_t left = 0;  // Zero until it is expanded. The right child is the next node.
+  int32_t depth = 0;
+  int32_t count = 0;  // The root's includes rows outside the bag.
+};
+
+TREEMILL_INLINE Node root_node(const Setup& setup, TreeId tree) {
+  Node root;
+  root.path = setup.key(Purpose::kNodeFeatures, tree);
+  root.count = setup.total_rows;
+  return root;
+}
+
+TREEMILL_INLINE Node child_node(const Setup& setup, const Node& parent, int32_t parent_index,
+                                bool right) {
+  Node child;
+  child.low = parent.low, child.high = parent.high;
+  if (const int monotone = setup.any_monotone ? setup.info[parent.split.feature].monotone : 0) {
+    (right == (monotone > 0) ? child.low : child.high) =
+        clamped(parent.split.middle, parent.low, parent.high);
+  }
+  child.path = draw(parent.path, right);
+  child.parent = parent_index;
+  child.depth = parent.depth + 1;
+  child.count = right ? parent.split.right_count : parent.split.left_count;
+  return child;
+}
+
+TREEMILL_INLINE bool can_split(const Setup& setup, int32_t depth, int32_t count) {
+  return depth < setup.rules.max_depth && count / 2 >= setup.rules.min_data_in_leaf;
+}
+
+// Whether either child of a node that has a split could be split in turn.
+TREEMILL_INLINE bool children_can_split(const Setup& setup, const Node& node) {
+  return can_split(setup, node.depth + 1, greater(node.split.left_count, node.split.right_count));
+}
+
+// Applies feature_fraction_bynode and the interaction constraints to one of the tree's features.
+TREEMILL_INLINE bool may_use(const Setup& setup, const Node* nodes, const Node& node,
+                             int32_t feature, int32_t place) {
+  if (setup.node_features < setup.tree_features &&
+      int32_t(shuffled(mix64(node.path), place, setup.tree_features)) >= setup.node_features) {
+    return false;
+  }
+  for (int32_t word = 0; word < setup.group_words; ++word) {
+    uint32_t open = setup.groups[int64_t{feature} * setup.group_words + word];
+    for (int32_t above = node.parent; above >= 0 && open; above = nodes[above].parent) {
+      open &= setup.groups[int64_t{nodes[above].split.feature} * setup.group_words + word];
+    }
+    if (open) return true;
+  }
+  return setup.group_words == 0;
+}
+
+// For two nodes of which neither is above the other.
+TREEMILL_INLINE bool lies_left_of(const Node* nodes, int32_t a, int32_t b) {
+  while (nodes[a].parent != nodes[b].parent) {
+    int32_t& deeper = nodes[a].depth >= nodes[b].depth ? a : b;
+    deeper = nodes[deeper].parent;
+  }
+  return a < b;
+}
+
+// Best-first growth always splits the leaf of the highest gain, and the leftmost of equals. Below
+// their common ancestor, it therefore reaches first the node whose path has the higher least gain.
+TREEMILL_INLINE bool splits_before(const Node* nodes, int32_t a, int32_t b) {
+  double least_a = kUnbounded, least_b = kUnbounded;
+  int32_t top_a = -1, top_b = -1;
+  while (a != b) {
+    if (nodes[a].depth >= nodes[b].depth) {
+      least_a = lesser(least_a, nodes[a].split.gain), top_a = a, a = nodes[a].parent;
+    } else {
+      least_b = lesser(least_b, nodes[b].split.gain), top_b = b, b = nodes[b].parent;
+    }
+  }
+  return top_a < 0 || top_b < 0 || least_a == least_b ? top_a < top_b : least_a > least_b;
+}
+
+}  // namespace treemill

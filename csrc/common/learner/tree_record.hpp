@@ -1,0 +1,102 @@
+// A finished tree in a block of fixed size, with its nodes in any order.
+#pragma once
+#include "common/learner/gain.hpp"
+#include "common/learner/quantize.hpp"
+
+namespace treemill {
+
+// A child is another branch's index, or the complement of a leaf's.
+struct alignas(16) Test {
+  int32_t feature, left, right;
+  uint16_t bin;
+  bool missing_left, categorical;
+
+  TREEMILL_INLINE bool sends_left(int32_t row_bin, const uint16_t* listed) const {
+    if (!categorical) return row_bin ? row_bin <= bin : missing_left;
+    bool found = false;
+    for (int32_t i = 0; i < bin; ++i) found |= listed[i] == row_bin;
+    return found;
+  }
+};
+
+struct TreeRecord {
+  int32_t* leaves;
+  int32_t* bad_gradients;  // How the GPU reports them, since it cannot throw.
+  Test* tests;             // Branch 0 is the root.
+  double *gains, *hessians;
+  int32_t* counts;
+  float* values;         // (leaves, width)
+  uint16_t* categories;  // (branches, category_limit)
+  int32_t width, category_limit;
+
+  TREEMILL_INLINE static int64_t bytes(const Setup& setup) {
+    const int64_t each = sizeof(Test) + 20 + 4 * setup.values.columns + 2 * setup.category_limit;
+    return round_up(sizeof(Test) + setup.rules.num_leaves * each, 256);
+  }
+
+  TREEMILL_INLINE TreeRecord(const Setup& setup, void* memory)
+      : width(setup.values.columns), category_limit(setup.category_limit) {
+    const int64_t most = setup.rules.num_leaves;
+    leaves = static_cast<int32_t*>(memory);
+    bad_gradients = leaves + 1;
+    tests = static_cast<Test*>(memory) + 1;
+    gains = reinterpret_cast<double*>(tests + most);
+    hessians = gains + most;
+    counts = reinterpret_cast<int32_t*>(hessians + most);
+    values = reinterpret_cast<float*>(counts + most);
+    categories = reinterpret_cast<uint16_t*>(values + most * width);
+  }
+
+  TREEMILL_INLINE void set_branch(const Setup& setup, int32_t branch, const Split& split,
+                                  const uint16_t* listed, int32_t left, int32_t right) const {
+    const bool categorical = setup.info[split.feature].categorical;
+    tests[branch] = {split.feature, left, right, split.bin, split.missing_left, categorical};
+    gains[branch] = split.gain;
+    for (int32_t i = 0; categorical && i < split.bin; ++i) {
+      categories[int64_t{branch} * category_limit + i] = listed[i];
+    }
+  }
+
+  // `sums` holds the leaf's total in each value plane, then its count.
+  TREEMILL_INLINE void set_leaf(const Setup& setup, int32_t leaf, const Node& node,
+                                const ValuePlane* planes, const int64_t* sums,
+                                const double* refitted) const {
+    const Judge<double> judge(setup, node.low, node.high);
+    const int64_t count = sums[setup.values.size()];
+    double hessian_total = 0;
+    for (int32_t column = 0; column < width; ++column) {
+      const int32_t plane = setup.values.gradient_plane(column);
+      const double hessian =
+          setup.values.unit() ? double(count) : planes[plane + 1].real(sums[plane + 1]);
+      const double value = refitted ? judge.bounded(refitted[leaf])
+                                    : judge.value({planes[plane].real(sums[plane]), hessian});
+      values[int64_t{leaf} * width + column] = float(value * setup.rules.learning_rate) + 0.f;
+      hessian_total += hessian;
+    }
+    hessians[leaf] = hessian_total / width;
+    counts[leaf] = count;
+  }
+
+  TREEMILL_INLINE int32_t leaf_of(const FeatureView* features, int64_t row) const {
+    int32_t at = *leaves > 1 ? 0 : ~0;
+    while (at >= 0) {
+      const Test test = tests[at];
+      const uint16_t* listed = categories + int64_t{at} * category_limit;
+      at = test.sends_left(features[test.feature].bin(row), listed) ? test.left : test.right;
+    }
+    return ~at;
+  }
+
+  // `scores` is shaped (outputs, rows).
+  TREEMILL_INLINE void add_leaf(int32_t leaf, float* scores, int64_t rows, int32_t output,
+                                int64_t row) const {
+    for (int32_t column = 0; column < width; ++column) {
+      scores[(output + column) * rows + row] += values[int64_t{leaf} * width + column];
+    }
+  }
+};
+
+// Appends a record in host memory, depth first.
+void append_tree(GrownTrees& trees, const TreeRecord& record);
+
+}  // namespace treemill

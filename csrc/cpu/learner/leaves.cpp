@@ -1,0 +1,86 @@
+#include "cpu/learner/leaves.hpp"
+
+#include "cpu/loops.hpp"
+
+namespace treemill {
+
+LeafFitter::LeafFitter(const TreeState& tree)
+    : tree_(tree),
+      own_leaves_(tree.input.refit.compute ? 0 : tree.setup.rows),
+      leaf_of_row_(tree.input.refit.compute ? tree.input.refit.leaf_of_row.data
+                                            : own_leaves_.data()),
+      train_views_(tree.input.train.bins.views()) {
+  for (const ScoredRows& valid : tree.input.valid) valid_views_.push_back(valid.bins.views());
+}
+
+void LeafFitter::fit(const TreeRecord& record, const std::vector<int32_t>& leaf_nodes,
+                     const RowPartition& rows) {
+  const std::vector<int64_t> sums = sum(leaf_nodes, rows);
+  const Refit& refit = tree_.input.refit;
+  if (refit.compute) refit.compute(leaf_nodes.size());
+  for (size_t leaf = 0; leaf < leaf_nodes.size(); ++leaf) {
+    record.set_leaf(tree_.setup, leaf, tree_.nodes[leaf_nodes[leaf]], tree_.value_planes.data(),
+                    &sums[leaf * (tree_.value_planes.size() + 1)], refit.values.data);
+  }
+  score(record, rows);
+}
+
+// Notes each row's leaf first, so that the gradients and scores are then read in order.
+std::vector<int64_t> LeafFitter::sum(const std::vector<int32_t>& leaf_nodes,
+                                     const RowPartition& rows) {
+  constexpr size_t kPieceRows = 16384;
+  struct Piece {
+    std::span<const Entry> entries;
+    int32_t leaf;
+  };
+  const int64_t leaves = leaf_nodes.size(), planes = tree_.value_planes.size();
+  std::vector<int64_t> sums(leaves * (planes + 1));
+  std::vector<Piece> pieces;
+  for (int32_t leaf = -1; leaf < leaves; ++leaf) {
+    const auto entries = leaf < 0 ? rows.outside_bag() : rows.entries(leaf_nodes[leaf]);
+    if (leaf >= 0) sums[leaf * (planes + 1) + planes] = entries.size();
+    for (size_t at = 0; at < entries.size(); at += kPieceRows) {
+      pieces.push_back({entries.subspan(at, lesser(kPieceRows, entries.size() - at)), leaf});
+    }
+  }
+  int32_t* const leaf_of_row = leaf_of_row_;
+  parallel_tasks(pieces.size(), [&](int64_t index, int) {
+    const Piece piece = pieces[index];
+    for (const Entry entry : piece.entries) leaf_of_row[entry.row] = piece.leaf;
+  });
+  parallel_ranges(tree_.setup.rows, 16 * leaves + 4096, [&](int64_t begin, int64_t end, int) {
+    for (int64_t index = 0; index < planes; ++index) {
+      const ValuePlane plane = tree_.value_planes[index];
+      std::vector<int64_t> local(leaves + 1);
+      for (int64_t row = begin; row < end; ++row) local[leaf_of_row[row] + 1] += plane.fixed(row);
+      for (int64_t leaf = 0; leaf < leaves; ++leaf) {
+        atomic_add(&sums[leaf * (planes + 1) + index], local[leaf + 1]);
+      }
+    }
+  });
+  tree_.all_reduce(Combine::kSum, sums.data(), sums.size());
+  return sums;
+}
+
+void LeafFitter::score(const TreeRecord& record, const RowPartition& rows) {
+  const int32_t output = tree_.id.output;
+  int32_t* const leaf_of_row = leaf_of_row_;
+  const auto outside = rows.outside_bag();
+  for_each(outside.size(), [=, views = train_views_.data()](int64_t i) {
+    leaf_of_row[outside[i].row] = record.leaf_of(views, outside[i].row);
+  });
+  const int64_t count = tree_.setup.rows;
+  for (int64_t column = 0; column < record.width; ++column) {
+    float* const scores = tree_.input.train.scores.data + (output + column) * count;
+    for_each(count, [=, values = record.values + column, width = int64_t{record.width}](
+                        int64_t row) { scores[row] += values[leaf_of_row[row] * width]; });
+  }
+  for (size_t set = 0; set < valid_views_.size(); ++set) {
+    const ScoredRows& valid = tree_.input.valid[set];
+    for_each(valid.bins.rows, [=, &valid, views = valid_views_[set].data()](int64_t row) {
+      record.add_leaf(record.leaf_of(views, row), valid.scores.data, valid.bins.rows, output, row);
+    });
+  }
+}
+
+}  // namespace treemill

@@ -1,0 +1,37 @@
+#pragma once
+#include "cpu/learner/tree_state.hpp"
+
+namespace treemill {
+
+class SplitFinder {
+ public:
+  struct Job {
+    int32_t node;
+    Histogram* histogram;
+  };
+
+  explicit SplitFinder(TreeState& tree) : tree_(tree) {}
+
+  // Sets the splits of two siblings, or of the root alone. `larger` comes with its parent's
+  // histogram, from which `smaller`'s is subtracted.
+  void find(Job smaller, Job larger = {-1, nullptr});
+
+  // The bins that a node's categorical split sends left.
+  const uint16_t* categories(int32_t node) const { return categories_[node].data(); }
+
+ private:
+  struct alignas(64) Worker {
+    Split best[2];
+    std::vector<uint16_t> best_categories[2], categories;
+    std::vector<int64_t> scratch;
+  };
+
+  template <class Real>
+  Split search(const Job& job, int32_t laid_index, Worker& worker) const;
+
+  TreeState& tree_;
+  std::vector<Worker> workers_;
+  std::vector<std::vector<uint16_t>> categories_;
+};
+
+}  // namespace treemill

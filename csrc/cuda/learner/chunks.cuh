@@ -1,0 +1,91 @@
+// Dividing a step's rows among the blocks that build its histograms.
+#pragma once
+#include "cuda/learner/workspace.cuh"
+
+namespace treemill {
+
+TREEMILL_INLINE int32_t tiles_of(const LayoutCounts& layout, int32_t tile_slots) {
+  return tile_slots == kSlotGroup ? (layout.slots + kSlotGroup - 1) / kSlotGroup
+                                  : (layout.slots + kTileSlots - 1) / kTileSlots;
+}
+
+constexpr int32_t kSmallShare = 8192;  // Rows for each multiprocessor.
+
+// Whether one block on each multiprocessor is enough for so many half tiles' jobs and rows.
+TREEMILL_INLINE bool is_small(const Capacities& most, float jobs, float rows) {
+  return rows <= kSmallShare * float(most.multiprocessors) && jobs <= most.multiprocessors;
+}
+
+struct Division {
+  int32_t tile_slots, chunk_rows;
+};
+
+// Every chunk pays to add its tables to the pool. So a small step takes one block for each
+// multiprocessor, and halves the tiles to halve the chunks. A large one fills the card exactly once
+// if it can, and otherwise often enough that the last blocks end together.
+__device__ inline Division divide(const Capacities& most, const Control& control, int32_t jobs,
+                                  int32_t rows) {
+  const float blocks = most.histogram_blocks, multiprocessors = most.multiprocessors;
+  const float halves = greater(tiles_of(control.layout, kSlotGroup), 1) * control.passes;
+  if (is_small(most, jobs * halves, rows * halves)) {
+    const float share =
+        rows * halves / greater(multiprocessors - jobs * halves, multiprocessors / 2);
+    return {kSlotGroup, int32_t(greater<float>(share + 1, kLeastChunkRows))};
+  }
+  const float sweeps = greater(tiles_of(control.layout, kTileSlots), 1) * control.passes;
+  const float work = rows * sweeps, remainders = jobs * sweeps;
+  if (4 * remainders <= blocks && work / (blocks - remainders) + 1 <= kMostChunkRows) {
+    return {kTileSlots, int32_t(greater<float>(work / (blocks - remainders) + 1, kLeastChunkRows))};
+  }
+  const float least = clamped<float>(work / multiprocessors, kLeastChunkRows, kSmallShare / 2);
+  return {kTileSlots, int32_t(clamped<float>(work / (2 * blocks), least, kMostChunkRows))};
+}
+
+__device__ inline Chunk nth_chunk(const Job& job, int32_t index, bool sole) {
+  const int32_t each = job.rows / job.chunks, longer = job.rows % job.chunks;
+  return {job.first_entry + index * each + lesser(index, longer), each + (index < longer),
+          job.histogram[0], sole};
+}
+
+__device__ inline Chunk chunk_at(const Workspace& work, int32_t index, bool is_root) {
+  return is_root ? nth_chunk(work.jobs[0], index, false) : work.chunks[index];
+}
+
+// Features of over 256 bins are always added to a cleared histogram.
+__device__ inline bool has_sole_chunk(const Job& job, const LayoutCounts& layout) {
+  return job.chunks == 1 && layout.unslotted == 0;
+}
+
+// A team gives the jobs their entries and chunks, once each has its `rows`.
+__device__ inline void place_jobs(const Workspace& work, Team team, int32_t jobs) {
+  __shared__ int32_t entries, chunks, cleared;
+  Control& control = *work.control;
+  if (threadIdx.x == 0) entries = chunks = cleared = 0;
+  __syncthreads();
+  team.each(jobs, [&](int32_t index) {
+    Job& job = work.jobs[index];
+    work.cursors[index] = job.first_entry = atomicAdd(&entries, job.rows);
+  });
+  __syncthreads();
+  team.each(jobs, [&](int32_t index) {
+    const Division division = divide(work.most, control, jobs, entries);
+    Job& job = work.jobs[index];
+    if (index == 0) control.tile_slots = division.tile_slots;
+    job.chunks = (greater(job.rows, 1) - 1) / division.chunk_rows + 1;
+    job.first_chunk = atomicAdd(&chunks, job.chunks);
+    if (!has_sole_chunk(job, control.layout)) {
+      work.cleared[atomicAdd(&cleared, 1)] = job.histogram[0];
+    }
+  });
+  __syncthreads();
+  if (threadIdx.x == 0) control.chunks = chunks, control.cleared = cleared, control.next_task = 0;
+}
+
+// A block zeroes its part of `words`, a multiple of four.
+__device__ inline void clear_words(int32_t* memory, int64_t words, int64_t part, int64_t parts) {
+  for (int64_t i = part * blockDim.x + threadIdx.x; i < words / 4; i += parts * blockDim.x) {
+    reinterpret_cast<int4*>(memory)[i] = {0, 0, 0, 0};
+  }
+}
+
+}  // namespace treemill

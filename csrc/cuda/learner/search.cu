@@ -1,0 +1,140 @@
+// FeatureSearch by a block: categories, long features, and several columns of gradients.
+#include "common/learner/search.hpp"
+#include "cuda/learner/steps.cuh"
+
+namespace treemill {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct BlockTeam {
+  static constexpr int32_t size = kThreads;
+  int32_t rank;
+
+  __device__ void sync() const { __syncthreads(); }
+
+  template <class Real>
+  __device__ Choice<Real> best(Choice<Real> choice) const {
+    __shared__ Real worths[kThreads / kWarp];
+    __shared__ int32_t orders[kThreads / kWarp];
+    for (int step = kWarp / 2; step; step /= 2) {
+      const Choice<Real> other{__shfl_xor_sync(kAllLanes, choice.worth, step),
+                               __shfl_xor_sync(kAllLanes, choice.order, step)};
+      if (other.beats(choice)) choice = other;
+    }
+    if (rank % kWarp == 0) worths[rank / kWarp] = choice.worth, orders[rank / kWarp] = choice.order;
+    sync();
+    for (int warp = 0; warp < kThreads / kWarp; ++warp) {
+      const Choice<Real> other{worths[warp], orders[warp]};
+      if (other.beats(choice)) choice = other;
+    }
+    sync();
+    return choice;
+  }
+
+  // A bitonic network whose comparisons all point one way, so that it needs no padding.
+  template <class Before>
+  __device__ void sort(int32_t* order, int32_t count, Before before) const {
+    sync();
+    for (int32_t run = 2; run < 2 * count; run *= 2) {
+      for (int32_t gap = run / 2; gap; gap /= 2) {
+        for (int32_t pair = rank; pair < count; pair += size) {
+          const int32_t low = 2 * pair - (pair & (gap - 1));
+          const int32_t high = low ^ (2 * gap == run ? run - 1 : gap);
+          if (high >= count) continue;
+          const int32_t a = order[low], b = order[high];
+          if (before(b, a)) order[low] = b, order[high] = a;
+        }
+        sync();
+      }
+    }
+  }
+
+  template <class Term>
+  __device__ void prefixes(int64_t* prefix, int32_t lines, int32_t length, const Term& term) const {
+    const int64_t stride = length + 1;
+    for (int32_t place = rank; place < length; place += size) {
+#pragma unroll 4
+      for (int32_t line = 0; line < lines; ++line) {
+        prefix[line * stride + place + 1] = term(line, place);
+      }
+    }
+    sync();
+    for (int32_t line = rank / kWarp; line < lines; line += size / kWarp) {
+      int64_t* const sums = prefix + line * stride + 1;
+      int64_t carried = 0;
+      if (rank % kWarp == 0) sums[-1] = 0;
+      for (int32_t first = 0; first < length; first += kWarp) {
+        const int32_t place = first + rank % kWarp;
+        const int64_t sum = carried + warp_prefix(place < length ? sums[place] : 0);
+        if (place < length) sums[place] = sum;
+        carried = __shfl_sync(kAllLanes, sum, kWarp - 1);
+      }
+    }
+    sync();
+  }
+};
+
+__device__ void subtract(const HistogramView& parent, const HistogramView& smaller, int32_t planes,
+                         const LaidFeature& laid) {
+  for (int32_t bin = threadIdx.x; bin < laid.bins; bin += kThreads) {
+    const int32_t cell = laid.first_cell + bin;
+    parent.counts[cell] -= smaller.counts[cell];
+    for (int32_t plane = 0; plane < planes; ++plane) {
+      parent.set(plane, cell, parent.sum(plane, cell) - smaller.sum(plane, cell));
+    }
+  }
+}
+
+template <class Real>
+__global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_WORKSPACE work) {
+  TREEMILL_DYNAMIC_SHARED(int64_t, shared);
+  const Setup& setup = work.setup;
+  const Capacities& most = work.most;
+  const LayoutCounts layout = work.control->layout;
+  const int32_t planes = setup.splits.size(), first = layout.scans + layout.short_scans;
+  const uint32_t features = layout.features - first, tasks = 2 * features * work.control->jobs;
+  int64_t* const scratch =
+      most.search_words ? work.search_scratch + blockIdx.x * most.search_words : shared;
+  for (uint32_t task = blockIdx.x; task < tasks; task += gridDim.x) {
+    const int32_t side = task % 2, own = task / 2 % features, job_index = task / 2 / features;
+    const Job& job = work.jobs[job_index];
+    if (job.node[side] < 0 || !can_split(setup, job.depth, job.count[side])) continue;
+    const LaidFeature laid = work.layout.features[first + own];
+    const int32_t place = work.feature_places[first + own];
+    const Node& node = work.nodes[job.node[side]];
+    const HistogramView sums = work.histogram(job.histogram[side], layout.cells);
+    const int64_t line = work.candidate_line(job_index, side);
+
+    if (side && place < setup.tree_features) {
+      subtract(sums, work.histogram(job.histogram[0], layout.cells), planes, laid);
+    }
+    __syncthreads();
+    Split split;
+    if (place < setup.tree_features && may_use(setup, work.nodes, node, laid.feature, place)) {
+      const auto histogram = [sums, planes, cell = laid.first_cell](int32_t plane, int32_t bin) {
+        return plane == planes ? int64_t{sums.counts[cell + bin]} : sums.sum(plane, cell + bin);
+      };
+      split =
+          FeatureSearch<Real, BlockTeam, decltype(histogram)>(
+              setup, work.planes, node, laid.feature, {int32_t(threadIdx.x)}, histogram, scratch)
+              .run(work.candidate_categories + (line * most.searched + own) * setup.category_limit);
+    }
+    if (threadIdx.x == 0) work.candidates[line * most.layout.features + first + own] = split;
+  }
+}
+
+}  // namespace
+
+void search_features(const Step& step) {
+  const Workspace& work = step.work;
+  const Capacities& most = work.most;
+  const unsigned blocks =
+      lesser<int64_t>(int64_t{2} * most.searched * step.most_jobs, most.search_blocks);
+  const size_t words =
+      most.search_words ? 0 : SearchScratch::words(work.setup.splits.size(), most.search_bins);
+  launch(work.setup.rules.float32_gain ? search_kernel<float> : search_kernel<double>,
+         {blocks, kThreads, words * sizeof(int64_t), step.stream}, work);
+}
+
+}  // namespace treemill

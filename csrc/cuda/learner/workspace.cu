@@ -1,0 +1,106 @@
+#include "common/learner/search.hpp"
+#include "cuda/learner/workspace.cuh"
+
+namespace treemill {
+namespace {
+
+constexpr int64_t kMostExpansions = UINT16_MAX;  // So that a bucket's number takes 16 bits.
+constexpr int64_t kSharedSearchWords = 47 * 1024 / 8;
+constexpr int64_t kMostSearchWords = int64_t{1} << 24;
+
+void size_tree(const GrowthRules& rules, Capacities& most) {
+  const int64_t leaves = rules.num_leaves, deepest = int64_t{1} << lesser(rules.max_depth, 30);
+  most.expansions = lesser(deepest - 1, lesser(8 * leaves, kMostExpansions));
+  most.speculations = most.expansions - (most.expansions == deepest - 1 ? 0 : leaves - 1);
+  most.places = lesser(leaves, deepest / 2);
+  most.jobs = greater(most.places / 2, 1);
+}
+
+void size_search(const Setup& setup, const GrowerInput& input, Capacities& most) {
+  const BinMatrix& bins = input.train.bins;
+  for (int32_t feature = 0; feature < setup.features; ++feature) {
+    const FeatureCoding& coding = bins.features[feature];
+    const StoredColumn& column = bins.columns[coding.column];
+    const bool categorical = input.features.categorical[feature];
+    if (categorical || coding.bundled()) {
+      most.set_words = greater<int32_t>(most.set_words, ceil_div(column.codes, 32));
+    }
+    if (categorical || column.bits > 8 || setup.splits.columns > 1) {
+      most.searched = lesser(most.searched + 1, most.layout.features);
+      most.search_bins = greater(most.search_bins, coding.bins);
+    }
+  }
+  const int64_t words = SearchScratch::words(setup.splits.size(), most.search_bins);
+  most.search_words = words > kSharedSearchWords ? words : 0;
+  most.search_blocks = clamped<int64_t>(kMostSearchWords / words, 1, 8 * most.multiprocessors);
+}
+
+}  // namespace
+
+Capacities capacities_for(const Setup& setup, const GrowerInput& input,
+                          const LayoutPlanner& planner) {
+  const Card card = current_card();
+  const int32_t planes = setup.splits.size(), table_bytes = kTableWords * sizeof(uint32_t);
+  Capacities most{};
+  most.layout = planner.most();
+  most.multiprocessors = card.multiprocessors;
+  size_tree(setup.rules, most);
+  size_search(setup, input, most);
+  const bool half_is_spare = planes % 2 && setup.rules.gradient_bits != 32;
+  most.tables = !half_is_spare && card.shared_bytes >= 3 * table_bytes ? 3 : 2;
+  most.histogram_blocks =
+      card.multiprocessors * lesser(card.shared_bytes / (most.tables * table_bytes), 2);
+  most.histogram_words = int64_t{most.layout.cells} * (1 + 2 * planes);
+  return most;
+}
+
+int64_t place_arrays(Workspace& work, uint8_t* memory) {
+  const Setup& setup = work.setup;
+  const Capacities& most = work.most;
+  int64_t bytes = 0;
+  const auto place = [&]<class T>(T*& array, int64_t count) {
+    array = memory ? reinterpret_cast<T*>(memory + bytes) : nullptr;
+    bytes += round_up(count * sizeof(T), 256);
+  };
+  const int64_t planes = setup.splits.size(), leaves = setup.rules.num_leaves;
+  const int64_t nodes = 2 * most.expansions + 1, searches = 2 * most.jobs;
+  // Global counts say which child is smaller, and it may hold all of one worker's rows.
+  const int64_t entries = lesser(setup.rows, setup.total_rows / 2);
+
+  place(work.control, 1);
+  place(work.magnitudes, setup.sources());
+  place(work.census, planes);
+  place(work.planes, planes);
+  place(work.passes, planes + 1);
+  place(work.value_planes, setup.values.size());
+  place(work.feature_places, most.layout.features);
+
+  place(work.nodes, nodes);
+  place(work.marks, nodes);
+  place(work.categories, nodes * setup.category_limit);
+  place(work.code_sets, nodes * most.set_words);
+  place(work.contenders, 2 * leaves);
+  place(work.open, leaves);
+  place(work.sides, 2 * leaves);
+  place(work.free_places, most.places);
+
+  place(work.jobs, most.jobs);
+  place(work.chunks, entries / kLeastChunkRows + most.jobs);
+  place(work.cleared, most.jobs);
+  place(work.routes, most.expansions + 1);
+  place(work.cursors, most.jobs);
+  place(work.buckets, round_up(setup.rows, kRowPadding));
+  place(work.entries, entries);
+
+  place(work.pool, most.places * most.histogram_words);
+  place(work.candidates, searches * most.layout.features);
+  place(work.candidate_categories, searches * most.searched * setup.category_limit);
+  place(work.search_scratch, most.search_blocks * most.search_words);
+
+  place(work.leaf_of_bucket, most.expansions + 1);
+  place(work.leaf_nodes, leaves);
+  place(work.leaf_sums, leaves * (setup.values.size() + 1));
+  return bytes;
+}
+
+}  // namespace treemill

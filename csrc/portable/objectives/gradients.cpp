@@ -1,0 +1,122 @@
+// The gradients of every objective that treats rows one by one, and their projection.
+#include <cmath>
+
+#include "common/objectives/objectives.hpp"
+#include "common/random.hpp"
+#include "portable/loops.hpp"
+
+namespace treemill {
+namespace {
+
+// The choices are compile-time so that the CPU's loops vectorise.
+template <LossKind kKind, bool kWeighted, bool kHessian>
+struct FillOne {
+  Loss loss;
+  const float *scores, *labels, *weights;
+  float *gradient, *hessian;
+
+  TREEMILL_INLINE void operator()(int64_t index) const {
+    const float label = labels[index], weight = kWeighted ? weights[index] : 1.f;
+    const Derivatives at = derivatives<kKind>(loss, scores[index], label);
+    gradient[index] = label == label ? at.gradient * weight : 0.f;
+    if constexpr (kHessian) hessian[index] = label == label ? at.hessian * weight : 0.f;
+  }
+};
+
+template <LossKind kKind>
+void fill_pointwise(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
+  const auto fill = [&]<bool kWeighted, bool kHessian>(int64_t first, int64_t count) {
+    for_each(count, FillOne<kKind, kWeighted, kHessian>{
+                        loss, rows.scores.data + first, rows.labels.data + first, rows.weights.data,
+                        out.gradient.data + first, out.hessian.data + first});
+  };
+  if constexpr (has_unit_hessian(kKind)) {
+    if (out.hessian.empty()) return fill.template operator()<false, false>(0, rows.scores.size);
+  }
+  if (rows.weights.empty()) return fill.template operator()<false, true>(0, rows.scores.size);
+  for (int32_t output = 0; output < rows.outputs; ++output) {
+    fill.template operator()<true, true>(output * rows.rows, rows.rows);
+  }
+}
+
+void fill_softmax(const LabelledRows& rows, const GradientArrays& out) {
+  // One score of each row is redundant, which a plain Newton step would overshoot by this much.
+  const float redundancy = rows.outputs / (rows.outputs - 1.f);
+  for_each(rows.rows, [=] TREEMILL_HOST_DEVICE(int64_t row) {
+    const int64_t end = rows.scores.size, own = int64_t(rows.labels[row]) * rows.rows + row;
+    float highest = rows.scores[row], total = 0;
+    for (int64_t i = row; i < end; i += rows.rows) highest = greater(highest, rows.scores[i]);
+    for (int64_t i = row; i < end; i += rows.rows) {
+      total += out.gradient[i] = exact_exp(rows.scores[i] - highest);
+    }
+    const float share = 1 / total, weight = rows.weight(row);
+    for (int64_t i = row; i < end; i += rows.rows) {
+      const float chance = lesser(out.gradient[i] * share, 1.f);
+      out.gradient[i] = (chance - float(i == own)) * weight;
+      out.hessian[i] = redundancy * chance * (1 - chance) * weight;
+    }
+  });
+}
+
+}  // namespace
+
+void fill_gradients(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
+  switch (loss.kind) {
+    case LossKind::kSquared:
+      return fill_pointwise<LossKind::kSquared>(loss, rows, out);
+    case LossKind::kAbsolute:
+      return fill_pointwise<LossKind::kAbsolute>(loss, rows, out);
+    case LossKind::kQuantile:
+      return fill_pointwise<LossKind::kQuantile>(loss, rows, out);
+    case LossKind::kHuber:
+      return fill_pointwise<LossKind::kHuber>(loss, rows, out);
+    case LossKind::kPoisson:
+      return fill_pointwise<LossKind::kPoisson>(loss, rows, out);
+    case LossKind::kGamma:
+      return fill_pointwise<LossKind::kGamma>(loss, rows, out);
+    case LossKind::kTweedie:
+      return fill_pointwise<LossKind::kTweedie>(loss, rows, out);
+    case LossKind::kLogistic:
+      return fill_pointwise<LossKind::kLogistic>(loss, rows, out);
+    case LossKind::kSoftmax:
+      return fill_softmax(rows, out);
+    default:
+      throw ConfigError("An error rate has no gradient.");
+  }
+}
+
+void project_gradients(const Projection& task, int32_t round) {
+  constexpr int32_t kBlock = Projection::kBlock;
+  const int32_t outputs = task.full.columns, columns = task.reduced.columns;
+  const int64_t rows = task.rows;
+
+  // At this size the mixed columns' squares, and so the gains, keep their expected sum.
+  const float size = 1 / std::sqrt(float(columns));
+  const uint64_t key = stream_key(task.seed, Purpose::kProjection, round);
+  for_each(task.matrix.size, [=] TREEMILL_HOST_DEVICE(int64_t cell) {
+    task.matrix[cell] = draw(key, cell) & 1 ? size : -size;
+  });
+
+  for (int32_t first = 0; first < columns; first += kBlock) {
+    const float* const block = task.matrix.data + int64_t{first} * outputs;
+    for_each(rows, [=] TREEMILL_HOST_DEVICE(int64_t row) {
+      float mixed[kBlock] = {};
+      for (int32_t output = 0; output < outputs; ++output) {
+        const float gradient = task.full.gradient[output * rows + row];
+        for (int i = 0; i < kBlock; ++i) mixed[i] += gradient * block[output * kBlock + i];
+      }
+      for (int i = 0; i < kBlock; ++i) {
+        if (first + i < columns) task.reduced.gradient[(first + i) * rows + row] = mixed[i];
+      }
+    });
+  }
+
+  if (task.full.hessian.empty()) return;
+  for_each(rows, [=] TREEMILL_HOST_DEVICE(int64_t row) {
+    float total = 0;
+    for (int32_t k = 0; k < outputs; ++k) total += task.full.hessian[k * rows + row];
+    for (int32_t k = 0; k < columns; ++k) task.reduced.hessian[k * rows + row] = total / outputs;
+  });
+}
+
+}  // namespace treemill

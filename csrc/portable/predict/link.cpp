@@ -1,0 +1,22 @@
+#include "common/math.hpp"
+#include "common/predict/predictor.hpp"
+#include "portable/loops.hpp"
+
+namespace treemill {
+
+void apply_link(Link link, Span<float> scores, int32_t outputs) {
+  if (link != Link::kSoftmax) {
+    return for_each(scores.size, [=] TREEMILL_HOST_DEVICE(int64_t i) {
+      scores[i] = link == Link::kSigmoid ? sigmoid(scores[i]) : exact_exp(scores[i]);
+    });
+  }
+  for_each(scores.size / outputs, [=] TREEMILL_HOST_DEVICE(int64_t row) {
+    float* const score = &scores[row * outputs];
+    float most = score[0], sum = 0;
+    for (int32_t k = 1; k < outputs; ++k) most = greater(most, score[k]);
+    for (int32_t k = 0; k < outputs; ++k) sum += score[k] = exact_exp(score[k] - most);
+    for (int32_t k = 0; k < outputs; ++k) score[k] /= sum;
+  });
+}
+
+}  // namespace treemill
