@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import treemill as tm
-from tests.train import reference
+from tests.train.boosting import reference
 from tests.train.sweep import assert_same_model
 from tests.train.tables import Table, fit, raw_scores, table
 

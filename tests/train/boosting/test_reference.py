@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import treemill as tm
-from tests.train import reference
+from tests.train.boosting import reference
 from tests.train.tables import binned, table
 
 COMMON = {"num_iterations": 3, "num_leaves": 7, "learning_rate": 0.3, "min_data_in_leaf": 8}

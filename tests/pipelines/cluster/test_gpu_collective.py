@@ -7,14 +7,14 @@ import pytest
 from distributed import Client, Nanny, Scheduler, SpecCluster
 
 import treemill as tm
-from tests.pipelines.faults import DieInRound
-from tests.pipelines.test_cluster import (
+from tests.pipelines.cluster.test_cluster import (
     PUBLIC,
     assert_same,
     pipeline,
     public_model,
     public_pipeline,
 )
+from tests.pipelines.faults import DieInRound
 
 pytestmark = pytest.mark.gpu
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 import treemill as tm
-from tests.train import reference
+from tests.train.boosting import reference
 from tests.train.tables import Table, fit, gradients_at, scored, table
 from treemill.device import to_host
 from treemill.train.boosting.history import History
