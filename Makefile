@@ -2,6 +2,7 @@
 # make test   install into .venv and run the tests
 # make lint   ruff, mypy and clang-format;  make format  applies the formatters
 # make docs   write docs/parameters.md from the stage classes
+# make stubs  write the native modules' type stubs from the bindings
 #
 # Where there is an NVIDIA driver, these build the CUDA backend and install CuPy and nvForest.
 # CUDA=1 does that without a GPU too, and CUDA=0 never does.
@@ -32,7 +33,7 @@ BUILT := $(VENV)/built-cpu
 PACKAGE := . --config-settings=cmake.define.TREEMILL_CUDA=OFF
 endif
 
-.PHONY: demo test sanitize lint format docs install clean
+.PHONY: demo test emulate sanitize lint format docs stubs install clean
 
 demo: $(BUILT)
 	$(BIN)/treemill run examples/flights.yaml
@@ -40,6 +41,9 @@ demo: $(BUILT)
 
 test: $(BUILT) $(VENV)/group-test
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+
+emulate: $(BUILT) $(VENV)/group-test
+	PYTHON=$(BIN)/python .ci/emulate
 
 sanitize: $(BUILT) $(VENV)/group-test
 	PYTHON=$(BIN)/python .ci/sanitize
@@ -57,6 +61,11 @@ format: $(VENV)/group-lint
 
 docs: $(BUILT)
 	$(BIN)/python docs/generate_parameters.py
+
+stubs: $(BUILT) $(VENV)/group-lint
+	$(BIN)/python csrc/python/write_stubs.py
+	$(BIN)/ruff check --fix-only --quiet src/treemill/*.pyi
+	$(BIN)/ruff format src/treemill/*.pyi
 
 install: $(BUILT)
 

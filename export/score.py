@@ -17,9 +17,10 @@ from treemill.export.publish import FolderKind, LocalPath, write_errors_explaine
 from treemill.ingest.encoding.encoder import match_columns
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources import Source, SourceFile, open_source, relative_source
-from treemill.ingest.sources.files.listing import as_paths, is_url
+from treemill.ingest.sources import open_source
+from treemill.ingest.sources.files.listing import as_paths, is_url, relative_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
+from treemill.ingest.sources.source import Source, SourceFile
 from treemill.ingest.tables.arrow_types import require_columns
 from treemill.stage import Advance, Context, Stage
 from treemill.train.model.model import Model, load

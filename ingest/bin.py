@@ -17,10 +17,10 @@ from treemill.ingest.binning.survey import Survey
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.stream import TRAINING, SetName
 from treemill.ingest.schema import Schema
+from treemill.limits import MOST_BINS
 from treemill.model_format import MODEL_FORMAT, model_path
 from treemill.stage import Context, Stage
 
-_MOST_BINS = 2**16 - 1
 _MOST_NAMES_LISTED = 5
 
 
@@ -30,10 +30,10 @@ class Bin(Stage):
     takes: ClassVar[type] = Dataset
     gives: ClassVar[type] = BinnedDataset
 
-    max_bin: int = Field(default=255, ge=2, le=_MOST_BINS, strict=True)
+    max_bin: int = Field(default=255, ge=2, le=MOST_BINS, strict=True)
     """The most bins of a numeric column, besides the one for missing values. A column with no
     more distinct values than this gets a bin for each. Above 255, bins take two bytes."""
-    max_categories: int = Field(default=255, ge=1, le=_MOST_BINS, strict=True)
+    max_categories: int = Field(default=255, ge=1, le=MOST_BINS, strict=True)
     """How many of a column's most frequent categories are kept. The rest count as missing."""
     like: Any = None
     """A model or a binned data set, or the path of one, whose cuts and dictionaries to reuse."""

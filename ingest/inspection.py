@@ -23,7 +23,7 @@ from treemill.ingest.encoding.features import time_ticks, view_numbers
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.read import Read, column_names
 from treemill.ingest.schema import Feature
-from treemill.ingest.sources import Source
+from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import has_conflict, select, value_type
 from treemill.ingest.tables.frames import Frame, pieces
 from treemill.stage import Context

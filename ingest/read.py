@@ -20,9 +20,10 @@ from treemill.ingest.dataset.roles import ROLES, resolve_roles
 from treemill.ingest.dataset.stream import TRAINING, Part
 from treemill.ingest.encoding.encoder import match_columns
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources import Source, open_source, relative_source
-from treemill.ingest.sources.files.listing import as_paths, list_files
+from treemill.ingest.sources import open_source
+from treemill.ingest.sources.files.listing import as_paths, list_files, relative_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
+from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import (
     family,
     require_columns,

@@ -15,7 +15,7 @@ import pytest
 import treemill as tm
 from tests.train.random_models import edge_rows, random_model
 from tests.train.tables import binned, table
-from treemill.archive import Format
+from treemill.archive import FileKind
 from treemill.ingest.binning.binned import BinnedDataset
 
 CASES = int(os.environ.get("TREEMILL_FUZZ_CASES", 150))
@@ -72,7 +72,7 @@ def mutants(data, seed=0):
     """Yield files that differ from `data` in the document, an array or the arrays' listing."""
     first, header, rest = data[:-32].split(b"\n", 2)
     _, *kind, version = first.decode().split()
-    stored, random = Format(" ".join(kind), int(version)), np.random.default_rng(seed)
+    stored, random = FileKind(" ".join(kind), int(version)), np.random.default_rng(seed)
     document, arrays = stored.loads(data, "the original", lambda *parts: parts)
     for _ in range(CASES):
         way, name = random.random(), pick(list(arrays), random)

@@ -1,5 +1,6 @@
 // Arrays, errors and the bin matrix: what the other bindings build on.
 #include "common/binning/bin_matrix.hpp"
+#include "common/limits.hpp"
 #include "python/bindings.hpp"
 
 namespace treemill {
@@ -52,14 +53,25 @@ Span<char> contiguous_array(py::handle array, const py::dtype& dtype, bool writa
   return {reinterpret_cast<char*>(address), array.attr("size").cast<int64_t>()};
 }
 
+int32_t position_of(const std::string& name, std::span<const char* const> names) {
+  for (size_t position = 0; position < names.size(); ++position) {
+    if (name == names[position]) return position;
+  }
+  throw py::value_error("the backend has nothing called " + name);
+}
+
 void bind_backend(py::module_& module) {
   py::register_local_exception_translator(translate);
+  module.attr("MOST_LEAVES") = kMaxLeaves;
+  module.attr("MOST_ROWS") = kMaxRows;
+  module.attr("ROW_PADDING") = kRowPadding;
   module.def("device_count", backend::device_count);
-  module.def("set_threads", backend::set_threads);
+  module.def("set_threads", backend::set_threads, "threads"_a);
   module.def("take_peak_bytes", backend::take_peak_bytes);
   module.def("synchronize", backend::synchronize, ReleaseGil());
   py::class_<BinMatrix>(module, "BinMatrix", py::module_local())
-      .def(py::init(&make_bin_matrix), py::keep_alive<1, 3>());
+      .def(py::init(&make_bin_matrix), "rows"_a, "data"_a, "columns"_a, "features"_a,
+           py::keep_alive<1, 3>());
 }
 
 }  // namespace treemill

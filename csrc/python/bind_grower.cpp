@@ -6,13 +6,19 @@
 namespace treemill {
 namespace {
 
-// `pair` is (gradient, hessian or None).
+using GradientPair =
+    py::typing::Tuple<Span<const float>, Span<const float>>;  // The second: hessians.
+using BinsAndScores = py::typing::Tuple<BinMatrix, Span<float>>;
+using AllReduce = py::typing::Callable<void(py::str, py::int_, py::int_, py::int_)>;
+using RefitParts =
+    py::typing::Tuple<Span<int32_t>, Span<double>, py::typing::Callable<void(py::int_)>>;
+using py::typing::Optional;
+
 Gradients gradients_of(const py::tuple& pair) {
   return {pair[0].attr("shape")[py::int_(0)].cast<int32_t>(), pair[1].is_none(),
           pair[0].cast<Span<const float>>(), pair[1].cast<Span<const float>>()};
 }
 
-// `pair` is (bins, scores).
 ScoredRows scored_rows_of(const py::tuple& pair) {
   return {pair[0].cast<BinMatrix>(), pair[1].cast<Span<float>>()};
 }
@@ -41,9 +47,10 @@ struct BoundGrower {
 
 BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
                  std::vector<int8_t> monotone, std::vector<std::vector<int32_t>> interactions,
-                 py::tuple train, std::vector<py::tuple> valid, py::tuple values, py::object splits,
-                 py::object query_of_row, int64_t first_row, int64_t total_rows,
-                 py::object all_reduce, py::object refit) {
+                 BinsAndScores train, std::vector<BinsAndScores> valid, GradientPair values,
+                 Optional<GradientPair> splits, Optional<py::array_t<int32_t>> query_of_row,
+                 int64_t first_row, int64_t total_rows, Optional<AllReduce> all_reduce,
+                 Optional<RefitParts> refit) {
   GrowerInput input;
   input.rules = rules;
   input.features = {std::move(categorical), std::move(monotone), std::move(interactions)};
@@ -75,13 +82,12 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
           make_grower(std::move(input))};
 }
 
-py::dict take(BoundGrower& bound) {
+py::typing::Dict<py::str, py::array> take(BoundGrower& bound) {
   GrownTrees trees;
   {
     const py::gil_scoped_release released;
     trees = bound.grower->take();
   }
-  using namespace py::literals;
   return py::dict(
       "tree_starts"_a = to_numpy(std::move(trees.tree_starts)),
       "category_starts"_a = to_numpy(std::move(trees.category_starts)),
@@ -130,7 +136,7 @@ void bind_grower(py::module_& module) {
            arg("all_reduce") = py::none(), arg("refit") = py::none())
       .def(
           "grow", [](BoundGrower& bound, int32_t round) { bound.grower->grow(round); },
-          ReleaseGil())
+          ReleaseGil(), "round"_a)
       .def("take", take);
 }
 

@@ -12,82 +12,92 @@ using ReadLongs = Span<const int64_t>;
 
 // Binds an aggregate, which Python builds from its fields in order and which keeps them alive.
 template <class Record, class... Fields>
-py::class_<Record> bind_record(py::module_& module, const char* name) {
+py::class_<Record> bind_record(py::module_& module, const char* name, auto... field_names) {
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return py::class_<Record>(module, name, py::module_local())
-        .def(py::init<Fields...>(), py::keep_alive<1, kIndex + 2>()...);
+        .def(py::init<Fields...>(), field_names..., py::keep_alive<1, kIndex + 2>()...);
   }(std::index_sequence_for<Fields...>());
 }
 
+Loss make_loss(const std::string& name, const std::string& link, double parameter) {
+  const int32_t kind = name == "multi_logloss" ? Loss::kSoftmax
+                       : name == "multi_error" ? Loss::kClassError
+                                               : position_of(name, PointLosses::kNames);
+  return {kind, Link(position_of(link, kLinkNames)), parameter};
+}
+
 void bind_losses(py::module_& module) {
-  py::enum_<LossKind>(module, "LossKind", py::module_local())
-      .value("l2", LossKind::kSquared)
-      .value("l1", LossKind::kAbsolute)
-      .value("quantile", LossKind::kQuantile)
-      .value("huber", LossKind::kHuber)
-      .value("poisson", LossKind::kPoisson)
-      .value("gamma", LossKind::kGamma)
-      .value("tweedie", LossKind::kTweedie)
-      .value("binary_logloss", LossKind::kLogistic)
-      .value("multi_logloss", LossKind::kSoftmax)
-      .value("binary_error", LossKind::kBinaryError)
-      .value("multi_error", LossKind::kClassError);
-  py::enum_<ScoreLink>(module, "ScoreLink", py::module_local())
-      .value("identity", ScoreLink::kIdentity)
-      .value("sigmoid", ScoreLink::kSigmoid)
-      .value("exp", ScoreLink::kExp);
-  bind_record<Loss, LossKind, ScoreLink, double, double, double, double>(module, "Loss");
-  bind_record<Ledger, Span<int64_t>>(module, "Ledger");
-  module.attr("LIMBS") = py::make_tuple(kLimbs, kLimbBits, kLowestExponent);
+  py::class_<Loss>(module, "Loss", py::module_local())
+      .def(py::init(&make_loss), "name"_a, "link"_a, "parameter"_a);
+  bind_record<Ledger, Span<int64_t>>(module, "Ledger", "limbs"_a);
+  module.attr("LIMBS") = kLimbs;
+  module.attr("LIMB_BITS") = kLimbBits;
+  module.attr("LOWEST_EXPONENT") = kLowestExponent;
   bind_record<LabelledRows, int64_t, int32_t, ReadFloats, ReadFloats, ReadFloats, double>(
-      module, "LabelledRows");
-  bind_record<GradientArrays, int32_t, Floats, Floats>(module, "GradientArrays");
-  bind_record<Projection, int64_t, uint64_t, GradientArrays, GradientArrays, Floats>(module,
-                                                                                     "Projection")
+      module, "LabelledRows", "rows"_a, "outputs"_a, "scores"_a, "labels"_a, "weights"_a,
+      "weight_scale"_a);
+  bind_record<GradientArrays, int32_t, Floats, Floats>(module, "GradientArrays", "columns"_a,
+                                                       "gradient"_a, "hessian"_a);
+  bind_record<Projection, int64_t, uint64_t, GradientArrays, GradientArrays, Floats>(
+      module, "Projection", "rows"_a, "seed"_a, "full"_a, "reduced"_a, "matrix"_a)
       .attr("BLOCK") = Projection::kBlock;
   bind_record<QuantileSelection, LabelledRows, double, ReadInts, int32_t, Span<int64_t>,
-              Span<uint32_t>, Span<int64_t>, Span<double>>(module, "QuantileSelection");
+              Span<uint32_t>, Span<int64_t>, Span<double>>(
+      module, "QuantileSelection", "rows"_a, "alpha"_a, "leaf_of_row"_a, "copies"_a, "counts"_a,
+      "prefixes"_a, "wanted"_a, "values"_a);
   bind_record<StoredTrees, ReadLongs, ReadLongs, ReadInts, ReadInts, ReadInts, Span<const uint8_t>,
-              ReadFloats, ReadFloats, ReadFloats, ReadLongs, int32_t, int32_t>(module,
-                                                                               "StoredTrees");
-  module.def("exact_log", [](double x) { return exact_log(x); });
-  module.def("from_sortable_bits", [](uint32_t bits) { return from_sortable_bits(bits); });
-  module.def("survey_values", survey_values, ReleaseGil());
-  module.def("mark_values", mark_values, ReleaseGil());
-  module.def("recode_values", recode_values, ReleaseGil());
-  module.def("sum_labels", sum_labels, ReleaseGil());
-  module.def("fill_gradients", fill_gradients, ReleaseGil());
-  module.def("project_gradients", project_gradients, ReleaseGil());
-  module.def("count_digits", count_digits, ReleaseGil());
-  module.def("choose_digits", choose_digits, ReleaseGil());
-  module.def("sum_loss", sum_loss, ReleaseGil());
-  module.def("start_scores", start_scores, ReleaseGil());
-  module.def("add_trees", add_trees, ReleaseGil());
+              ReadFloats, ReadFloats, ReadFloats, ReadLongs, int32_t, int32_t>(
+      module, "StoredTrees", "tree_starts"_a, "category_starts"_a, "feature"_a, "right"_a,
+      "categories"_a, "missing_left"_a, "threshold"_a, "value"_a, "cuts"_a, "cut_starts"_a,
+      "outputs"_a, "leaf_width"_a);
+  module.def("exact_log", [](double x) { return exact_log(x); }, "x"_a);
+  module.def(
+      "from_sortable_bits", [](uint32_t bits) { return from_sortable_bits(bits); }, "bits"_a);
+  module.def("survey_values", survey_values, ReleaseGil(), "values"_a, "found"_a);
+  module.def("mark_values", mark_values, ReleaseGil(), "values"_a, "lowest"_a, "present"_a);
+  module.def("recode_values", recode_values, ReleaseGil(), "values"_a, "lowest"_a, "table"_a,
+             "recoded"_a);
+  module.def("sum_labels", sum_labels, ReleaseGil(), "rows"_a, "count"_a, "classes"_a, "ledger"_a);
+  module.def("fill_gradients", fill_gradients, ReleaseGil(), "loss"_a, "rows"_a, "out"_a);
+  module.def("project_gradients", project_gradients, ReleaseGil(), "projection"_a, "round"_a);
+  module.def("count_digits", count_digits, ReleaseGil(), "selection"_a, "byte"_a, "leaves"_a);
+  module.def("choose_digits", choose_digits, ReleaseGil(), "selection"_a, "byte"_a, "leaves"_a);
+  module.def("sum_loss", sum_loss, ReleaseGil(), "loss"_a, "rows"_a, "ledger"_a, "slot"_a);
+  module.def("start_scores", start_scores, ReleaseGil(), "base_scores"_a, "offsets"_a, "scores"_a);
+  module.def("add_trees", add_trees, ReleaseGil(), "trees"_a, "first"_a, "last"_a, "bins"_a,
+             "scores"_a);
 }
 
 void bind_ranking(py::module_& module) {
-  bind_record<Queries, ReadInts, Span<int32_t>, int32_t, Span<uint64_t>, Span<uint64_t>>(module,
-                                                                                         "Queries");
+  bind_record<Queries, ReadInts, Span<int32_t>, int32_t, Span<uint64_t>, Span<uint64_t>>(
+      module, "Queries", "starts"_a, "query_of_row"_a, "longest"_a, "order"_a, "spare"_a);
   bind_record<RocArea, LabelledRows, int32_t, bool, ReadInts, int64_t, Floats, Queries, ReadLongs,
-              Span<int64_t>, ReadLongs>(module, "RocArea");
-  bind_record<GradedRows, LabelledRows, Queries, ReadFloats, Span<const double>>(module,
-                                                                                 "GradedRows");
-  bind_record<Ndcg, GradedRows, int32_t, Span<double>>(module, "Ndcg");
+              Span<int64_t>, ReadLongs>(
+      module, "RocArea", "rows"_a, "output"_a, "rare_is_positive"_a, "rare_rows"_a, "first"_a,
+      "rare_scores"_a, "rare"_a, "rare_weights"_a, "sorted_weights"_a, "running_weights"_a);
+  bind_record<GradedRows, LabelledRows, Queries, ReadFloats, Span<const double>>(
+      module, "GradedRows", "rows"_a, "queries"_a, "gains"_a, "discounts"_a);
+  bind_record<Ndcg, GradedRows, int32_t, Span<double>>(module, "Ndcg", "graded"_a, "depth"_a,
+                                                       "factors"_a);
   bind_record<LambdaRank, GradedRows, GradientArrays, int32_t, bool, Span<const double>, ReadInts,
-              ReadInts, ReadLongs, Span<int64_t>, Floats>(module, "LambdaRank")
+              ReadInts, ReadLongs, Span<int64_t>, Floats>(
+      module, "LambdaRank", "graded"_a, "out"_a, "truncation"_a, "normalise"_a,
+      "inverse_ideal_dcg"_a, "chunk_query"_a, "chunk_rank"_a, "sum_starts"_a, "sums"_a, "factors"_a)
       .attr("CHUNK") = LambdaRank::kChunk;
-  module.def("cumulative_discounts",
-             [](int32_t ranks) { return to_numpy(cumulative_discounts(ranks)); });
-  module.def("spare_keys", spare_keys);
-  module.def("number_rows", number_rows, ReleaseGil());
-  module.def("collect_rare_scores", collect_rare_scores, ReleaseGil());
-  module.def("sort_rare_scores", sort_rare_scores, ReleaseGil());
-  module.def("sum_outscoring", sum_outscoring, ReleaseGil());
-  module.def("sort_by_score", sort_by_score, ReleaseGil());
-  module.def("invert_ideal_dcg", invert_ideal_dcg, ReleaseGil());
-  module.def("weigh_queries", weigh_queries, ReleaseGil());
-  module.def("sum_ndcg", sum_ndcg, ReleaseGil());
-  module.def("fill_lambdas", fill_lambdas, ReleaseGil());
+  module.def(
+      "cumulative_discounts", [](int32_t ranks) { return to_numpy(cumulative_discounts(ranks)); },
+      "ranks"_a);
+  module.def("spare_keys", spare_keys, "rows"_a, "queries"_a);
+  module.def("number_rows", number_rows, ReleaseGil(), "starts"_a, "first"_a, "query_of_row"_a);
+  module.def("collect_rare_scores", collect_rare_scores, ReleaseGil(), "area"_a);
+  module.def("sort_rare_scores", sort_rare_scores, ReleaseGil(), "area"_a);
+  module.def("sum_outscoring", sum_outscoring, ReleaseGil(), "area"_a, "ledger"_a, "slot"_a);
+  module.def("sort_by_score", sort_by_score, ReleaseGil(), "graded"_a);
+  module.def("invert_ideal_dcg", invert_ideal_dcg, ReleaseGil(), "graded"_a, "depth"_a,
+             "inverses"_a);
+  module.def("weigh_queries", weigh_queries, ReleaseGil(), "ndcg"_a, "ledger"_a);
+  module.def("sum_ndcg", sum_ndcg, ReleaseGil(), "ndcg"_a, "ledger"_a, "slot"_a);
+  module.def("fill_lambdas", fill_lambdas, ReleaseGil(), "ranking"_a);
 }
 
 }  // namespace

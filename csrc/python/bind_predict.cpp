@@ -27,9 +27,8 @@ Predictor make_predictor(py::handle forest, const std::vector<float>& base_score
   return Predictor(arrays, base_scores, features);
 }
 
-template <Link kLink>
-void link(Span<float> scores, int32_t outputs) {
-  apply_link(kLink, scores, outputs);
+void link_by_name(const std::string& link, Span<float> scores, int32_t outputs) {
+  apply_link(Link(position_of(link, kLinkNames)), scores, outputs);
 }
 
 void recode_matrix(Span<const float> matrix, Span<const int32_t> tables, Span<const float> codes,
@@ -42,13 +41,12 @@ void recode_matrix(Span<const float> matrix, Span<const int32_t> tables, Span<co
 
 void bind_predict(py::module_& module) {
   py::class_<Predictor>(module, "Predictor", py::module_local())
-      .def(py::init(&make_predictor))
-      .def("score", &Predictor::score, ReleaseGil())
-      .def("locate", &Predictor::locate, ReleaseGil());
-  module.def("recode_matrix", recode_matrix, ReleaseGil());
-  module.def("link_sigmoid", link<Link::kSigmoid>, ReleaseGil());
-  module.def("link_softmax", link<Link::kSoftmax>, ReleaseGil());
-  module.def("link_exp", link<Link::kExp>, ReleaseGil());
+      .def(py::init(&make_predictor), "forest"_a, "base_scores"_a, "features"_a)
+      .def("score", &Predictor::score, ReleaseGil(), "matrix"_a, "first"_a, "last"_a, "scores"_a)
+      .def("locate", &Predictor::locate, ReleaseGil(), "matrix"_a, "first"_a, "last"_a, "leaves"_a);
+  module.def("recode_matrix", recode_matrix, ReleaseGil(), "matrix"_a, "tables"_a, "codes"_a,
+             "encoded"_a);
+  module.def("apply_link", link_by_name, ReleaseGil(), "link"_a, "scores"_a, "outputs"_a);
 }
 
 }  // namespace treemill

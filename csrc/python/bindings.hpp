@@ -3,7 +3,9 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <pybind11/typing.h>
 
+#include <span>
 #include <string>
 #include <type_traits>
 
@@ -12,6 +14,7 @@
 namespace treemill {
 
 namespace py = pybind11;
+using namespace py::literals;  // Arguments are named for the stub, which `make stubs` writes.
 using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 
 // The address and length of a C-contiguous array of `dtype` in the backend's memory.
@@ -23,6 +26,9 @@ py::array_t<T> to_numpy(std::vector<T> values) {
   const py::capsule owner(held, [](void* vector) { delete static_cast<std::vector<T>*>(vector); });
   return py::array_t<T>(held->size(), held->data(), owner);
 }
+
+// Where `name` stands among `names`. Anything else is a ValueError.
+int32_t position_of(const std::string& name, std::span<const char* const> names);
 
 void bind_backend(py::module_& module);
 
@@ -40,7 +46,9 @@ void bind_predict(py::module_& module);
 // an object that keeps one needs py::keep_alive.
 template <class T>
 struct pybind11::detail::type_caster<treemill::Span<T>> {
-  PYBIND11_TYPE_CASTER(treemill::Span<T>, const_name("Array"));
+  PYBIND11_TYPE_CASTER(treemill::Span<T>, const_name("numpy.typing.NDArray[") +
+                                              npy_format_descriptor<std::remove_const_t<T>>::name +
+                                              const_name("] | None"));
 
   bool load(handle source, bool) {
     if (source.is_none()) return true;

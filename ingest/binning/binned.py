@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.archive import Arrays, FilePath, Format
+from treemill.archive import Arrays, FileKind, FilePath
 from treemill.device import CPU, Array, Device, DeviceName, choose_device, device_of, to_host
 from treemill.ingest.encoding.allocation import moved
 from treemill.ingest.schema import Schema
@@ -15,7 +15,7 @@ from treemill.ingest.schema import Schema
 Cuts = tuple[NDArray[np.float32], ...]
 """Ascending cuts for each feature, none for a category. `x <= cuts[i]` means a bin <= i + 1."""
 
-FORMAT = Format("binned data", version=1)
+FORMAT = FileKind("binned data", version=1)
 _ROW_ARRAYS = ("labels", "weights", "offsets")
 _COUNTS = ("first_row", "first_query", "total_rows")
 

@@ -29,7 +29,7 @@ def bundle(matrix: BinMatrix, collective: Collective) -> BinMatrix:
     if len(candidates) < 2:
         return matrix
     sample = _sample(matrix, candidates, _spread(matrix, _PRECHECK_ROWS, collective), collective)
-    leaders, defaults = CPU.native.propose_bundles(sample, bins[candidates])
+    leaders, defaults = CPU.native.propose_merges(sample, bins[candidates])
     if (leaders == np.arange(len(candidates))).all():
         return matrix
 
@@ -39,7 +39,7 @@ def bundle(matrix: BinMatrix, collective: Collective) -> BinMatrix:
     device = device_of(matrix.data)
     leaders, defaults = np.arange(len(bins)), np.full(len(bins), -1)
     for _ in range(_PROPOSALS):
-        proposed, defaults[candidates] = CPU.native.propose_bundles(sample, bins[candidates])
+        proposed, defaults[candidates] = CPU.native.propose_merges(sample, bins[candidates])
         leaders[candidates] = candidates[proposed]
         conflicts = device.native.find_conflicts(
             matrix.native(), _layout(bins, leaders, defaults)[1]
@@ -56,7 +56,7 @@ def bundle(matrix: BinMatrix, collective: Collective) -> BinMatrix:
     if len(codes) == len(bins):
         return matrix
     bundled = empty_matrix(device, matrix.rows, codes, features)
-    device.native.write_bundles(matrix.native(), bundled.native())
+    device.native.write_merged(matrix.native(), bundled.native())
     return bundled
 
 

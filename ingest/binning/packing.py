@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill import _cpu
 from treemill.device import Array, Device, device_of
 from treemill.errors import DataError
 from treemill.ingest.binning.binned import BinMatrix
 from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.column_views import Columns
 from treemill.ingest.encoding.upload import Feeder
-
-_ROW_PADDING = 1024
 
 
 def bits_for(codes: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -25,7 +24,7 @@ def empty_matrix(
 ) -> BinMatrix:
     """Return zeros, in columns with the given numbers of codes."""
     bits = bits_for(codes)
-    sizes = -(-rows // _ROW_PADDING) * (_ROW_PADDING // 8) * bits
+    sizes = -(-rows // _cpu.ROW_PADDING) * (_cpu.ROW_PADDING // 8) * bits
     columns = np.column_stack([sizes.cumsum() - sizes, bits, codes])
     return BinMatrix(rows, zeros(device, (int(sizes.sum()),), np.uint8), columns, features)
 

@@ -19,9 +19,9 @@ from treemill.ingest.encoding.column_views import Columns
 from treemill.ingest.encoding.features import TICKS_PER_SECOND, Viewer, time_ticks
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.tables.arrow_types import value_type
+from treemill.limits import MOST_ROWS
 from treemill.stage import Advance, Context
 
-_MOST_ROWS = 2**31 - 1
 _ORIGIN_SAMPLE = 1024
 """A time's origin is the median of this many first values, so it is part of the fingerprint."""
 
@@ -191,9 +191,9 @@ class Scan:
 
 
 def _check_rows(rows: int) -> None:
-    if rows > _MOST_ROWS:
+    if rows > MOST_ROWS:
         raise DataError(
-            f"There are {rows:,} rows or more, and training takes {_MOST_ROWS:,}. Read fewer "
+            f"There are {rows:,} rows or more, and training takes {MOST_ROWS:,}. Read fewer "
             "files, or keep fewer rows with Transform(filter=...)."
         )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.dataset.stream import Part
-from treemill.ingest.sources import Source
+from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import family, is_all_missing
 
 

@@ -17,8 +17,8 @@ from treemill.ingest.dataset.roles import check_role_types
 from treemill.ingest.dataset.stream import TRAINING, Batch, Part, Roles, SetName, own_rows
 from treemill.ingest.encoding.encoder import match_columns
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources import Source
 from treemill.ingest.sources.mapped import BatchFunction, MappedSource
+from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import conform, require_columns, select, unify
 from treemill.ingest.tables.frames import Column, pieces, to_arrow
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from treemill.errors import DataError
 from treemill.ingest.dataset.stream import Roles
-from treemill.ingest.sources import Source
 from treemill.ingest.sources.in_memory import check_outputs, open_columns
+from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import family, require_columns
 from treemill.ingest.tables.frames import Column
 

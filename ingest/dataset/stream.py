@@ -14,7 +14,7 @@ from treemill.ingest.binning.survey import held_out
 from treemill.ingest.dataset.expressions import evaluate
 from treemill.ingest.dataset.queries import Queries, Runs
 from treemill.ingest.schema import Derived
-from treemill.ingest.sources import Source
+from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.frames import (
     Column,
     Frame,

@@ -8,28 +8,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from treemill.device import CPU, CUDA, Array, Device
+from treemill import _cpu
+from treemill.device import CPU, CUDA, Array, Device, device_of
 from treemill.errors import DataError
 from treemill.ingest.encoding.allocation import address_of
 
-# These mirror the types of csrc/common/binning/columns.hpp.
-VIEW = np.dtype(
-    [
-        ("address", np.int64),
-        ("stride", np.int64),
-        ("validity", np.int64),
-        ("first_bit", np.int64),
-        ("storage", np.int32),
-        ("reading", np.int32),
-        ("origin", np.int64),
-        ("unit", np.float64),
-        ("lookup", np.int64),
-        ("lookup_size", np.int64),
-    ]
-)
-_LOOKUP = np.dtype([("key", np.int64), ("value", np.float32)], align=True)
-STORAGES = ("i1", "u1", "b1", "i2", "u2", "f2", "i4", "u4", "f4", "i8", "u8", "f8", "bit", "null")
-_TIME, _INDEX, _CATEGORY = 1, 2, 3
+VIEW, _LOOKUP = _cpu.column_view_type(), _cpu.lookup_entry_type()
+"""The backend's `ColumnView` and `LookupEntry`, as NumPy records."""
+STORAGES = _cpu.storage_names()
 
 Number = int | float | bool
 
@@ -84,12 +70,12 @@ class Columns:
     def with_origin(self, column: int, origin: int, unit: float = 1.0) -> Self:
         """Read an integer column as `(x - origin) / unit`. The least int64 is NumPy's NaT."""
         views = self.views.copy()
-        views[["reading", "origin", "unit"]][column] = (_TIME, origin, unit)
+        views[["reading", "origin", "unit"]][column] = (_cpu.READ_TIME, origin, unit)
         return replace(self, views=views)
 
     def with_lookup(self, column: int, values: ArrayLike) -> Self:
         """Read a column of dictionary indices as `values[index]`; NaN there means missing."""
-        return self._looking_up(column, _INDEX, 0, values)
+        return self._looking_up(column, _cpu.READ_INDEX, 0, values)
 
     def with_categories(
         self, column: int, categories: Sequence[Number], memo: dict[str, Any] | None = None
@@ -103,7 +89,7 @@ class Columns:
             pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
             known = sorted(pair for pair in pairs if pair[0] is not None)
             memo[storage] = np.array(known, np.int64).reshape(-1, 2).T
-        return self._looking_up(column, _CATEGORY, *memo[storage])
+        return self._looking_up(column, _cpu.READ_CATEGORY, *memo[storage])
 
     def _looking_up(self, column: int, reading: int, keys: ArrayLike, values: ArrayLike) -> Self:
         views, lookup = self.views.copy(), np.zeros(np.size(values), _LOOKUP)
@@ -176,7 +162,7 @@ def view_arrow(batch: Any) -> Columns:
 
 def view_matrix(array: Any) -> Columns:
     """View a matrix, or a vector as one column, from NumPy or CUDA's array interface."""
-    if not isinstance(array, np.ndarray):
+    if device_of(array) == CUDA:
         return _view_on_gpu(array)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))

@@ -12,8 +12,8 @@ from treemill.ingest.dataset.stream import Part
 from treemill.ingest.encoding.features import Unseen, Viewer
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources import Source, open_source
-from treemill.ingest.sources.source import NamedMatrix
+from treemill.ingest.sources import open_source
+from treemill.ingest.sources.source import NamedMatrix, Source
 from treemill.ingest.tables.arrow_types import require_columns
 from treemill.ingest.tables.frames import Frame, Matrix, pieces, spans
 

@@ -23,10 +23,10 @@ from treemill.ingest.tables.frames import (
     piece_rows,
     spans,
 )
+from treemill.limits import MOST_OUTPUTS
 
 _UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _SMALL_CELLS = 1 << 16
-_MOST_OUTPUTS = 4096
 
 
 def library_of(value: object) -> str:
@@ -328,9 +328,9 @@ def _open_array(values: Array) -> Source:
 
 def check_outputs(columns: int, role: str) -> None:
     """Refuse more labels or offsets for a row than a model can have outputs."""
-    if columns > _MOST_OUTPUTS:
+    if columns > MOST_OUTPUTS:
         raise DataError(
-            f"{role} has {columns:,} columns, and a model has at most {_MOST_OUTPUTS:,} outputs. "
+            f"{role} has {columns:,} columns, and a model has at most {MOST_OUTPUTS:,} outputs. "
             "Give it one row for each of the source's, and train several models if need be."
         )
 

@@ -14,8 +14,7 @@ from treemill.device import CPU, Device
 from treemill.errors import DataError
 from treemill.ingest.tables.arrow_types import conform, row_bytes, select, warn_of_absent_columns
 from treemill.ingest.tables.frames import Frame, Matrix, piece_rows, spans, to_table
-
-MOST_COLUMNS = 1 << 20
+from treemill.limits import MOST_COLUMNS
 
 
 def check_width(columns: int, what: str) -> None:

@@ -129,10 +129,10 @@ def is_array(value: object) -> bool:
 
 def adopt(value: Any) -> Array:
     """Return a NumPy or CuPy view of `value`, ordered after its producer's stream."""
-    if isinstance(value, np.ndarray):
-        return value if np.ma.isMaskedArray(value) else np.asarray(value)
     if type(value).__module__.partition(".")[0] == "cupy":
         return value
+    if isinstance(value, np.ndarray):
+        return value if np.ma.isMaskedArray(value) else np.asarray(value)
     try:
         if hasattr(value, "__dlpack_device__"):
             on_host = value.__dlpack_device__()[0] in _DLPACK_HOST

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from treemill.archive import Format
+from treemill.archive import FileKind
 from treemill.errors import ConfigError, DataError, ExportError
 from treemill.ingest import BinnedDataset
 from treemill.pipelines.events import Notice, Report
@@ -23,7 +23,7 @@ from treemill.train.model.model import Model, load
 
 T = TypeVar("T")
 
-_CHECKPOINT = Format("cached checkpoint", version=1)
+_CHECKPOINT = FileKind("cached checkpoint", version=1)
 _ENTRY = re.compile(r"[0-9a-f]{64}\.(model|checkpoint|\d+-of-\d+\.bins)")
 _DRAFT = re.compile(r"\.treemill-[0-9a-f]+\.part")
 _ABANDONED_SECONDS = 3600

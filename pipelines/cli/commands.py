@@ -45,9 +45,9 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 cache_app = typer.Typer(no_args_is_help=True, help="Look after a cache folder.")
 app.add_typer(cache_app, name="cache")
 
-File = Annotated[Path, Argument(help="The pipeline's YAML file.")]
-Source = Annotated[str, Argument(help="A file, a folder, a glob or a URL.")]
-Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute.")]
+PipelineFile = Annotated[Path, Argument(help="The pipeline's YAML file.")]
+SourcePath = Annotated[str, Argument(help="A file, a folder, a glob or a URL.")]
+DeviceOption = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads for each process.")]
 Workers = Annotated[int | None, Option(min=1, help="Start this many local Dask workers.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")]
@@ -58,7 +58,7 @@ Variables = Annotated[
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="STAGE.SETTING=VALUE", help="Change a setting.")
 ]
-Columns = Annotated[list[str] | None, Option(metavar="COLUMN", help="May be repeated.")]
+ColumnNames = Annotated[list[str] | None, Option(metavar="COLUMN", help="May be repeated.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -76,8 +76,8 @@ def _root(
 
 @app.command("run")
 def _run(
-    file: File,
-    device: Device = "auto",
+    file: PipelineFile,
+    device: DeviceOption = "auto",
     threads: Threads = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -102,7 +102,7 @@ def _run(
 
 
 @app.command("check")
-def _check(file: File, variables: Variables = None, overrides: Overrides = None) -> None:
+def _check(file: PipelineFile, variables: Variables = None, overrides: Overrides = None) -> None:
     """Check a pipeline's settings, stage order and columns, without training."""
     definition = _define(file, variables, overrides)
     check(definition)
@@ -117,10 +117,10 @@ def _schema() -> None:
 
 @app.command("inspect")
 def _inspect(
-    source: Source,
-    label: Columns = None,
-    exclude: Columns = None,
-    categorical: Columns = None,
+    source: SourcePath,
+    label: ColumnNames = None,
+    exclude: ColumnNames = None,
+    categorical: ColumnNames = None,
     delimiter: Annotated[str | None, Option(help="Of a CSV file.")] = None,
     decimal: Annotated[str | None, Option(help="A CSV file's decimal mark.")] = None,
     max_bin: Annotated[int, Option(help="As in Bin.")] = Bin().max_bin,
@@ -140,7 +140,7 @@ def _inspect(
 @app.command("predict")
 def _predict(
     model: Annotated[Path, Argument(help="A model file or an export folder.")],
-    source: Source,
+    source: SourcePath,
     output: Annotated[Path, Option(metavar="FOLDER", help="Where to write Parquet.")],
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy to the output.")] = None,
     raw: Annotated[bool, Option("--raw", help="Leave out the link, such as the sigmoid.")] = False,
@@ -148,7 +148,7 @@ def _predict(
     unseen: Annotated[Literal["missing", "error"], Option(help="For new categories.")] = "missing",
     delimiter: Annotated[str | None, Option(help="Of a CSV file.")] = None,
     decimal: Annotated[Literal[".", ","], Option(help="A CSV file's decimal mark.")] = ".",
-    device: Device = "auto",
+    device: DeviceOption = "auto",
     threads: Threads = None,
     workers: Workers = None,
     scheduler: Scheduler = None,

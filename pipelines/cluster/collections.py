@@ -13,7 +13,7 @@ from distributed import get_client
 from treemill.errors import ClusterError, DataError
 from treemill.ingest import Read
 from treemill.ingest.dataset.roles import ROLES
-from treemill.ingest.sources import Partitions
+from treemill.ingest.sources.partitions import Partitions
 from treemill.pipelines.cluster.host_collective import PeerCollective
 from treemill.pipelines.definition.plain_settings import replace_values
 from treemill.pipelines.run.execution import Job

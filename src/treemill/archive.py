@@ -36,7 +36,7 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, Type
 
 
 @dataclass(frozen=True)
-class Format:
+class FileKind:
     """One kind of stored file, at the newest version that this release reads and writes."""
 
     kind: str

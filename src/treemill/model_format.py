@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from treemill.archive import FilePath, Format, local_path
+from treemill.archive import FileKind, FilePath, local_path
 
-MODEL_FORMAT = Format("model", version=1)
+MODEL_FORMAT = FileKind("model", version=1)
 
 MODEL_FILE = "model.treemill"
 """What an export folder calls the file."""

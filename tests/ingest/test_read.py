@@ -150,7 +150,7 @@ def test_sizes_past_the_limits_are_refused_before_any_row_is_read():
 
 def test_the_limit_on_rows_counts_those_that_a_filter_keeps(monkeypatch):
     pytest.importorskip("polars")
-    monkeypatch.setattr("treemill.ingest.binning.passes._MOST_ROWS", 1)
+    monkeypatch.setattr("treemill.ingest.binning.passes.MOST_ROWS", 1)
     assert binned(TABLE, tm.Transform(filter="a > 2")).train.total_rows == 1
     with pytest.raises(tm.DataError, match="2 rows"):
         binned(TABLE, tm.Transform(filter="a > 1"))

@@ -1,6 +1,6 @@
 """One model: on both devices, with any number of threads, and on any number of workers.
 
-`pytest -m gpu -k tiny` is small enough for the emulator and for compute-sanitizer.
+`pytest -m gpu -k tiny` is small enough for compute-sanitizer.
 """
 
 import numpy as np
@@ -48,7 +48,9 @@ def test_the_gpu_equals_the_cpu_with_one_option(option):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.hardware] * (seed >= 26)) for seed in SEEDS]
+)
 def test_the_gpu_equals_the_cpu_with_random_options(seed):
     assert_same_on_both(**vars(combination(seed)))
 
@@ -62,6 +64,7 @@ def test_the_gpu_equals_the_cpu_on_tiny_tables(seed):
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware
 def test_the_gpu_equals_the_cpu_on_a_million_rows():
     rows = table("binary", 1_100_000, columns=12, categories=(40,))
     settings = {"objective": "binary", "num_iterations": 20, "num_leaves": 255, "metric": "auc"}
@@ -70,6 +73,7 @@ def test_the_gpu_equals_the_cpu_on_a_million_rows():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.hardware
 def test_the_gpu_equals_the_cpu_at_the_most_bins_and_categories(outputs):
     rows = table("binary", 150_000, outputs=outputs, categories=(65_535,))
     settings = {"objective": "binary", "num_iterations": 2, "num_leaves": 6, "max_bin": 65_535}

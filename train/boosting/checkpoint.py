@@ -5,12 +5,12 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from treemill.archive import Arrays, Format
+from treemill.archive import Arrays, FileKind
 from treemill.errors import DataError, TreemillWarning
 from treemill.train.model.forest import Forest, require
 from treemill.train.model.model import Model
 
-FORMAT = Format("checkpoint", version=1)
+FORMAT = FileKind("checkpoint", version=1)
 
 
 def dumps(model: Model, start: Model) -> bytes:

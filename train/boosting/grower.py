@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from treemill.errors import ConfigError, DataError, suggestion
 from treemill.ingest.binning.binned import BinnedDataset, Cuts
 from treemill.ingest.schema import Schema
+from treemill.limits import MOST_LEAVES
 from treemill.train.boosting.gradients import Gradients
 from treemill.train.boosting.shape import Task
 from treemill.train.model.forest import Forest
@@ -19,7 +20,6 @@ from treemill.train.sets.scored import ScoredSet, joined_cuts
 if TYPE_CHECKING:
     from treemill.train.stage import Train
 
-_MOST_LEAVES = 32768
 _RULES = (
     *("num_leaves", "max_depth", "min_data_in_leaf", "min_sum_hessian_in_leaf", "learning_rate"),
     *("lambda_l1", "lambda_l2", "min_gain_to_split", "max_delta_step", "seed"),
@@ -70,7 +70,7 @@ class Growth:
             query_of_row = number_queries(worker, binned.query_starts, binned.first_query)
         if train.task.objective.refits:
             leaf_of_row = worker.xp.empty(train.rows, np.int32)
-            quantiles = Quantiles(train, min(settings.num_leaves, _MOST_LEAVES), leaf_of_row)
+            quantiles = Quantiles(train, min(settings.num_leaves, MOST_LEAVES), leaf_of_row)
             refit = (leaf_of_row, quantiles.values, quantiles.select)
         return worker.native.Grower(
             _rules(train.task, worker.native),

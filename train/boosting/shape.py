@@ -47,15 +47,13 @@ class Task:
 
     def loss(self, kind: str, native: Any) -> Any:
         """Return the backend's description of a loss."""
-        settings, link = self.settings, self.objective.link
-        return native.Loss(
-            getattr(native.LossKind, kind),
-            getattr(native.ScoreLink, "identity" if link == "softmax" else link),
-            settings.alpha,
-            settings.tweedie_variance_power,
-            settings.poisson_max_delta_step,
-            settings.scale_pos_weight,
-        )
+        settings = self.settings
+        parameter = {
+            "tweedie": settings.tweedie_variance_power,
+            "poisson": settings.poisson_max_delta_step,
+            "binary_logloss": settings.scale_pos_weight,
+        }.get(kind, settings.alpha)
+        return native.Loss(kind, self.objective.link, parameter)
 
     def encode(self, labels: Labels) -> Array:
         """Check one set's labels against the objective, and return them as it reads them."""

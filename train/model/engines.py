@@ -64,5 +64,5 @@ ENGINES: dict[str, type[Engine]] = {"native": NativeEngine}
 def apply_link(link: Link, scores: Array) -> Array:
     """Turn raw `scores`, shaped (rows, outputs), into predictions in place, and return them."""
     if link != "identity":
-        getattr(device_of(scores).native, f"link_{link}")(scores, scores.shape[1])
+        device_of(scores).native.apply_link(link, scores, scores.shape[1])
     return scores

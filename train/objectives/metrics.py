@@ -55,7 +55,7 @@ class MeanLoss(Metric):
 
 
 class _RocArea:
-    """One output's part of the AUC, as `RocArea` in csrc/common/objectives/ranking.hpp describes."""
+    """One output's part of the AUC, as the backend's `RocArea` describes."""
 
     def __init__(self, rows: ScoredSet, output: int, labels: NDArray[Any], weights: Any) -> None:
         self._worker = worker = rows.worker

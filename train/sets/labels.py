@@ -12,11 +12,11 @@ from treemill.device import Array, to_host
 from treemill.errors import DataError
 from treemill.ingest.binning.binned import BinnedRows
 from treemill.ingest.schema import Schema
+from treemill.limits import MOST_OUTPUTS
 from treemill.train.sets.worker import Survey, Worker
 
 Classes: TypeAlias = tuple[str | int | float | bool, ...]
 
-MOST_CLASSES = 4096
 _LARGEST_CLASS = 2**24 - 1
 """Labels are float32, in which larger whole numbers run together."""
 
@@ -84,10 +84,10 @@ class Labels:
             self.worker.native.mark_values(self.binned.labels, lowest, present)
             self.worker.collective.max(present)
             stored = (np.flatnonzero(to_host(present)) + lowest).tolist()
-        if len(stored) > MOST_CLASSES:
+        if len(stored) > MOST_OUTPUTS:
             raise DataError(
                 f"The label {self.schema.labels[0]!r} has {len(stored):,} values in {self.where}, "
-                f"and the limit is {MOST_CLASSES:,} classes. Merge classes, or choose a "
+                f"and the limit is {MOST_OUTPUTS:,} classes. Merge classes, or choose a "
                 "regression objective."
             )
         names = self.schema.label_values

@@ -1,4 +1,4 @@
-"""Rows in queries, laid out for the backend's LambdaRank and NDCG (csrc/common/objectives/ranking.hpp)."""
+"""Rows in queries, laid out for the backend's LambdaRank and NDCG."""
 
 from typing import Any
 

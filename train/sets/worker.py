@@ -45,14 +45,16 @@ class Worker:
 
 
 class Ledger:
-    """Sums on the device that no order of rows or workers changes (csrc/common/objectives/exact_sum.hpp)."""
+    """Sums on the device that no order of rows or workers changes; see exact_sum.hpp."""
 
     def __init__(self, worker: Worker, slots: int) -> None:
-        limbs, bits, lowest = worker.native.LIMBS
+        native = worker.native
         self._collective = worker.collective
-        self._units = np.ldexp(1.0, lowest + bits * np.arange(limbs))
-        self._limbs = worker.xp.zeros((slots, limbs), np.int64)
-        self.native = worker.native.Ledger(self._limbs)
+        self._units = np.ldexp(
+            1.0, native.LOWEST_EXPONENT + native.LIMB_BITS * np.arange(native.LIMBS)
+        )
+        self._limbs = worker.xp.zeros((slots, native.LIMBS), np.int64)
+        self.native = native.Ledger(self._limbs)
 
     def take(self, slots: int | None = None) -> list[float]:
         """Wait for the leading slots, return their totals over all workers, and empty them."""

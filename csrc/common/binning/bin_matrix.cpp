@@ -26,7 +26,7 @@ void BinMatrix::validate() const {
   for (const FeatureCoding& feature : features) {
     require(feature.column >= 0 && size_t(feature.column) < columns.size() && feature.bins >= 1);
     const StoredColumn& column = columns[feature.column];
-    if (feature.bundled()) {
+    if (feature.merged()) {
       require(column.bits <= 8 && feature.default_bin < feature.bins && feature.first_code >= 0);
       require(int64_t{feature.first_code} + feature.bins - 1 <= column.codes);
     } else {

@@ -2,8 +2,8 @@
 //
 // Bin 0 of every feature is "missing". A numeric value's bin is 1 + the number of cuts below it,
 // and a category's is 1 + its code. A column packs one code a row, low bits first. A feature
-// either owns a column, whose codes are then its bins, or shares a bundle with features that are
-// never away from their default bins in the same row.
+// either owns a column, whose codes are then its bins, or shares a merged one with features that
+// are never away from their default bins in the same row.
 #pragma once
 #include <vector>
 
@@ -16,20 +16,20 @@ constexpr int64_t kRowPadding = 1024;
 
 struct StoredColumn {
   int64_t offset;  // In bytes; a multiple of 256.
-  int32_t bits;    // 2, 4, 8 or 16. A bundle takes at most 8.
+  int32_t bits;    // 2, 4, 8 or 16. A merged column takes at most 8.
   int32_t codes;
 };
 
 struct FeatureCoding {
   int32_t column;
   int32_t bins;
-  int32_t first_code;   // In a bundle, bins other than the default take `bins - 1` codes from here.
+  int32_t first_code;   // If merged, bins other than the default take `bins - 1` codes from here.
   int32_t default_bin;  // -1 for a feature that owns its column.
 
-  TREEMILL_INLINE bool bundled() const { return default_bin >= 0; }
+  TREEMILL_INLINE bool merged() const { return default_bin >= 0; }
 
   TREEMILL_INLINE int32_t bin_of(int32_t code) const {
-    if (!bundled()) return code;
+    if (!merged()) return code;
     const int32_t own = code - first_code;
     return own < 0 || own >= bins - 1 ? default_bin : own + (own >= default_bin);
   }

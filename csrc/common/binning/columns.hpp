@@ -7,7 +7,6 @@
 
 namespace treemill {
 
-// Storage, Reading and ColumnView are mirrored in ingest/encoding/column_views.py.
 enum class Storage : int32_t {
   kInt8,
   kUint8,
@@ -24,6 +23,9 @@ enum class Storage : int32_t {
   kBit,
   kNull,
 };
+// Python's names for them: NumPy's, where it has the type.
+constexpr const char* kStorageNames[] = {"i1", "u1", "b1", "i2", "u2", "f2",  "i4",
+                                         "u4", "f4", "i8", "u8", "f8", "bit", "null"};
 
 enum class Reading : int32_t { kPlain, kTime, kIndex, kCategory };
 

@@ -7,12 +7,12 @@ namespace {
 
 constexpr int64_t kMostCodes = 256;
 constexpr int64_t kRowsCounted = 2048;  // Enough to find a default bin.
-// One-hot columns come together, so their bundle is among the latest; this keeps the search linear.
-constexpr size_t kBundlesSearched = 256;
+// One-hot columns come together, so their group is among the latest; this keeps the search linear.
+constexpr size_t kColumnsSearched = 256;
 
 using RowSet = std::vector<uint64_t>;
 
-struct Bundle {
+struct MergedColumn {
   int64_t leader, codes;
   RowSet taken;
 
@@ -50,9 +50,9 @@ RowSet rows_away(const uint16_t* column, int64_t rows, uint16_t usual) {
 
 }  // namespace
 
-BundlePlan propose_bundles(const uint16_t* sample, int64_t rows, const std::vector<int64_t>& bins) {
-  BundlePlan plan;
-  std::vector<Bundle> bundles;
+MergePlan propose_merges(const uint16_t* sample, int64_t rows, const std::vector<int64_t>& bins) {
+  MergePlan plan;
+  std::vector<MergedColumn> columns;
   for (int64_t feature = 0; feature < int64_t(bins.size()); ++feature) {
     const uint16_t* const column = sample + feature * rows;
     const int64_t usual = default_of(column, rows, bins[feature]);
@@ -60,12 +60,12 @@ BundlePlan propose_bundles(const uint16_t* sample, int64_t rows, const std::vect
     plan.default_bin.push_back(usual);
     if (usual < 0) continue;
     RowSet away = rows_away(column, rows, usual);
-    const auto oldest = bundles.rbegin() + lesser(bundles.size(), kBundlesSearched);
-    const auto home = std::find_if(bundles.rbegin(), oldest, [&](const Bundle& bundle) {
-      return bundle.accepts(bins[feature], away);
+    const auto oldest = columns.rbegin() + lesser(columns.size(), kColumnsSearched);
+    const auto home = std::find_if(columns.rbegin(), oldest, [&](const MergedColumn& candidate) {
+      return candidate.accepts(bins[feature], away);
     });
     if (home == oldest) {
-      bundles.push_back({feature, bins[feature], std::move(away)});
+      columns.push_back({feature, bins[feature], std::move(away)});
       continue;
     }
     plan.leader.back() = home->leader;

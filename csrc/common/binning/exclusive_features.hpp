@@ -1,4 +1,4 @@
-// Reading packed bins back, reordering their rows, and bundling exclusive features.
+// Reading packed bins back, reordering their rows, and merging exclusive features.
 #pragma once
 #include "common/binning/bin_matrix.hpp"
 
@@ -11,21 +11,21 @@ std::vector<uint16_t> read_bins(const BinMatrix& matrix, const std::vector<int64
 // Row i of `to`, which has the same columns, becomes row order[i] of `from`.
 void take_rows(const BinMatrix& from, Span<const int64_t> order, const BinMatrix& to);
 
-struct BundlePlan {
-  std::vector<int64_t> leader;       // The first feature of each one's bundle; itself if alone.
+struct MergePlan {
+  std::vector<int64_t> leader;       // The first feature of each one's column; itself if alone.
   std::vector<int64_t> default_bin;  // -1 for a feature that is too dense to share.
 };
 
 // Groups the features that never leave their default bins in the same row of `sample`,
 // which is shaped (features, rows).
-BundlePlan propose_bundles(const uint16_t* sample, int64_t rows, const std::vector<int64_t>& bins);
+MergePlan propose_merges(const uint16_t* sample, int64_t rows, const std::vector<int64_t>& bins);
 
-// For each feature, the first row in which it and an earlier member of its bundle in `layout` are
-// both away from their defaults; -1 if there is none. No feature of `from` is bundled.
+// For each feature, the first row in which it and an earlier member of its column in `layout` are
+// both away from their defaults; -1 if there is none. No feature of `from` is merged.
 std::vector<int64_t> find_conflicts(const BinMatrix& from,
                                     const std::vector<FeatureCoding>& layout);
 
 // Fills `to`, which holds zeros and has no conflicts.
-void write_bundles(const BinMatrix& from, const BinMatrix& to);
+void write_merged(const BinMatrix& from, const BinMatrix& to);
 
 }  // namespace treemill

@@ -31,7 +31,7 @@ void add_recipes(std::vector<Recipe>& recipes, const FeatureCoding& coding, int3
   for (int32_t bin = 0; bin < round_up(coding.bins, kCellGroup); ++bin) {
     if (bin >= coding.bins) {
       recipes.push_back({});
-    } else if (!coding.bundled()) {
+    } else if (!coding.merged()) {
       recipes.push_back(recipe(bin, 1, false));
     } else if (bin == coding.default_bin) {
       recipes.push_back(recipe(coding.first_code, coding.bins - 1, true));
@@ -69,7 +69,7 @@ LayoutPlanner::LayoutPlanner(const Setup& setup, const GrowerInput& input)
            sampled,
            lesser(most_.scans, sampled),
            lesser(most_.short_scans, sampled),
-           lesser(most_.unslotted, sampled)};
+           lesser(most_.two_byte, sampled)};
 }
 
 Layout LayoutPlanner::layout(TreeId tree) const {
@@ -110,11 +110,11 @@ std::vector<int32_t> LayoutPlanner::slot_starts(const std::vector<int32_t>& colu
 Layout LayoutPlanner::lay_out(const std::vector<int32_t>& features) const {
   const BinMatrix& bins = input_.train.bins;
   std::vector<std::vector<int32_t>> members(bins.columns.size());
-  std::vector<int32_t> columns, unslotted;
+  std::vector<int32_t> columns, two_byte;
   for (const int32_t feature : features) {
     const int32_t column = bins.features[feature].column;
     if (bins.columns[column].bits > 8) {
-      unslotted.push_back(feature);
+      two_byte.push_back(feature);
       continue;
     }
     if (members[column].empty()) columns.push_back(column);
@@ -134,7 +134,7 @@ Layout LayoutPlanner::lay_out(const std::vector<int32_t>& features) const {
   const std::vector<int32_t> starts = slot_starts(columns);
   for (size_t i = 0; i + 1 < starts.size(); ++i) {
     const int32_t digits = starts[i + 1] - starts[i];
-    const bool direct = digits == 1 && !bins.features[members[columns[starts[i]]][0]].bundled();
+    const bool direct = digits == 1 && !bins.features[members[columns[starts[i]]][0]].merged();
     Slot slot{starts[i], digits, int32_t(cells), 0, direct ? -1 : int32_t(layout.recipes.size())};
     int32_t codes = 1, weight = 1;
     for (int32_t j = starts[i]; j < starts[i + 1]; ++j) codes *= bins.columns[columns[j]].codes;
@@ -160,12 +160,12 @@ Layout LayoutPlanner::lay_out(const std::vector<int32_t>& features) const {
       std::stable_partition(first, rest, [](const auto& laid) { return laid.bins > kCellGroup; });
   LayoutCounts& counts = layout.counts;
   counts.scans = shorts - first, counts.short_scans = rest - shorts;
-  for (const int32_t feature : unslotted) place(feature);
+  for (const int32_t feature : two_byte) place(feature);
   if (cells > INT32_MAX / 2) {
     throw ConfigError("The features have over a billion bins in all. Lower max_bin.");
   }
   counts.slots = layout.slots.size(), counts.row_bytes = row_bytes_for(counts.slots);
-  counts.cells = cells, counts.features = features.size(), counts.unslotted = unslotted.size();
+  counts.cells = cells, counts.features = features.size(), counts.two_byte = two_byte.size();
   return layout;
 }
 

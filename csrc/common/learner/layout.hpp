@@ -1,6 +1,6 @@
 // How a tree's features lie in the rows that histograms are built from, and in the histograms.
 //
-// Bins are stored by column, but a histogram wants a row's bins side by side. So the grower weaves
+// Bins are stored by column, but a histogram wants a row's bins side by side. So the grower copies
 // the columns into rows of one-byte slots. Few-valued columns share a slot as the digits of one
 // number, so that one addition serves them all. Counts by slot and code are then folded into
 // cells, one for each feature and bin. None of this changes a sum.
@@ -49,7 +49,7 @@ struct alignas(16) LaidFeature {
 struct LayoutCounts {
   int32_t slots, row_bytes, cells;
   int32_t features, scans, short_scans;
-  int32_t unslotted;  // Features of more than 256 bins, which come last of all.
+  int32_t two_byte;  // Features of more than 256 bins, which come last of all.
 };
 
 struct Layout {

@@ -25,7 +25,7 @@ struct Plane {
   bool hessian;
 
   Plane() = default;
-  TREEMILL_INLINE Plane(Source source, int32_t magnitude, int32_t bits) {
+  TREEMILL_INLINE Plane(GradientSource source, int32_t magnitude, int32_t bits) {
     const int32_t fraction = source.hessian ? 15 : 16;
     const int32_t levels = (1 << (lesser(bits, 16) - !source.hessian)) - 1;
     values = source.values, hessian = source.hessian;
@@ -133,7 +133,7 @@ struct ValuePlane {
   float multiplier;
 
   ValuePlane() = default;
-  TREEMILL_INLINE ValuePlane(Source source, int32_t magnitude, int32_t total_rows) {
+  TREEMILL_INLINE ValuePlane(GradientSource source, int32_t magnitude, int32_t total_rows) {
     int32_t bits = 47;
     while (total_rows >> (63 - bits)) --bits;
     const int32_t exponent = (bit_cast<int32_t>(largest_value(magnitude)) >> 23) - 127;

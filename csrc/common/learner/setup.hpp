@@ -2,12 +2,10 @@
 #pragma once
 #include "common/backend.hpp"
 #include "common/learner/grower.hpp"
+#include "common/limits.hpp"
 #include "common/random.hpp"
 
 namespace treemill {
-
-constexpr int32_t kMaxLeaves = 32768;
-constexpr int64_t kMaxRows = INT32_MAX;  // So that 32-bit gradients sum within 64 bits.
 
 struct FeatureInfo {
   FeatureView view;
@@ -16,7 +14,7 @@ struct FeatureInfo {
 };
 
 // One column of gradients or of hessians.
-struct Source {
+struct GradientSource {
   const float* values;
   bool hessian;
 };
@@ -31,7 +29,7 @@ struct PlaneSet {
   TREEMILL_INLINE int32_t gradient_plane(int32_t column) const {
     return unit() ? column : 2 * column;
   }
-  TREEMILL_INLINE Source source(int32_t output, int32_t plane, int64_t rows) const {
+  TREEMILL_INLINE GradientSource source(int32_t output, int32_t plane, int64_t rows) const {
     const bool hessian = !unit() && plane % 2;
     const int32_t column = output + (unit() ? plane : plane / 2);
     return {(hessian ? arrays.hessian : arrays.gradient).data + column * rows, hessian};
@@ -72,7 +70,7 @@ struct Setup {
   const int32_t* query_of_row;
 
   TREEMILL_INLINE int32_t sources() const { return first_value_source + values.size(); }
-  TREEMILL_INLINE Source source(TreeId tree, int32_t index) const {
+  TREEMILL_INLINE GradientSource source(TreeId tree, int32_t index) const {
     return index < splits.size() ? splits.source(tree.output, index, rows)
                                  : values.source(tree.output, index - first_value_source, rows);
   }

@@ -6,9 +6,9 @@
 namespace treemill {
 namespace {
 
-class Packer {
+class ForestPacker {
  public:
-  explicit Packer(const ForestArrays& forest) : forest_(forest) {
+  explicit ForestPacker(const ForestArrays& forest) : forest_(forest) {
     if (forest.tree_starts.back() > INT32_MAX / 8) {
       throw ConfigError("A model of over 268 million nodes cannot predict; train fewer rounds.");
     }
@@ -78,7 +78,7 @@ class Packer {
 Predictor::Predictor(const ForestArrays& forest, const std::vector<float>& base_scores,
                      int32_t features)
     : base_scores_(base_scores) {
-  const Packer packed(forest);
+  const ForestPacker packed(forest);
   trees_ = Buffer(packed.trees);
   nodes_ = Buffer(packed.nodes);
   values_ = Buffer(packed.values);

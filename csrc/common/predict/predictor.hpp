@@ -1,6 +1,7 @@
 // Trees packed for prediction, and the one traversal that both backends call.
 #pragma once
 #include "common/backend.hpp"
+#include "common/link.hpp"
 
 namespace treemill {
 
@@ -84,8 +85,6 @@ TREEMILL_INLINE float first_score(const PackedForest& forest, const PredictionJo
 
 // Each backend has its own loop around `find_leaves`.
 void run_prediction(const PackedForest& forest, const PredictionJob& job);
-
-enum class Link { kSigmoid, kSoftmax, kExp };
 
 // Turns raw scores, shaped (rows, outputs), into predictions.
 void apply_link(Link link, Span<float> scores, int32_t outputs);

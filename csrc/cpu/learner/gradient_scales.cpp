@@ -8,7 +8,7 @@
 namespace treemill {
 namespace {
 
-TREEMILL_VECTORIZED int32_t largest_magnitude(Source source, int64_t begin, int64_t end) {
+TREEMILL_VECTORIZED int32_t largest_magnitude(GradientSource source, int64_t begin, int64_t end) {
   int32_t most = 0;
   for (int64_t row = begin; row < end; ++row) {
     most = greater(most, magnitude(source.values[row], source.hessian));
@@ -53,7 +53,7 @@ int32_t choose_bits(const TreeState& tree, const std::vector<int32_t>& most) {
 
 }  // namespace
 
-void measure_gradients(TreeState& tree) {
+void choose_gradient_scales(TreeState& tree) {
   const Setup& setup = tree.setup;
   const std::vector<int32_t> most = magnitudes(tree);
   const int32_t bits = choose_bits(tree, most);

@@ -30,12 +30,12 @@ class CpuGrower : public Grower {
  private:
   void lay_out() {
     tree_.layout = planner_.layout(tree_.id);
-    weave(tree_.layout, setup_.rows, woven_.data());
+    fill_slot_rows(tree_.layout, setup_.rows, slot_rows_.data());
   }
 
   void start(TreeId id) {
     tree_.id = id;
-    measure_gradients(tree_);
+    choose_gradient_scales(tree_);
     if (planner_.varies_by_tree()) lay_out();
     tree_.places.resize(setup_.features);
     for (const LaidFeature& laid : tree_.layout.features) {
@@ -113,9 +113,9 @@ class CpuGrower : public Grower {
   const OwnedSetup setup_{input_};
   const LayoutPlanner planner_{setup_, input_};
   TreeState tree_{setup_, input_};
-  Buffer<uint8_t> woven_{round_up(setup_.rows, kRowPadding) * planner_.most().row_bytes};
+  Buffer<uint8_t> slot_rows_{round_up(setup_.rows, kRowPadding) * planner_.most().row_bytes};
   Buffer<uint8_t> record_{TreeRecord::bytes(setup_)};
-  HistogramBuilder builder_{tree_, woven_.data()};
+  HistogramBuilder builder_{tree_, slot_rows_.data()};
   SplitFinder finder_{tree_};
   RowPartition rows_{tree_};
   LeafFitter fitter_{tree_};

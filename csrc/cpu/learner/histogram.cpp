@@ -40,12 +40,12 @@ __attribute__((noinline, cold)) void spill(uint64_t& word, Tally& wide) {
 }
 
 template <int kSlots>
-void add_rows(const uint8_t* woven, int64_t stride, const Entry* entries, const uint64_t* addends,
-              int count, uint64_t* table, Tally* spills) {
+void add_rows(const uint8_t* slot_rows, int64_t stride, const Entry* entries,
+              const uint64_t* addends, int count, uint64_t* table, Tally* spills) {
   constexpr int kAhead = 16;
   for (int i = 0; i < count; ++i) {
-    __builtin_prefetch(woven + entries[lesser(i + kAhead, count - 1)].row * stride);
-    const uint8_t* codes = woven + entries[i].row * stride;
+    __builtin_prefetch(slot_rows + entries[lesser(i + kAhead, count - 1)].row * stride);
+    const uint8_t* codes = slot_rows + entries[i].row * stride;
     const uint64_t addend = addends[i];
 #pragma GCC unroll 16
     for (int slot = 0; slot < kSlots; ++slot) {
@@ -99,8 +99,8 @@ void HistogramBuilder::build(std::span<const Entry> entries, Histogram& histogra
       fold(i / counts.slots, i % counts.slots, parts, entries.size() >= kSpillCount, histogram);
     }
   });
-  parallel_tasks(counts.unslotted, [&](int64_t i, int) {
-    fill_unslotted(entries, tree_.layout.features[counts.features - 1 - i], histogram);
+  parallel_tasks(counts.two_byte, [&](int64_t i, int) {
+    fill_two_byte(entries, tree_.layout.features[counts.features - 1 - i], histogram);
   });
 }
 
@@ -121,7 +121,7 @@ void HistogramBuilder::fill(std::span<const Entry> entries, int32_t part, int32_
     }
     for (int32_t slot = first_slot; slot < end_slot; slot += kSlotGroup) {
       kAdders[lesser(kSlotGroup, end_slot - slot) - 1](
-          woven_ + slot, counts.row_bytes, block, addends, count,
+          slot_rows_ + slot, counts.row_bytes, block, addends, count,
           &packed_[table_index(part, pass_index, slot)],
           &spills_[table_index(0, pass_index, slot)]);
     }
@@ -166,8 +166,8 @@ void HistogramBuilder::fold(int32_t pass_index, int32_t slot_index, int32_t part
   }
 }
 
-void HistogramBuilder::fill_unslotted(std::span<const Entry> entries, const LaidFeature& laid,
-                                      Histogram& histogram) const {
+void HistogramBuilder::fill_two_byte(std::span<const Entry> entries, const LaidFeature& laid,
+                                     Histogram& histogram) const {
   const int64_t cells = tree_.layout.counts.cells, planes = tree_.planes.size();
   const auto* bins = reinterpret_cast<const uint16_t*>(tree_.setup.info[laid.feature].view.column);
   int64_t* const sums = &histogram[laid.first_cell];

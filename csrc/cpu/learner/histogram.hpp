@@ -7,7 +7,8 @@ namespace treemill {
 
 class HistogramBuilder {
  public:
-  HistogramBuilder(const TreeState& tree, const uint8_t* woven) : tree_(tree), woven_(woven) {}
+  HistogramBuilder(const TreeState& tree, const uint8_t* slot_rows)
+      : tree_(tree), slot_rows_(slot_rows) {}
 
   // Sums this worker's `entries`.
   void build(std::span<const Entry> entries, Histogram& histogram);
@@ -20,12 +21,12 @@ class HistogramBuilder {
  private:
   void fill(std::span<const Entry> entries, int32_t part, int32_t pass, int32_t first_slot);
   void fold(int32_t pass, int32_t slot, int32_t parts, bool spilled, Histogram& histogram);
-  void fill_unslotted(std::span<const Entry> entries, const LaidFeature& laid,
-                      Histogram& histogram) const;
+  void fill_two_byte(std::span<const Entry> entries, const LaidFeature& laid,
+                     Histogram& histogram) const;
   int64_t table_index(int32_t part, int32_t pass, int32_t slot) const;
 
   const TreeState& tree_;
-  const uint8_t* woven_;
+  const uint8_t* slot_rows_;
   // Both are all zeros between builds.
   std::vector<uint64_t> packed_;  // (parts, passes, slots, 256)
   std::vector<Tally> spills_;     // (passes, slots, 256)

@@ -39,7 +39,7 @@ TREEMILL_INLINE void transpose(Bytes (&lines)[kSlotGroup]) {
   }
 }
 
-TREEMILL_VECTORIZED void weave_block(const Layout& layout, int64_t first_row, uint8_t* woven) {
+TREEMILL_VECTORIZED void fill_block(const Layout& layout, int64_t first_row, uint8_t* slot_rows) {
   const int64_t stride = layout.counts.row_bytes;
   for (int32_t group = 0; group < layout.counts.slots; group += kSlotGroup) {
     alignas(64) uint32_t words[kSlotGroup][kRows / 4] = {};
@@ -54,7 +54,7 @@ TREEMILL_VECTORIZED void weave_block(const Layout& layout, int64_t first_row, ui
       for (int i = 0; i < kSlotGroup; ++i) memcpy(&lines[i], &words[i][row / 4], sizeof(Bytes));
       transpose(lines);
       for (int i = 0; i < kSlotGroup; ++i) {
-        memcpy(woven + (first_row + row + i) * stride + group, &lines[i], sizeof(Bytes));
+        memcpy(slot_rows + (first_row + row + i) * stride + group, &lines[i], sizeof(Bytes));
       }
     }
   }
@@ -62,9 +62,9 @@ TREEMILL_VECTORIZED void weave_block(const Layout& layout, int64_t first_row, ui
 
 }  // namespace
 
-void weave(const Layout& layout, int64_t rows, uint8_t* woven) {
+void fill_slot_rows(const Layout& layout, int64_t rows, uint8_t* slot_rows) {
   parallel_ranges(rows, kRows, [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; row += kRows) weave_block(layout, row, woven);
+    for (int64_t row = begin; row < end; row += kRows) fill_block(layout, row, slot_rows);
   });
 }
 

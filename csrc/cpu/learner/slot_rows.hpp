@@ -3,7 +3,7 @@
 
 namespace treemill {
 
-// Writes the layout's slots row by row. `woven` has room for the padding rows too.
-void weave(const Layout& layout, int64_t rows, uint8_t* woven);
+// Writes the layout's slots row by row. `slot_rows` has room for the padding rows too.
+void fill_slot_rows(const Layout& layout, int64_t rows, uint8_t* slot_rows);
 
 }  // namespace treemill

@@ -63,11 +63,11 @@ TREEMILL_VECTORIZED void subtract(int64_t* __restrict parent, const int64_t* __r
 }  // namespace
 
 template <class Real>
-Split SplitFinder::search(const Job& job, int32_t laid_index, Worker& worker) const {
+Split SplitFinder::search(const Search& wanted, int32_t laid_index, Worker& worker) const {
   const LayoutCounts& counts = tree_.layout.counts;
   const LaidFeature& laid = tree_.layout.features[laid_index];
-  const Node& node = tree_.nodes[job.node];
-  const int64_t* sums = job.histogram->data() + laid.first_cell;
+  const Node& node = tree_.nodes[wanted.node];
+  const int64_t* sums = wanted.histogram->data() + laid.first_cell;
   if (laid_index < counts.scans + counts.short_scans) {
     return scan_thresholds<Real>(tree_, node, laid, sums);
   }
@@ -83,9 +83,9 @@ Split SplitFinder::search(const Job& job, int32_t laid_index, Worker& worker) co
       .run(worker.categories.data());
 }
 
-void SplitFinder::find(Job smaller, Job larger) {
+void SplitFinder::find(Search smaller, Search larger) {
   const Setup& setup = tree_.setup;
-  const Job jobs[2] = {smaller, larger};
+  const Search both[2] = {smaller, larger};
   const int sides = larger.histogram ? 2 : 1;
   workers_.resize(thread_count());
   for (Worker& worker : workers_) worker.best[0] = worker.best[1] = {};
@@ -102,13 +102,13 @@ void SplitFinder::find(Job smaller, Job larger) {
                  tree_.layout.counts.cells, laid.bins);
       }
       for (int side = 0; side < sides; ++side) {
-        const Node& node = tree_.nodes[jobs[side].node];
+        const Node& node = tree_.nodes[both[side].node];
         if (!can_split(setup, node.depth, node.count) ||
             !may_use(setup, tree_.nodes.data(), node, laid.feature, place)) {
           continue;
         }
-        const Split split = setup.rules.float32_gain ? search<float>(jobs[side], index, worker)
-                                                     : search<double>(jobs[side], index, worker);
+        const Split split = setup.rules.float32_gain ? search<float>(both[side], index, worker)
+                                                     : search<double>(both[side], index, worker);
         if (!split.beats(worker.best[side])) continue;
         worker.best[side] = split;
         worker.best_categories[side].swap(worker.categories);
@@ -118,11 +118,11 @@ void SplitFinder::find(Job smaller, Job larger) {
 
   categories_.resize(greater(categories_.size(), tree_.nodes.size()));
   for (int side = 0; side < sides; ++side) {
-    Split& best = tree_.nodes[jobs[side].node].split;
+    Split& best = tree_.nodes[both[side].node].split;
     for (Worker& worker : workers_) {
       if (!worker.best[side].beats(best)) continue;
       best = worker.best[side];
-      categories_[jobs[side].node].swap(worker.best_categories[side]);
+      categories_[both[side].node].swap(worker.best_categories[side]);
     }
   }
 }

@@ -5,7 +5,7 @@ namespace treemill {
 
 class SplitFinder {
  public:
-  struct Job {
+  struct Search {
     int32_t node;
     Histogram* histogram;
   };
@@ -14,7 +14,7 @@ class SplitFinder {
 
   // Sets the splits of two siblings, or of the root alone. `larger` comes with its parent's
   // histogram, from which `smaller`'s is subtracted.
-  void find(Job smaller, Job larger = {-1, nullptr});
+  void find(Search smaller, Search larger = {-1, nullptr});
 
   // The bins that a node's categorical split sends left.
   const uint16_t* categories(int32_t node) const { return categories_[node].data(); }
@@ -27,7 +27,7 @@ class SplitFinder {
   };
 
   template <class Real>
-  Split search(const Job& job, int32_t laid_index, Worker& worker) const;
+  Split search(const Search& wanted, int32_t laid_index, Worker& worker) const;
 
   TreeState& tree_;
   std::vector<Worker> workers_;

@@ -29,6 +29,6 @@ struct TreeState {
 };
 
 // Sets `planes`, `passes` and `value_planes` from the gradients of all workers.
-void measure_gradients(TreeState& tree);
+void choose_gradient_scales(TreeState& tree);
 
 }  // namespace treemill

@@ -41,7 +41,7 @@ __device__ inline Division divide(const Capacities& most, const Control& control
   return {kTileSlots, int32_t(clamped<float>(work / (2 * blocks), least, kMostChunkRows))};
 }
 
-__device__ inline Chunk nth_chunk(const Job& job, int32_t index, bool sole) {
+__device__ inline Chunk nth_chunk(const NodeJob& job, int32_t index, bool sole) {
   const int32_t each = job.rows / job.chunks, longer = job.rows % job.chunks;
   return {job.first_entry + index * each + lesser(index, longer), each + (index < longer),
           job.histogram[0], sole};
@@ -52,8 +52,8 @@ __device__ inline Chunk chunk_at(const Workspace& work, int32_t index, bool is_r
 }
 
 // Features of over 256 bins are always added to a cleared histogram.
-__device__ inline bool has_sole_chunk(const Job& job, const LayoutCounts& layout) {
-  return job.chunks == 1 && layout.unslotted == 0;
+__device__ inline bool has_sole_chunk(const NodeJob& job, const LayoutCounts& layout) {
+  return job.chunks == 1 && layout.two_byte == 0;
 }
 
 // A team gives the jobs their entries and chunks, once each has its `rows`.
@@ -63,13 +63,13 @@ __device__ inline void place_jobs(const Workspace& work, Team team, int32_t jobs
   if (threadIdx.x == 0) entries = chunks = cleared = 0;
   __syncthreads();
   team.each(jobs, [&](int32_t index) {
-    Job& job = work.jobs[index];
+    NodeJob& job = work.jobs[index];
     work.cursors[index] = job.first_entry = atomicAdd(&entries, job.rows);
   });
   __syncthreads();
   team.each(jobs, [&](int32_t index) {
     const Division division = divide(work.most, control, jobs, entries);
-    Job& job = work.jobs[index];
+    NodeJob& job = work.jobs[index];
     if (index == 0) control.tile_slots = division.tile_slots;
     job.chunks = (greater(job.rows, 1) - 1) / division.chunk_rows + 1;
     job.first_chunk = atomicAdd(&chunks, job.chunks);

@@ -8,14 +8,14 @@ namespace {
 constexpr int kThreads = 256, kRowsEach = 8;
 
 __global__ void __launch_bounds__(kThreads)
-    measure_kernel(TREEMILL_WORKSPACE work, TreeId id, void* record) {
+    magnitude_kernel(TREEMILL_WORKSPACE work, TreeId id, void* record) {
   __shared__ int32_t by_warp[kThreads / kWarp];
   const Setup& setup = work.setup;
   if (blockIdx.x == 0 && threadIdx.x == 0) work.control->id = id, work.control->record = record;
   clear_words(work.pool, work.most.histogram_words, blockIdx.x, gridDim.x);
 
   const uint32_t index = blockIdx.x % setup.sources(), parts = gridDim.x / setup.sources();
-  const Source source = setup.source(id, index);
+  const GradientSource source = setup.source(id, index);
   int32_t most = 0;
   for (int64_t first = blockIdx.x / setup.sources() * kThreads * kRowsEach + threadIdx.x;
        first < setup.rows; first += parts * kThreads * kRowsEach) {
@@ -94,7 +94,7 @@ __device__ bool set_scales(const Workspace& work, TreeId id, int32_t bits) {
   const Setup& setup = work.setup;
   bool unusable = false;
   Team{kThreads}.each(setup.sources(), [&](int32_t index) {
-    const Source source = setup.source(id, index);
+    const GradientSource source = setup.source(id, index);
     const int32_t most = work.magnitudes[index], value_plane = index - setup.first_value_source;
     work.magnitudes[index] = 0;
     unusable |= !is_usable(most);
@@ -148,12 +148,12 @@ __global__ void __launch_bounds__(kThreads) start_kernel(TREEMILL_WORKSPACE work
 
 }  // namespace
 
-void measure_gradients(const Workspace& work, TreeId id, void* record, cudaStream_t stream) {
+void find_magnitudes(const Workspace& work, TreeId id, void* record, cudaStream_t stream) {
   const int64_t sources = work.setup.sources();
   const int64_t wanted = greater(ceil_div(work.setup.rows, kThreads * kRowsEach),
                                  ceil_div(work.most.histogram_words, 64 * kThreads * sources));
   const int64_t parts = lesser(wanted, ceil_div(8 * work.most.multiprocessors, sources));
-  launch(measure_kernel, {unsigned(parts * sources), kThreads, 0, stream}, work, id, record);
+  launch(magnitude_kernel, {unsigned(parts * sources), kThreads, 0, stream}, work, id, record);
 }
 
 void take_census(const Workspace& work, cudaStream_t stream) {

@@ -24,7 +24,7 @@ struct Lane {
 
 void build_histograms(const Step& step) {
   sum_slots(step);
-  sum_unslotted(step);
+  sum_two_byte_features(step);
 }
 
 void choose_splits(const Step& step) {
@@ -38,7 +38,7 @@ class CudaGrower : public Grower {
  public:
   explicit CudaGrower(GrowerInput input) : input_(std::move(input)) {
     prepare_histograms();
-    if (!planner_.varies_by_tree()) rows_.weave(planner_.layout({}));
+    if (!planner_.varies_by_tree()) rows_.fill(planner_.layout({}));
     open_lanes(shared_workspace());
     if (input_.all_reduce) exchange_.emplace(lanes_[0].work);
   }
@@ -49,8 +49,8 @@ class CudaGrower : public Grower {
       const Lane& lane = lanes_[output % lanes_.size()];
       const TreeId id{round, output};
       uint8_t* const record = records + output * TreeRecord::bytes(setup_);
-      if (planner_.varies_by_tree()) rows_.weave(planner_.layout(id));
-      measure_gradients(lane.work, id, record, lane.stream.get());
+      if (planner_.varies_by_tree()) rows_.fill(planner_.layout(id));
+      find_magnitudes(lane.work, id, record, lane.stream.get());
       if (exchange_) {
         grow_with_workers(lane.work);
       } else {
@@ -152,7 +152,7 @@ class CudaGrower : public Grower {
   const GrowerInput input_;
   const OwnedSetup setup_{input_};
   const LayoutPlanner planner_{setup_, input_};
-  WovenRows rows_{planner_.most(), setup_.rows};
+  SlotRows rows_{planner_.most(), setup_.rows};
   RecordRing ring_{setup_};
   std::vector<Buffer<FeatureView>> valid_views_;
   Buffer<ScoredSet> valid_sets_;

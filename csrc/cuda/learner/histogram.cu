@@ -12,7 +12,7 @@ namespace {
 constexpr int kThreads = 512, kCodes = kTableWords / kTileSlots;
 constexpr int kBatchRows = 2;
 
-struct Task {
+struct Assignment {
   Chunk chunk;
   Pass pass;
   int32_t first_slot, slots;
@@ -54,10 +54,11 @@ class RowStream {
     float first, second;
   };
 
-  __device__ RowStream(const Workspace& work, const Task& task, int32_t row_bytes)
+  __device__ RowStream(const Workspace& work, const Assignment& task, int32_t row_bytes)
       : work_(work),
         task_(task),
-        woven_(work.layout.woven + task.first_slot + (threadIdx.x & task.paired()) * kSlotGroup),
+        slot_rows_(work.layout.slot_rows + task.first_slot +
+                   (threadIdx.x & task.paired()) * kSlotGroup),
         row_bytes_(row_bytes),
         stride_(kThreads >> task.paired()),
         at_(threadIdx.x >> task.paired()) {
@@ -102,7 +103,7 @@ class RowStream {
       Row& row = rows_[i];
       const uint32_t number = (row.entry = entries_[i]).row;
       if (!has(at, i)) continue;
-      row.codes = __ldg(reinterpret_cast<const uint4*>(woven_ + int64_t{number} * row_bytes_));
+      row.codes = __ldg(reinterpret_cast<const uint4*>(slot_rows_ + int64_t{number} * row_bytes_));
       if (!makes_words()) continue;
       row.first = __ldg(task_.pass.high.values + number);
       row.second = __ldg(task_.pass.low.values + number);
@@ -110,15 +111,16 @@ class RowStream {
   }
 
   const Workspace& work_;
-  const Task& task_;
-  const uint8_t* woven_;
+  const Assignment& task_;
+  const uint8_t* slot_rows_;
   int32_t row_bytes_, stride_, at_;
   Entry entries_[kBatchRows] = {};
   Row rows_[kBatchRows] = {};
 };
 
 template <bool kIsRoot>
-__device__ void fill(const Workspace& work, const Task& task, int32_t row_bytes, uint32_t* tables) {
+__device__ void fill(const Workspace& work, const Assignment& task, int32_t row_bytes,
+                     uint32_t* tables) {
   RowStream<kIsRoot> rows(work, task, row_bytes);
   for (int32_t i = threadIdx.x; i < task.tables() * kTableWords / 4; i += kThreads) {
     reinterpret_cast<uint4*>(tables)[i] = {0, 0, 0, 0};
@@ -176,7 +178,7 @@ struct Outlet {
   int32_t* counts;
   bool joined, low_is_signed;
 
-  __device__ Outlet(const Task& task, const HistogramView& histogram)
+  __device__ Outlet(const Assignment& task, const HistogramView& histogram)
       : high(task.pass.kind == Pass::kCountOnly ? nullptr : histogram.line<Word>(task.pass.plane)),
         low(task.pass.kind == Pass::kTwoPlanes ? high + histogram.cells : nullptr),
         counts(task.gives_counts ? histogram.counts : nullptr),
@@ -235,7 +237,8 @@ __device__ void flush(const Workspace& work, const Outlet<Word, kSole>& outlet, 
 }
 
 // Skews the filled tables and flushes them, two slots to a warp.
-__device__ void drain(const Workspace& work, const Task& task, int32_t cells, uint32_t* tables) {
+__device__ void drain(const Workspace& work, const Assignment& task, int32_t cells,
+                      uint32_t* tables) {
   const int32_t column = threadIdx.x / kWarp, other = column + kThreads / kWarp;
   const Slot* const slots = work.layout.slots + task.first_slot;
   Slot slot = slots[lesser(column, task.slots - 1)];
@@ -270,12 +273,12 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPA
   const uint32_t tasks = sweeps * control.chunks;
   for (uint32_t index = blockIdx.x; index < tasks;) {
     const int32_t pass = index % sweeps / tiles, first_slot = index % tiles * tile_slots;
-    const Task task{chunk_at(work, index / sweeps, kIsRoot),
-                    work.passes[pass],
-                    first_slot,
-                    lesser(tile_slots, layout.slots - first_slot),
-                    pass == 0,
-                    pass == control.count_pass};
+    const Assignment task{chunk_at(work, index / sweeps, kIsRoot),
+                          work.passes[pass],
+                          first_slot,
+                          lesser(tile_slots, layout.slots - first_slot),
+                          pass == 0,
+                          pass == control.count_pass};
     fill<kIsRoot>(work, task, layout.row_bytes, tables);
     if (threadIdx.x == 0 && tasks > gridDim.x) index = gridDim.x + atomicAdd(&control.next_task, 1);
     drain(work, task, layout.cells, tables);

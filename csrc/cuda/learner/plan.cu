@@ -13,7 +13,7 @@ namespace {
 constexpr int kMostThreads = kWarp * kWarp;
 
 __device__ bool needs_code_set(const FeatureInfo& info) {
-  return info.categorical || info.view.coding.bundled();
+  return info.categorical || info.view.coding.merged();
 }
 
 // One warp marks the stored codes that go left.
@@ -24,7 +24,7 @@ __device__ void fill_code_set(const Workspace& work, int32_t node, const Split& 
   const int lane = threadIdx.x % kWarp;
   const int32_t words = work.most.set_words;
   uint32_t* const set = work.code_sets + int64_t{node} * words;
-  if (info.view.coding.bundled()) {
+  if (info.view.coding.merged()) {
     const Test test{split.feature, 0, 0, split.bin, split.missing_left, info.categorical};
     for (int32_t word = 0; word < lesser(words, 256 / kWarp); ++word) {
       const int32_t bin = info.view.coding.bin_of(word * kWarp + lane);
@@ -71,7 +71,7 @@ __device__ int32_t best_of(const Split* candidates, int32_t count) {
 __device__ void settle(const Workspace& work, int32_t job_index, int32_t side) {
   const Setup& setup = work.setup;
   const LayoutCounts& layout = work.control->layout;
-  const Job& job = work.jobs[job_index];
+  const NodeJob& job = work.jobs[job_index];
   const int32_t node = job.node[side], lane = threadIdx.x % kWarp;
   if ((node < 0) | !can_split(setup, job.depth, job.count[side])) return;
   const int64_t line = work.candidate_line(job_index, side);

@@ -22,7 +22,7 @@ __device__ void prepare_chunks(const Workspace& work, const Control& control, ui
   constexpr int kWarps = kThreads / kWarp;
   for (int32_t index = (blocks - 1 - block) * kWarps + threadIdx.x / kWarp; index < control.jobs;
        index += blocks * kWarps) {
-    const Job job = work.jobs[index];
+    const NodeJob job = work.jobs[index];
     for (int32_t i = threadIdx.x % kWarp; i < job.chunks; i += kWarp) {
       work.chunks[job.first_chunk + i] = nth_chunk(job, i, has_sole_chunk(job, control.layout));
     }

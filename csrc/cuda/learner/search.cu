@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_WORKSPACE 
       most.search_words ? work.search_scratch + blockIdx.x * most.search_words : shared;
   for (uint32_t task = blockIdx.x; task < tasks; task += gridDim.x) {
     const int32_t side = task % 2, own = task / 2 % features, job_index = task / 2 / features;
-    const Job& job = work.jobs[job_index];
+    const NodeJob& job = work.jobs[job_index];
     if (job.node[side] < 0 || !can_split(setup, job.depth, job.count[side])) continue;
     const LaidFeature laid = work.layout.features[first + own];
     const int32_t place = work.feature_places[first + own];

@@ -3,7 +3,7 @@
 namespace treemill {
 namespace {
 
-// A block weaves 512 rows of one tile. A thread makes 16 rows of four slots.
+// A block fills 512 rows of one tile. A thread makes 16 rows of four slots.
 constexpr int kSlotsEach = 4, kRowsEach = 16, kBlockRows = kWarp * kRowsEach;
 constexpr int kThreads = kWarp * kTileSlots / kSlotsEach;
 // These strides keep both the writes by slot and the reads by row free of bank conflicts.
@@ -38,7 +38,7 @@ __device__ void add_digit(const Digit& digit, uint4 packed, uint32_t (&words)[4]
 }
 
 __global__ void __launch_bounds__(kThreads, 4)
-    weave_kernel(DeviceLayout layout, int32_t slots, int32_t row_bytes) {
+    slot_rows_kernel(DeviceLayout layout, int32_t slots, int32_t row_bytes) {
   __shared__ uint32_t staged[kThreads / kWarp * kWarpStride];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const uint32_t tiles = (slots + kTileSlots - 1) / kTileSlots;
@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   for (int row = threadIdx.x / 2; row < kBlockRows && offset < row_bytes; row += kThreads / 2) {
     const uint32_t* from =
         staged + 4 * half * kWarpStride + row % kRowsEach * kRowStride + row / kRowsEach;
-    *reinterpret_cast<uint4*>(layout.woven + (first_row + row) * row_bytes + offset) = {
+    *reinterpret_cast<uint4*>(layout.slot_rows + (first_row + row) * row_bytes + offset) = {
         from[0], from[kWarpStride], from[2 * kWarpStride], from[3 * kWarpStride]};
   }
 }
@@ -100,10 +100,10 @@ struct Offsets {
 
 }  // namespace
 
-WovenRows::WovenRows(const LayoutCounts& most, int64_t rows)
+SlotRows::SlotRows(const LayoutCounts& most, int64_t rows)
     : rows_(round_up(rows, kBlockRows)),
       tables_(Offsets(most).end),
-      woven_(most.slots ? rows_ * most.row_bytes : 0) {
+      slot_rows_(most.slots ? rows_ * most.row_bytes : 0) {
   const Offsets at(most);
   const uint8_t* const base = tables_.data();
   view_ = {reinterpret_cast<const LayoutCounts*>(base),
@@ -111,10 +111,10 @@ WovenRows::WovenRows(const LayoutCounts& most, int64_t rows)
            reinterpret_cast<const Slot*>(base + at.slots),
            reinterpret_cast<const Digit*>(base + at.digits),
            reinterpret_cast<const Recipe*>(base + at.recipes),
-           woven_.data()};
+           slot_rows_.data()};
 }
 
-void WovenRows::weave(const Layout& layout) {
+void SlotRows::fill(const Layout& layout) {
   std::vector<uint8_t> tables;
   const auto append = [&]<class T>(const T* place, const std::vector<T>& table) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(table.data());
@@ -128,7 +128,7 @@ void WovenRows::weave(const Layout& layout) {
   append(view_.recipes, layout.recipes);
   tables_.upload(tables);
   const unsigned blocks = rows_ / kBlockRows * ceil_div(layout.counts.slots, kTileSlots);
-  launch(weave_kernel, {blocks, kThreads}, view_, layout.counts.slots, layout.counts.row_bytes);
+  launch(slot_rows_kernel, {blocks, kThreads}, view_, layout.counts.slots, layout.counts.row_bytes);
 }
 
 }  // namespace treemill

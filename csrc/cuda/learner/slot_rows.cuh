@@ -1,19 +1,19 @@
-// A layout on the GPU, with the rows woven to it.
+// A layout on the GPU, with every row's slots side by side.
 #pragma once
 #include "cuda/learner/workspace.cuh"
 
 namespace treemill {
 
-class WovenRows {
+class SlotRows {
  public:
-  WovenRows(const LayoutCounts& most, int64_t rows);
+  SlotRows(const LayoutCounts& most, int64_t rows);
 
   const DeviceLayout& view() const { return view_; }  // Its addresses never change.
-  void weave(const Layout& layout);
+  void fill(const Layout& layout);
 
  private:
   int64_t rows_;
-  Buffer<uint8_t> tables_, woven_;
+  Buffer<uint8_t> tables_, slot_rows_;
   DeviceLayout view_;
 };
 

@@ -72,8 +72,8 @@ __device__ void read_larger(const HistogramView& parent, const HistogramView& sm
   if (keep) stored.store(parent, cell);
 }
 
-__device__ void read_cells(const Workspace& work, const Job& job, int32_t side, int32_t all_cells,
-                           int32_t cell, Cells& cells) {
+__device__ void read_cells(const Workspace& work, const NodeJob& job, int32_t side,
+                           int32_t all_cells, int32_t cell, Cells& cells) {
   const HistogramView smaller = work.histogram(job.histogram[0], all_cells);
   const HistogramView parent = work.histogram(job.histogram[1], all_cells);
   const bool keep = job.depth + 1 < work.setup.rules.max_depth;
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(kThreads, 4) scan_kernel(TREEMILL_WORKSPACE wo
     const bool together = unit < layout.scans;
     const int32_t index = together ? unit : layout.scans + (unit - layout.scans) * kWarp + lane;
     if (index >= layout.scans + layout.short_scans) continue;
-    const Job& job = work.jobs[job_index];
+    const NodeJob& job = work.jobs[job_index];
     const LaidFeature laid = work.layout.features[index];
     const int32_t place = work.feature_places[index];
     if (job.node[side] < 0 || !can_split(setup, job.depth, job.count[side])) continue;

@@ -11,16 +11,16 @@ struct Step {
   int32_t most_jobs;
 };
 
-// measure.cu. Workers combine `magnitudes` after the first, and `census` after the second. One
-// process leaves the second to the third.
-void measure_gradients(const Workspace& work, TreeId id, void* record, cudaStream_t stream);
+// gradient_scales.cu. Workers combine `magnitudes` after the first, and `census` after the second.
+// One process leaves the second to the third.
+void find_magnitudes(const Workspace& work, TreeId id, void* record, cudaStream_t stream);
 void take_census(const Workspace& work, cudaStream_t stream);
 void start_tree(const Workspace& work, cudaStream_t stream);
 
-// histogram.cu and unslotted.cu
+// histogram.cu and two_byte_histogram.cu
 void prepare_histograms();  // Once, and outside any capture.
 void sum_slots(const Step& step);
-void sum_unslotted(const Step& step);
+void sum_two_byte_features(const Step& step);
 
 // split.cu and search.cu
 void scan_thresholds(const Step& step);

@@ -75,11 +75,11 @@ __device__ void sum_feature(const Workspace& work, const Sweep& sweep, const Lai
 }
 
 __global__ void __launch_bounds__(kThreads, 2)
-    unslotted_kernel(TREEMILL_WORKSPACE work, bool is_root) {
+    two_byte_kernel(TREEMILL_WORKSPACE work, bool is_root) {
   __shared__ uint32_t tables[3 * kSharedBins];
   const Control& control = *work.control;
   const int64_t chunks = control.chunks;
-  for (int64_t task = blockIdx.x; task < chunks * control.layout.unslotted; task += gridDim.x) {
+  for (int64_t task = blockIdx.x; task < chunks * control.layout.two_byte; task += gridDim.x) {
     const LaidFeature laid = work.layout.features[control.layout.features - 1 - task / chunks];
     const auto* bins = reinterpret_cast<const uint16_t*>(work.setup.info[laid.feature].view.column);
     const Chunk chunk = chunk_at(work, task % chunks, is_root);
@@ -92,10 +92,10 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 }  // namespace
 
-void sum_unslotted(const Step& step) {
+void sum_two_byte_features(const Step& step) {
   const Workspace& work = step.work;
-  const unsigned blocks = work.most.layout.unslotted ? 2 * work.most.multiprocessors : 0;
-  launch(unslotted_kernel, {blocks, kThreads, 0, step.stream}, work, step.is_root);
+  const unsigned blocks = work.most.layout.two_byte ? 2 * work.most.multiprocessors : 0;
+  launch(two_byte_kernel, {blocks, kThreads, 0, step.stream}, work, step.is_root);
 }
 
 }  // namespace treemill

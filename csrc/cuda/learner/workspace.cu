@@ -22,7 +22,7 @@ void size_search(const Setup& setup, const GrowerInput& input, Capacities& most)
     const FeatureCoding& coding = bins.features[feature];
     const StoredColumn& column = bins.columns[coding.column];
     const bool categorical = input.features.categorical[feature];
-    if (categorical || coding.bundled()) {
+    if (categorical || coding.merged()) {
       most.set_words = greater<int32_t>(most.set_words, ceil_div(column.codes, 32));
     }
     if (categorical || column.bits > 8 || setup.splits.columns > 1) {

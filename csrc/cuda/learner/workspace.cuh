@@ -55,7 +55,7 @@ struct HistogramView {
 };
 
 // Two siblings to search, the smaller first. The larger takes over its parent's histogram.
-struct alignas(16) Job {
+struct alignas(16) NodeJob {
   int32_t node[2];  // The root has no sibling, and -1 in its place.
   HistogramId histogram[2];
   int32_t count[2], depth;
@@ -111,7 +111,7 @@ struct DeviceLayout {
   const Slot* slots;
   const Digit* digits;
   const Recipe* recipes;
-  uint8_t* woven;
+  uint8_t* slot_rows;
 };
 
 struct ScoredSet {
@@ -164,7 +164,7 @@ struct Workspace {
   int8_t* sides;
   int32_t* free_places;
 
-  Job* jobs;
+  NodeJob* jobs;
   Chunk* chunks;
   HistogramId* cleared;
   Route* routes;

@@ -110,7 +110,7 @@ std::vector<int64_t> find_conflicts(const BinMatrix& from,
   for_each((groups.starts.size() - 1) * blocks, [=] TREEMILL_HOST_DEVICE(int64_t index) {
     const int64_t group = index / blocks, block = index % blocks;
     uint32_t taken = 0;
-    for (int32_t i = starts[group]; i < starts[group + 1] && members[i].coding.bundled(); ++i) {
+    for (int32_t i = starts[group]; i < starts[group + 1] && members[i].coding.merged(); ++i) {
       int64_t* const first = rows_from_end + members[i].feature;
       members[i].for_away(block, rows, [&](int row, int32_t) {
         const int64_t distance = rows - (block * kBlockRows + row);
@@ -124,7 +124,7 @@ std::vector<int64_t> find_conflicts(const BinMatrix& from,
   return conflicts;
 }
 
-void write_bundles(const BinMatrix& from, const BinMatrix& to) {
+void write_merged(const BinMatrix& from, const BinMatrix& to) {
   const Groups groups(from, to.features);
   const Buffer<StoredColumn> placed_columns(to.columns);
   const Member* const members = groups.members.data();
@@ -139,7 +139,7 @@ void write_bundles(const BinMatrix& from, const BinMatrix& to) {
         reinterpret_cast<uint32_t*>(data + columns[group].offset) + block * bits;
     for (int32_t i = starts[group]; i < starts[group + 1]; ++i) {
       const Member member = members[i];
-      if (!member.coding.bundled()) {
+      if (!member.coding.merged()) {
         for (int word = 0; word < bits; ++word) words[word] = member.words[block * bits + word];
         continue;
       }

@@ -35,7 +35,7 @@ Packer::Packer(const BinMatrix& matrix, const std::vector<float>& cuts) : rows_(
   for (const FeatureCoding& feature : matrix.features) {
     const StoredColumn& column = matrix.columns[feature.column];
     const int32_t count = greater(feature.bins - 2, 0), reach = std::bit_ceil(count + 1u);
-    if (feature.bundled() || count > cuts.end() - next) throw DataError("The cuts do not fit.");
+    if (feature.merged() || count > cuts.end() - next) throw DataError("The cuts do not fit.");
     padded.insert(padded.end(), next, next + count);
     padded.insert(padded.end(), reach - count, std::numeric_limits<float>::infinity());
     next += count;

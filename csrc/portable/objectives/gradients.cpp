@@ -9,7 +9,7 @@ namespace treemill {
 namespace {
 
 // The choices are compile-time so that the CPU's loops vectorise.
-template <LossKind kKind, bool kWeighted, bool kHessian>
+template <class Kind, bool kWeighted, bool kHessian>
 struct FillOne {
   Loss loss;
   const float *scores, *labels, *weights;
@@ -17,26 +17,40 @@ struct FillOne {
 
   TREEMILL_INLINE void operator()(int64_t index) const {
     const float label = labels[index], weight = kWeighted ? weights[index] : 1.f;
-    const Derivatives at = derivatives<kKind>(loss, scores[index], label);
+    const Derivatives at = Kind::derivatives(loss, scores[index], label);
     gradient[index] = label == label ? at.gradient * weight : 0.f;
     if constexpr (kHessian) hessian[index] = label == label ? at.hessian * weight : 0.f;
   }
 };
 
-template <LossKind kKind>
+template <class Kind>
 void fill_pointwise(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
   const auto fill = [&]<bool kWeighted, bool kHessian>(int64_t first, int64_t count) {
-    for_each(count, FillOne<kKind, kWeighted, kHessian>{
+    for_each(count, FillOne<Kind, kWeighted, kHessian>{
                         loss, rows.scores.data + first, rows.labels.data + first, rows.weights.data,
                         out.gradient.data + first, out.hessian.data + first});
   };
-  if constexpr (has_unit_hessian(kKind)) {
+  if constexpr (Kind::kUnitHessian) {
     if (out.hessian.empty()) return fill.template operator()<false, false>(0, rows.scores.size);
   }
   if (rows.weights.empty()) return fill.template operator()<false, true>(0, rows.scores.size);
   for (int32_t output = 0; output < rows.outputs; ++output) {
     fill.template operator()<true, true>(output * rows.rows, rows.rows);
   }
+}
+
+template <class Kind>
+bool fill_if_differentiable(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
+  constexpr bool kDifferentiable = requires { &Kind::derivatives; };
+  if constexpr (kDifferentiable) fill_pointwise<Kind>(loss, rows, out);
+  return kDifferentiable;
+}
+
+template <class... Kinds>
+bool fill_listed(LossList<Kinds...>, const Loss& loss, const LabelledRows& rows,
+                 const GradientArrays& out) {
+  int32_t kind = 0;
+  return ((loss.kind == kind++ && fill_if_differentiable<Kinds>(loss, rows, out)) || ...);
 }
 
 void fill_softmax(const LabelledRows& rows, const GradientArrays& out) {
@@ -61,28 +75,8 @@ void fill_softmax(const LabelledRows& rows, const GradientArrays& out) {
 }  // namespace
 
 void fill_gradients(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
-  switch (loss.kind) {
-    case LossKind::kSquared:
-      return fill_pointwise<LossKind::kSquared>(loss, rows, out);
-    case LossKind::kAbsolute:
-      return fill_pointwise<LossKind::kAbsolute>(loss, rows, out);
-    case LossKind::kQuantile:
-      return fill_pointwise<LossKind::kQuantile>(loss, rows, out);
-    case LossKind::kHuber:
-      return fill_pointwise<LossKind::kHuber>(loss, rows, out);
-    case LossKind::kPoisson:
-      return fill_pointwise<LossKind::kPoisson>(loss, rows, out);
-    case LossKind::kGamma:
-      return fill_pointwise<LossKind::kGamma>(loss, rows, out);
-    case LossKind::kTweedie:
-      return fill_pointwise<LossKind::kTweedie>(loss, rows, out);
-    case LossKind::kLogistic:
-      return fill_pointwise<LossKind::kLogistic>(loss, rows, out);
-    case LossKind::kSoftmax:
-      return fill_softmax(rows, out);
-    default:
-      throw ConfigError("An error rate has no gradient.");
-  }
+  if (loss.kind == Loss::kSoftmax) return fill_softmax(rows, out);
+  if (!fill_listed(PointLosses{}, loss, rows, out)) throw ConfigError("That loss has no gradient.");
 }
 
 void project_gradients(const Projection& task, int32_t round) {

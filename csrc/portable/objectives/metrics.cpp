@@ -5,13 +5,13 @@
 namespace treemill {
 namespace {
 
-TREEMILL_INLINE double class_loss(LossKind kind, const LabelledRows& rows, int64_t row) {
+TREEMILL_INLINE double class_loss(int32_t kind, const LabelledRows& rows, int64_t row) {
   const int64_t end = rows.scores.size, own = int64_t(rows.labels[row]) * rows.rows + row;
   int64_t best = row;
   for (int64_t i = row; i < end; i += rows.rows) {
     if (rows.scores[i] > rows.scores[best]) best = i;
   }
-  if (kind == LossKind::kClassError) return best != own;
+  if (kind == Loss::kClassError) return best != own;
   double total = 0;
   for (int64_t i = row; i < end; i += rows.rows) {
     total += exact_exp(rows.scores[i] - rows.scores[best]);
@@ -22,13 +22,13 @@ TREEMILL_INLINE double class_loss(LossKind kind, const LabelledRows& rows, int64
 }  // namespace
 
 void sum_loss(const Loss& loss, const LabelledRows& rows, const Ledger& ledger, int64_t slot) {
-  const bool classes = loss.kind == LossKind::kSoftmax || loss.kind == LossKind::kClassError;
+  const bool classes = loss.kind == Loss::kSoftmax || loss.kind == Loss::kClassError;
   sum_each<kLimbs>(rows.rows, ledger.slot(slot),
                    [=] TREEMILL_HOST_DEVICE(int64_t row, int64_t* limbs) {
                      double total = classes ? class_loss(loss.kind, rows, row) : 0;
                      for (int64_t i = row; !classes && i < rows.scores.size; i += rows.rows) {
                        const float label = rows.labels[i];
-                       if (label == label) total += loss_value(loss, rows.scores[i], label);
+                       if (label == label) total += PointLosses::value(loss, rows.scores[i], label);
                      }
                      add_exactly(total * rows.weight(row), limbs);
                    });

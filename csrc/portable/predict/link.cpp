@@ -1,4 +1,3 @@
-#include "common/math.hpp"
 #include "common/predict/predictor.hpp"
 #include "portable/loops.hpp"
 
@@ -6,9 +5,8 @@ namespace treemill {
 
 void apply_link(Link link, Span<float> scores, int32_t outputs) {
   if (link != Link::kSoftmax) {
-    return for_each(scores.size, [=] TREEMILL_HOST_DEVICE(int64_t i) {
-      scores[i] = link == Link::kSigmoid ? sigmoid(scores[i]) : exact_exp(scores[i]);
-    });
+    return for_each(scores.size,
+                    [=] TREEMILL_HOST_DEVICE(int64_t i) { scores[i] = linked(link, scores[i]); });
   }
   for_each(scores.size / outputs, [=] TREEMILL_HOST_DEVICE(int64_t row) {
     float* const score = &scores[row * outputs];

@@ -17,7 +17,8 @@ import treemill as tm
 from tests.ingest.reading import NAN, binned, contents, encoded, fitted, trained, write
 from treemill.device import Device, to_host
 from treemill.ingest.binning.passes import Scan
-from treemill.ingest.sources import Partitions, partitions
+from treemill.ingest.sources import partitions
+from treemill.ingest.sources.partitions import Partitions
 from treemill.ingest.tables import frames
 
 STORAGES = {

@@ -165,6 +165,7 @@ def test_the_gpu_grows_the_cpus_trees(name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", LARGE)
+@pytest.mark.hardware
 def test_the_gpu_grows_large_trees_alike(name):
     assert_same(grow(LARGE[name], "cuda"), grow(LARGE[name], "cpu"))
 
@@ -186,6 +187,7 @@ def test_an_unusable_gradient_names_its_round(spoil, device):
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware
 def test_large_numbers_of_trees_side_by_side_always_come_out_alike():
     x, scores, _ = table(case(rows=45_000, outputs=7, one_hot=40))
     data = tm.Bin().run(tm.Read(x, label=scores.argmax(axis=0)).run(), device="cuda")

@@ -80,6 +80,7 @@ def test_a_crowded_bin_at_the_largest_gradient_sums_exactly(device, bits, weight
 
 
 @pytest.mark.parametrize("outlier", ["label", "weight"])
+@pytest.mark.hardware
 def test_one_outlier_does_not_drown_the_other_rows(device, outlier):
     rows = table(rows=6000)
     train, test = rows[:4000].but(weight=np.ones(4000)), rows[4000:]
@@ -268,6 +269,7 @@ def test_the_last_rows_of_more_than_two_billion_cells_are_learned_on_the_cpu():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("learner", ["cpu", "cuda"])
+@pytest.mark.hardware
 def test_the_last_rows_of_more_than_two_billion_cells_are_learned(learner):
     import cupy
 

@@ -8,7 +8,7 @@ import pytest
 
 import treemill as tm
 from tests.train.random_models import KINDS, edge_rows, leaf, model_of, random_model, split
-from treemill.archive import Format
+from treemill.archive import FileKind
 from treemill.model_format import MODEL_FORMAT as FORMAT
 
 STORED = Path(__file__).parent / "stored_models"
@@ -72,7 +72,7 @@ def test_other_files_are_refused_with_the_cause(saved):
         (data.replace(b"model 1\n", b"model 2\n", 1), "version 2.*Upgrade"),
         (data.replace(b"\n", b"\r\n"), "as binary"),
         (data + b"\n", "checksum"),
-        (Format("bins", 1).dumps({}, {}), "holds treemill's bins"),
+        (FileKind("bins", 1).dumps({}, {}), "holds treemill's bins"),
         (pickle.dumps(tm.load(saved)), "not a treemill model"),
         (b"", "not a treemill model"),
     ]:

@@ -7,8 +7,9 @@ from scipy.special import logsumexp
 import treemill as tm
 from tests.train.boosting import reference
 from tests.train.tables import Table, fit, gradients_at, scored, table
-from treemill.device import to_host
+from treemill.device import CPU, CUDA, to_host
 from treemill.train.boosting.history import History
+from treemill.train.objectives.objective import OBJECTIVES
 from treemill.train.sets.quantiles import base_scores
 
 # Each row's loss, and by what the objective multiplies its second derivative (None: it takes 1).
@@ -159,3 +160,23 @@ def test_ranking_without_queries_is_refused():
         fit(table("poisson"), objective="lambdarank")
     with pytest.raises(tm.ConfigError, match=r"'ndcg@5' needs queries, and .* 'valid' has none"):
         fit(table("binary"), table("binary"), objective="binary", metric="ndcg@5")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("name", sorted(set(OBJECTIVES) - {"multiclass", "lambdarank", "custom"}))
+def test_each_loss_gives_both_devices_the_same_derivatives_with_missing_labels(name, weighted):
+    scores, labels, weights = np.random.default_rng(0).random((3, 700), np.float32)
+    labels[::7] = np.nan
+
+    def derivatives(device):
+        native, out = device.native, device.xp.empty((2, 700), np.float32)
+        arrays = device.put(scores), device.put(labels), device.put(weights) if weighted else None
+        loss = native.Loss(OBJECTIVES[name].loss, "identity", 0.5)
+        rows = native.LabelledRows(700, 1, *arrays, 1)
+        native.fill_gradients(loss, rows, native.GradientArrays(1, out[0], out[1]))
+        return to_host(out)
+
+    on_cpu = derivatives(CPU)
+    assert not on_cpu[:, ::7].any() and on_cpu[0, 1::7].all()
+    np.testing.assert_array_equal(derivatives(CUDA), on_cpu)

@@ -1,0 +1,11 @@
+"""The most that treemill takes. The README lists them for users."""
+
+from treemill._cpu import MOST_LEAVES, MOST_ROWS
+
+__all__ = ["MOST_BINS", "MOST_COLUMNS", "MOST_LEAVES", "MOST_OUTPUTS", "MOST_ROWS"]
+
+MOST_BINS = 2**16 - 1
+"""In a column, besides the one for missing values: a bin's number takes two bytes at most."""
+MOST_COLUMNS = 2**20
+MOST_OUTPUTS = 4096
+"""Classes, labels or offsets."""
