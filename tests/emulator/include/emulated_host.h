@@ -52,6 +52,9 @@ inline int shared_limit() {
 }
 inline std::map<void*, size_t> allowed_shared;
 
+// Appends the kernel's address within the module to the file EMULATED_LAUNCHES, once a process.
+void note_launch(void* kernel);
+
 inline cudaError_t enqueue(Stream* stream, std::function<void()> work) {
   if (stream && stream->capture) {
     stream->capture->nodes.push_back(std::move(work));
@@ -174,6 +177,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* launch, void (*kernel)(
   }
   const std::tuple<std::decay_t<Parameters>...> copies(arguments...);
   return emulator::enqueue(stream, [=, config = *launch] {
+    emulator::note_launch(reinterpret_cast<void*>(kernel));
     emulator::run_grid(config.gridDim, config.blockDim, config.dynamicSmemBytes,
                        [&] { std::apply(kernel, copies); });
   });
