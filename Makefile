@@ -1,6 +1,6 @@
 # make demo   install into .venv and run the README's example
 # make test   install into .venv and run the tests
-# make lint   ruff, mypy and clang-format;  make format  applies the formatters
+# make lint   ruff, mypy, import-linter and clang-format;  make format  applies the formatters
 # make docs   write docs/parameters.md from the stage classes
 # make stubs  write the native modules' type stubs from the bindings
 #
@@ -52,6 +52,7 @@ lint: $(BUILT) $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	@echo clang-format && $(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 
 format: $(VENV)/group-lint

@@ -2,39 +2,31 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from treemill.archive import FilePath, local_path
-from treemill.device import DeviceName, choose_device
+from treemill.device import Device, DeviceName, choose_device
 from treemill.errors import DataError, ExportError
 from treemill.export import schema_json
 from treemill.export.checking.check import Check, check_files
-from treemill.export.formats import triton
-from treemill.export.formats.links import LOST_LINK, exported_link
+from treemill.export.formats.format import Caveat
+from treemill.export.formats.table import FORMATS, formats_named
 from treemill.export.publish import FolderKind
 from treemill.markup import html_table
-from treemill.model_format import MODEL_FILE
+from treemill.model_format import MODEL_FILE_NAME
+from treemill.paths import FilePath, local_path
+from treemill.pickling import PickledByExportedName
 from treemill.train.model import summary
 from treemill.train.model.model import Model, load
 from treemill.version import __version__
 
 BUNDLE = FolderKind("a treemill export", "manifest.json", version=1)
 
-TEXT, CHECKPOINT, REPORT = "model.txt", "checkpoint.tl", "report.html"
-FORMAT_FILES = {
-    "lightgbm": (TEXT,),
-    "treelite": (CHECKPOINT,),
-    "triton": (triton.CONFIG, triton.CHECKPOINT),
-    "report": (REPORT,),
-}
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Bundle:
+class Bundle(PickledByExportedName):
     """A published model."""
 
     model: Model
@@ -67,15 +59,15 @@ class Bundle:
     @property
     def notes(self) -> list[str]:
         """What a user of the exported files must know."""
-        notes = []
-        if exported_link(self.model) != self.model.link and set(self.formats) - {"report"}:
-            notes.append(LOST_LINK)
-        if "lightgbm" in self.formats and np.isnan(self.model.forest.threshold).any():
-            notes.append(
-                f"{TEXT} parts missing from present values by the threshold nan. LightGBM and "
-                "Treelite predict it exactly, but LightGBM's dump_model shows it as 0."
-            )
-        return notes
+        return [caveat.text for caveat in caveats_of(self.model, self.formats)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"checks": [asdict(check) for check in self.checks]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The first release pickled the checks themselves.
+        checks = (c if isinstance(c, Check) else Check(**c) for c in state["checks"])
+        vars(self).update(state, checks=tuple(checks))
 
     def write_manifest(self, draft: Path) -> None:
         """Record the model, the checks and the checksums of the files in `draft`."""
@@ -90,10 +82,25 @@ class Bundle:
         )
 
 
-def files_of(formats: tuple[str, ...]) -> list[str]:
+def files_of(formats: Collection[str]) -> list[str]:
     """Return the files of an export in `formats`."""
-    chosen = [name for key, names in FORMAT_FILES.items() if key in formats for name in names]
-    return [MODEL_FILE, schema_json.NAME, *chosen]
+    chosen = [file.name for format in formats_named(formats) for file in format.files]
+    return [MODEL_FILE_NAME, schema_json.NAME, *chosen]
+
+
+def caveats_of(model: Model, formats: Collection[str]) -> list[Caveat]:
+    """Return what the formats have to say of `model`, each thing once."""
+    return list(
+        dict.fromkeys(c for format in formats_named(formats) for c in format.caveats(model))
+    )
+
+
+def check_folder(
+    model: Model, folder: Path, formats: Collection[str], device: Device
+) -> tuple[Check, ...]:
+    """Try the formats' files in their libraries. A mismatch is an `ExportError`."""
+    files = [file for format in formats_named(formats) for file in format.files if file.checkers]
+    return tuple(check_files(model, folder, {file.name: file.checkers for file in files}, device))
 
 
 def verify(folder: FilePath, *, device: DeviceName = "auto") -> Bundle:
@@ -110,7 +117,7 @@ def verify(folder: FilePath, *, device: DeviceName = "auto") -> Bundle:
                 f"{path} has no intact {BUNDLE.manifest}, so it is not {BUNDLE.name}. Check the "
                 f"path. {remedy}"
             )
-        formats = tuple(key for key in FORMAT_FILES if key in manifest["formats"])
+        formats = tuple(key for key in FORMATS if key in manifest["formats"])
         names = files_of(formats)
         if set(names) != set(manifest["files"]):
             raise ExportError(f"{path / BUNDLE.manifest} lists the wrong files. {remedy}")
@@ -125,8 +132,8 @@ def verify(folder: FilePath, *, device: DeviceName = "auto") -> Bundle:
     for key, value in _summary(model).items():
         if manifest.get(key) != value:
             raise ExportError(f"{path / BUNDLE.manifest} and the model differ in {key}. {remedy}")
-    checks = check_files(model, path, names, choose_device(device))
-    return Bundle(model=model, path=path, formats=formats, checks=tuple(checks))
+    checks = check_folder(model, path, formats, choose_device(device))
+    return Bundle(model=model, path=path, formats=formats, checks=checks)
 
 
 def _summary(model: Model) -> dict[str, Any]:

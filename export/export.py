@@ -1,22 +1,26 @@
 """The Export stage."""
 
+import shutil
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar
 
 from pydantic import field_validator
 
+from treemill.context import Context
+from treemill.errors import TreemillWarning
 from treemill.export import schema_json
-from treemill.export.bundle import BUNDLE, CHECKPOINT, REPORT, TEXT, Bundle, files_of
-from treemill.export.checking.check import check_files
-from treemill.export.formats import lightgbm, treelite, triton
-from treemill.export.formats.links import warn_of_lost_link
+from treemill.export.bundle import BUNDLE, Bundle, caveats_of, check_folder
+from treemill.export.formats.format import Draft, Format
+from treemill.export.formats.table import FORMATS, formats_named
 from treemill.export.publish import LocalPath
-from treemill.export.report import page as report
-from treemill.model_format import MODEL_FILE
-from treemill.stage import Context, Stage
+from treemill.ingest.schema import Schema
+from treemill.model_format import MODEL_FILE_NAME
+from treemill.stage import Stage, one_of
 from treemill.train.model.model import Model, load
 
-Format = Literal["lightgbm", "treelite", "triton", "report"]
+FormatName = Annotated[str, one_of(FORMATS)]
 
 
 class Export(Stage):
@@ -24,10 +28,11 @@ class Export(Stage):
 
     takes: ClassVar[type] = Model
     gives: ClassVar[type] = Bundle
+    name_settings: ClassVar[tuple[str, ...]] = ("path",)
 
     path: LocalPath
     """The folder: a new one, an empty one, or an earlier export, which is replaced."""
-    formats: tuple[Format, ...] = ("lightgbm", "treelite", "triton", "report")
+    formats: tuple[FormatName, ...] = tuple(name for name, f in FORMATS.items() if f.is_default)
     """What to write besides model.treemill, schema.json and manifest.json."""
 
     @field_validator("formats", mode="before")
@@ -35,9 +40,11 @@ class Export(Stage):
     def _one_format(cls, formats: Any) -> Any:
         return (formats,) if isinstance(formats, str) else formats
 
-    def relative_to(self, folder: Path) -> Self:
-        """Return this stage with a relative path starting at `folder`."""
-        return self.model_copy(update={"path": folder / self.path})
+    def replaced_folders(self) -> Mapping[str, Path]:
+        return {"path": self.path}
+
+    def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
+        return schema
 
     def check_target(self) -> None:
         """Refuse now a `path` that could not be published to later."""
@@ -49,35 +56,35 @@ class Export(Stage):
         return Bundle(model=value, path=self.path, formats=self.formats, checks=checks)
 
     def _publish(self, model: Model, context: Context) -> Bundle:
-        names = files_of(self.formats)
-        if set(self.formats) - {"report"}:
-            warn_of_lost_link(model)
-        with BUNDLE.publishing(self.path) as draft, context.progress("Export", 3) as advance:
-            _write_models(model, draft, names)
+        formats = formats_named(self.formats)
+        for caveat in caveats_of(model, self.formats):
+            if caveat.warns:
+                warnings.warn(caveat.text, TreemillWarning, stacklevel=2)
+        with BUNDLE.publishing(self.path) as folder, context.progress("Export", 3) as advance:
+            model.validate()
+            model.save(folder / MODEL_FILE_NAME)
+            (folder / schema_json.NAME).write_bytes(schema_json.render(model).encode())
+            _write([f for f in formats if not f.is_report], Draft(model, context), folder)
             advance(1, "checking")
             # What is checked is what a server will load, our own file included.
-            checks = check_files(load(draft), draft, names, context.device)
-            bundle = Bundle(model=model, path=self.path, formats=self.formats, checks=tuple(checks))
+            checks = check_folder(load(folder), folder, self.formats, context.device)
+            bundle = Bundle(model=model, path=self.path, formats=self.formats, checks=checks)
             advance(1, "publishing")
-            if REPORT in names:
-                (draft / REPORT).write_bytes(report.render(bundle, context).encode())
-            bundle.write_manifest(draft)
+            checked = Draft(model, context, checks, tuple(bundle.notes))
+            _write([f for f in formats if f.is_report], checked, folder)
+            bundle.write_manifest(folder)
             advance(1, "")
         return bundle
 
 
-def _write_models(model: Model, draft: Path, names: list[str]) -> None:
-    for name in names:
-        (draft / name).parent.mkdir(parents=True, exist_ok=True)
-    model.validate()
-    model.save(draft / MODEL_FILE)
-    (draft / schema_json.NAME).write_bytes(schema_json.render(model).encode())
-    if TEXT in names:
-        with (draft / TEXT).open("wb") as file:
-            file.writelines(piece.encode() for piece in lightgbm.text_pieces(model))
-    if checkpoints := {CHECKPOINT, triton.CHECKPOINT}.intersection(names):
-        data = treelite.model_checkpoint(model)
-        for name in checkpoints:
-            (draft / name).write_bytes(data)
-    if triton.CONFIG in names:
-        (draft / triton.CONFIG).write_bytes(triton.config(model).encode())
+def _write(formats: list[Format], draft: Draft, folder: Path) -> None:
+    """Write the formats' files. One that has the same writer as an earlier one is a copy of it."""
+    written: dict[object, Path] = {}
+    for file in (file for format in formats for file in format.files):
+        path = folder / file.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if written.setdefault(file.write, path) != path:
+            shutil.copyfile(written[file.write], path)
+            continue
+        with path.open("wb") as stream:
+            stream.writelines(file.write(draft))

@@ -118,6 +118,11 @@ class FolderKind:
                 raise ExportError(f"{target / name} is not ours to replace; move it away.")
 
     def _tidy(self, draft: Path, previous: Path, target: Path) -> None:
+        """Empty the workspace, after a publication or after a run that was killed during one.
+
+        A previous folder without a successor is put back, and files that others added to it move to
+        `target`.
+        """
         if previous.exists() and not target.exists():
             previous.rename(target)
         for folder in (draft, previous):

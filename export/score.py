@@ -1,28 +1,30 @@
 """The Score stage."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import field_validator
 
+from treemill.context import Advance, Context
 from treemill.errors import ConfigError, ExportError
 from treemill.export.bundle import Bundle
 from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
-from treemill.ingest.encoding.encoder import match_columns
+from treemill.ingest.dataset.dataset import Dataset
+from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources import open_source
-from treemill.ingest.sources.files.listing import as_paths, is_url, relative_source
+from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source, SourceFile
 from treemill.ingest.tables.arrow_types import require_columns
-from treemill.stage import Advance, Context, Stage
+from treemill.paths import as_paths, is_url
+from treemill.stage import Stage
 from treemill.train.model.model import Model, load
 
 SCORES = FolderKind("treemill's scores", "_manifest.json", version=1)
@@ -34,6 +36,8 @@ class Score(Stage):
     takes: ClassVar[tuple[type, ...]] = (Model, Bundle, type(None))
     gives: ClassVar[type] = Path
     positional: ClassVar[int] = 2
+    path_settings: ClassVar[tuple[str, ...]] = ("source",)
+    name_settings: ClassVar[tuple[str, ...]] = ("source", "output", "model")
 
     source: Any
     """Anything that `Read` takes."""
@@ -61,14 +65,24 @@ class Score(Stage):
     def _one_name(cls, keep: Any) -> Any:
         return (keep,) if isinstance(keep, str) else keep or ()
 
-    def relative_to(self, folder: Path) -> Self:
-        """Return this stage with relative paths starting at `folder`."""
-        paths = {
-            "source": self.source if self.filesystem else relative_source(self.source, folder),
-            "output": folder / self.output,
-            "model": self.model and folder / self.model,
-        }
-        return self.model_copy(update=paths)
+    def paths_by_setting(self) -> dict[str, Any]:
+        paths = super().paths_by_setting()
+        if self.filesystem is not None:
+            paths.pop("source", None)
+        return paths
+
+    def replaced_folders(self) -> Mapping[str, Path]:
+        return {"output": self.output}
+
+    def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
+        if as_paths(self.source):  # Anything else may be readable only once.
+            self.open(schema, context)
+        return schema
+
+    def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset | None:
+        trained = load(self.model) if self.model else dataset
+        self.open(trained.schema if trained else None, context)
+        return dataset
 
     def check_target(self) -> None:
         """Refuse now an `output` that could not be published to later."""
@@ -106,7 +120,7 @@ class Score(Stage):
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Path:
         model, collective = self._choose_model(value), context.collective
-        job = _Job(self, model, self.open(model.schema, context), context)
+        writer = _ScoreWriter(self, model, self.open(model.schema, context), context)
         with ExitStack() as stack:
             draft = None
             if collective.rank == 0:
@@ -115,12 +129,15 @@ class Score(Stage):
             draft = collective.gather(draft)[0]
             if draft is None or not draft.is_dir():
                 raise ExportError(f"Not all workers see {self.output}; choose a shared folder.")
-            written = collective.gather(job.write_share(draft))
+            written = collective.gather(writer.write_share(draft))
             if collective.rank == 0:
                 files = {name: {"rows": rows} for share in written for name, rows in share.items()}
                 SCORES.write_manifest(draft, files, fingerprint=model.fingerprint, raw=self.raw)
         collective.gather(None)  # No worker goes on before the folder is in place.
         return self.output
+
+    def input_fault(self, given: type) -> str | None:
+        return self.model_fault(is_given_one=given is not type(None))
 
     def model_fault(self, *, is_given_one: bool) -> str | None:
         """Say what is wrong, unless just one of the input and `model` holds a model."""
@@ -132,7 +149,7 @@ class Score(Stage):
         )
 
     def _choose_model(self, value: Any) -> Model:
-        if fault := self.model_fault(is_given_one=value is not None):
+        if fault := self.input_fault(type(value)):
             raise ConfigError(fault)
         if self.model is not None:
             return load(self.model)
@@ -140,8 +157,8 @@ class Score(Stage):
         return model
 
 
-class _Job:
-    """One worker's part in a Score."""
+class _ScoreWriter:
+    """Scores this worker's share of a source's files."""
 
     def __init__(self, stage: Score, model: Model, source: Source, context: Context) -> None:
         self.stage, self.model, self.source, self.context = stage, model, source, context
@@ -169,7 +186,7 @@ class _Job:
         return rows
 
     def _write(self, path: Path, file: SourceFile, advance: Advance) -> None:
-        keys = {unquote(part.partition("=")[0]) for part in file.partition.split("/")}
+        keys = {unquote(folder.partition("=")[0]) for folder in file.partition.split("/")}
         kept = [self.source.schema.field(name) for name in self.keep if name not in keys]
         schema = pa.schema(kept + [(name, pa.float32()) for name in self.outputs])
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,19 +7,24 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field, field_validator
 
+from treemill.context import Context
 from treemill.errors import ConfigError, TreemillWarning
-from treemill.ingest.binning.binned import FORMAT, BinnedDataset, BinnedRows, Cuts, stored_binning
+from treemill.ingest.binning.binned import BinnedDataset
+from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.binning.early_packing import EarlyPacking
-from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.binning.exclusive_features import merge_exclusive
+from treemill.ingest.binning.file import BINS_FILE, Sets
 from treemill.ingest.binning.packing import Packer, take_rows
-from treemill.ingest.binning.passes import Scan
+from treemill.ingest.binning.passes import Passes
+from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.survey import Survey
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.stream import TRAINING, SetName
+from treemill.ingest.dataset.stream import SetName
 from treemill.ingest.schema import Schema
 from treemill.limits import MOST_BINS
-from treemill.model_format import MODEL_FORMAT, model_path
-from treemill.stage import Context, Stage
+from treemill.model_format import MODEL_FILE, model_path
+from treemill.stage import Stage
+from treemill.version import __version__
 
 _MOST_NAMES_LISTED = 5
 
@@ -29,6 +34,9 @@ class Bin(Stage):
 
     takes: ClassVar[type] = Dataset
     gives: ClassVar[type] = BinnedDataset
+    code_version: ClassVar[str] = __version__
+    path_settings: ClassVar[tuple[str, ...]] = ("like",)
+    name_settings: ClassVar[tuple[str, ...]] = path_settings
 
     max_bin: int = Field(default=255, ge=2, le=MOST_BINS, strict=True)
     """The most bins of a numeric column, besides the one for missing values. A column with no
@@ -51,19 +59,20 @@ class Bin(Stage):
     def apply(self, value: Dataset, context: Context) -> BinnedDataset:
         """Bin this worker's rows. Only training rows shape the bins, which all workers share."""
         device, collective = context.device, context.collective
-        schema, cuts = (None, ()) if self.like is None else self.reused()
+        reused = None if self.like is None else self.reused()
+        like = reused.schema if reused else None
         with device.active(context.threads):
-            scan = Scan(value, context, max_categories=self.max_categories, like=schema)
+            passes = Passes(value, context, max_categories=self.max_categories, like=like)
             packers: dict[SetName, Packer] = {}
             packed_from = None
-            if schema is None:
-                survey = Survey(len(scan.numeric), self.max_bin, device, scan.row_numbers)
-                early = EarlyPacking(survey, scan.count_rows, device)
-                schema, targets = scan.first_pass(survey.add, early)
-                cuts = _finish(survey, list(scan.numeric), schema, context)
+            if reused is None:
+                survey = Survey(len(passes.numeric), self.max_bin, device, passes.row_numbers)
+                early = EarlyPacking(survey, passes.count_rows, device)
+                schema, targets = passes.first_pass(survey.add, early)
+                cuts = _finish(survey, list(passes.numeric), schema, context)
                 packers, packed_from = early.take(cuts)
             else:
-                schema, targets = scan.first_pass(None)
+                (schema, targets), cuts = passes.first_pass(None), reused.cuts
 
             categories = {
                 position: len(feature.categories)
@@ -73,30 +82,39 @@ class Bin(Stage):
             for name, target in targets.items():
                 if name not in packers:
                     packers[name] = Packer(cuts, categories, target.rows, device)
-            for name, columns in scan.second_pass(packed_from):
+            for name, columns in passes.second_pass(packed_from):
                 packers[name].add(columns)
 
-            sets = {}
+            sets: Sets = {}
             for name, target in targets.items():
-                bins = bundle(packers.pop(name).finish(), collective)
+                bins = merge_exclusive(packers.pop(name).finish(), collective)
                 if target.order is not None:
                     bins = take_rows(bins, target.order)
                 sets[name] = BinnedRows(bins=bins, **target.fields())
-        train = sets.pop(TRAINING)
-        valid = {name: rows for name, rows in sets.items() if name is not None}
-        return BinnedDataset(schema=schema, cuts=cuts, train=train, valid=valid)
+        return BinnedDataset.of_sets(Binning(schema, cuts), sets)
 
-    def reused(self) -> tuple[Schema, Cuts]:
-        """Return what `like` holds, unless it has more than this stage was told to allow."""
+    def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
+        return schema if self.like is None else None
+
+    def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset | None:
+        if dataset and not dataset.schema.labels:
+            raise ConfigError("There is no label to learn. Name one in read's label.")
+        if self.like is None:
+            return dataset
+        schema = self.reused().schema
+        return dataset and dataset.like(schema)
+
+    def reused(self) -> Binning:
+        """Return the binning of `like`. Refuse a `max_bin` or `max_categories` that it exceeds."""
         like = self.like
         if isinstance(like, str | os.PathLike):
-            stored = FORMAT if FORMAT.is_kind_of(like) else MODEL_FORMAT
-            schema, cuts = stored.load(model_path(like), stored_binning)
+            stored = BINS_FILE if BINS_FILE.is_kind_of(like) else MODEL_FILE
+            binning = stored.load(model_path(like), Binning.from_stored)
         else:
-            schema, cuts = like.schema, tuple(like.cuts)
+            binning = Binning(like.schema, tuple(like.cuts))
         held = {
-            "max_bin": max(map(len, cuts)) + 1,
-            "max_categories": max(len(feature.categories) for feature in schema.features),
+            "max_bin": max(map(len, binning.cuts)) + 1,
+            "max_categories": max(len(feature.categories) for feature in binning.schema.features),
         }
         for setting in self.model_fields_set & held.keys():
             if held[setting] > getattr(self, setting):
@@ -104,7 +122,7 @@ class Bin(Stage):
                     f"Bin: {setting} is {getattr(self, setting)}, but `like` has a column with "
                     f"{held[setting]}, and its bins are reused as they are. Leave {setting} out."
                 )
-        return schema, cuts
+        return binning
 
 
 def _finish(survey: Survey, numeric: list[int], schema: Schema, context: Context) -> Cuts:

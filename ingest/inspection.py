@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
+from treemill.context import Context
 from treemill.device import to_host
 from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.binning.categories import ValueCounts, most_frequent
@@ -18,15 +19,14 @@ from treemill.ingest.binning.packing import bits_for
 from treemill.ingest.binning.text_checks import check_text
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.roles import ROLES, resolve_roles
-from treemill.ingest.dataset.stream import Part
+from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.encoding.features import time_ticks, view_numbers
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.read import Read, column_names
 from treemill.ingest.schema import Feature
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import has_conflict, select, value_type
-from treemill.ingest.tables.frames import Frame, pieces
-from treemill.stage import Context
+from treemill.ingest.tables.frames import Piece, pieces, to_arrow
 
 _SAMPLE_CELLS = 1 << 24
 _MOST_SAMPLED = 1 << 18
@@ -61,7 +61,7 @@ class Inspection:
     sampled: int
     columns: tuple[ColumnReport, ...]
     bin_bytes: int
-    """The bins, labels, weights and offsets, before any bundling."""
+    """The bins, labels, weights and offsets, before exclusive features are merged."""
     training_bytes: int
     """Those, and what `Train` adds with its default settings and one output."""
 
@@ -95,10 +95,10 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
     reports = {}
     features: list[Feature] = []
     for name, dtype in source.types.items():
-        spelled = "mixed" if source.part_schemas and has_conflict(source.schema.field(name)) else ""
+        spelled = "mixed" if source.file_schemas and has_conflict(source.schema.field(name)) else ""
         spelled = spelled or f"{value_type(dtype)!s:.24}"
         reports[name] = ColumnReport(name, spelled, played.get(name, "left out"))
-    for name in read.feature_names(Part(source, roles=roles, arrays=arrays)):
+    for name in read.feature_names(RowStream(source, roles=roles, arrays=arrays)):
         try:
             select(source.schema, [name])
             features += draft_features([name], source.types, declared)
@@ -111,7 +111,7 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
             report = _judge(report, feature, sample, (max_bin, max_categories), checked)
         except DataError as error:
             report = replace(report, treatment="refused", note=str(error))
-        lacking = sum(own.get_field_index(feature.name) < 0 for _, own in source.part_schemas)
+        lacking = sum(own.get_field_index(feature.name) < 0 for _, own in source.file_schemas)
         absence = f" Column {feature.name!r} is absent from {lacking} file(s)." * bool(lacking)
         reports[feature.name] = replace(report, note=(report.note + absence).strip())
     bins = source.rows * sum(report.bits for report in reports.values()) // 8
@@ -128,7 +128,7 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
     )
 
 
-def _sample(source: Source, names: Sequence[str]) -> Iterator[Frame]:
+def _sample(source: Source, names: Sequence[str]) -> Iterator[Piece]:
     """Yield a few runs of rows from all over the source."""
     wanted = min(_MOST_SAMPLED, max(_SAMPLE_CELLS // len(names), 4096))
     starts = [0]
@@ -143,7 +143,7 @@ def _sample(source: Source, names: Sequence[str]) -> Iterator[Frame]:
 def _judge(
     report: ColumnReport,
     feature: Feature,
-    sample: Sequence[Frame],
+    sample: Sequence[Piece],
     limits: tuple[int, int],
     checked: bool,
 ) -> ColumnReport:
@@ -181,9 +181,9 @@ def _judge(
     )
 
 
-def _values(feature: Feature, frame: Frame) -> np.ndarray:
+def _values(feature: Feature, frame: Piece) -> np.ndarray:
     if feature.kind == "number":
         view = view_numbers(frame.column(feature.name))
         return to_host(to_floats(view, view.device))[:, 0]
-    ticks = time_ticks(frame.column(feature.name)).drop_null()
+    ticks = time_ticks(to_arrow(frame.column(feature.name))).drop_null()
     return np.asarray(ticks.cast(pa.int64()), np.float64)

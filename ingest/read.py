@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from treemill.context import Context
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.dataset.checks import (
     check_kinds,
@@ -14,21 +15,23 @@ from treemill.ingest.dataset.checks import (
     check_roles,
     warn_of_repeated_files,
 )
-from treemill.ingest.dataset.dataset import Dataset, make_part
+from treemill.ingest.dataset.dataset import Dataset, make_stream
 from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.roles import ROLES, resolve_roles
-from treemill.ingest.dataset.stream import TRAINING, Part
-from treemill.ingest.encoding.encoder import match_columns
+from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources import open_source
-from treemill.ingest.sources.files.listing import as_paths, list_files, relative_source
+from treemill.ingest.sources.files.listing import list_files
+from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import (
     family,
     require_columns,
 )
-from treemill.stage import Context, Stage
+from treemill.paths import as_paths, rebased
+from treemill.stage import Stage
+from treemill.version import __version__
 
 _PANDAS_INDEX = "__index_level_"
 
@@ -37,6 +40,9 @@ class Read(Stage):
     """Open a source and say what its columns are for. No rows are read until `Bin` needs them."""
 
     gives: ClassVar[type] = Dataset
+    code_version: ClassVar[str] = __version__
+    name_settings: ClassVar[tuple[str, ...]] = ("source", *ROLES)
+    per_row_settings: ClassVar[tuple[str, ...]] = ROLES
     advice: ClassVar[Mapping[str, str]] = {
         "group": "Use query, with an id for each row in place of the queries' sizes.",
         "qid": "Use query.",
@@ -118,7 +124,7 @@ class Read(Stage):
         def rebase(value: Any) -> Any:
             if isinstance(value, Read):
                 return value.relative_to(folder)
-            return relative_source(value, folder)
+            return rebased(value, folder)
 
         if self.filesystem is not None:
             return self
@@ -129,7 +135,7 @@ class Read(Stage):
             update["valid"] = rebase(self.valid)
         return self.model_copy(update=update)
 
-    def identity(self) -> list[Any] | None:
+    def cache_identity(self) -> list[Any] | None:
         """Return the path, size and time of every file read; None if any rows are in memory."""
         stamps = []
         for read in (self, *self._validation_reads().values()):
@@ -141,13 +147,15 @@ class Read(Stage):
             stamps.append([[file.path, file.size, file.modified] for file in files])
         return stamps
 
+    identity = cache_identity  # Its name in the first release.
+
     def apply(self, value: None, context: Context) -> Dataset:
         source = self.open(context)
         roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
-        part = make_part(source, TRAINING, roles, arrays, self._fractions(), context.collective)
+        stream = make_stream(source, TRAINING, roles, arrays, self._fractions(), context.collective)
         declared = frozenset(column_names(self.categorical, "categorical", source))
-        names = self.feature_names(part)
-        source.check_parts(names + [name for name in roles.names if name not in arrays])
+        names = self.feature_names(stream)
+        source.check_columns(names + [name for name in roles.names if name not in arrays])
         if self.features is None:
             check_leaks({role: getattr(self, role) for role in ROLES}, set(names) if arrays else ())
         schema = Schema(
@@ -156,10 +164,13 @@ class Read(Stage):
             matrix_columns=None if source.named else len(source.types),
         )
         reads = self._validation_reads()
-        others = [read._validation_part(n, schema, part, context) for n, read in reads.items()]
+        others = [read._validation_stream(n, schema, stream, context) for n, read in reads.items()]
         warn_of_repeated_files(source, others)
         sets = tuple(self._sets())
-        return Dataset(schema, (part, *others), sets, declared, {}, context.collective)
+        return Dataset(schema, (stream, *others), sets, declared, {}, context.collective)
+
+    def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset:
+        return self.apply(None, context)
 
     def open(self, context: Context, text: frozenset[str] = frozenset()) -> Source:
         """Open the source. CSV columns and hive keys named in `text` stay text."""
@@ -178,9 +189,9 @@ class Read(Stage):
         codes += [c for c in (*self.categorical, self.query) if isinstance(c, str)]
         return source.with_codes(codes)
 
-    def feature_names(self, part: Part) -> list[str]:
+    def feature_names(self, stream: RowStream) -> list[str]:
         """Return the columns of an opened source that are features."""
-        source, roles = part.source, part.roles
+        source, roles = stream.source, stream.roles
         left_out = set(column_names(self.exclude, "exclude", source))
         if self.features is None:
             left_out.update(roles.names)
@@ -214,18 +225,20 @@ class Read(Stage):
                 reads[name] = read.model_copy(update={k: shared[k] for k in shared.keys() - own})
         return reads
 
-    def _validation_part(self, name: str, schema: Schema, train: Part, context: Context) -> Part:
+    def _validation_stream(
+        self, name: str, schema: Schema, train: RowStream, context: Context
+    ) -> RowStream:
         text = frozenset(n for n, dtype in train.types.items() if family(dtype) == "text")
         try:
             source = match_columns(schema, self.open(context, text))
             roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
-            part = make_part(source, name, roles, arrays, {}, context.collective)
-            source.check_parts([name for name in roles.names if name not in arrays])
-            check_roles(part, train)
+            stream = make_stream(source, name, roles, arrays, {}, context.collective)
+            source.check_columns([name for name in roles.names if name not in arrays])
+            check_roles(stream, train)
             check_kinds(source, train.source, schema.names)
         except DataError as error:
             raise DataError(f"{error} This is in the validation set {name!r}.") from error
-        return part
+        return stream
 
 
 def _is_names(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from treemill.context import Context
 from treemill.errors import ConfigError
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.expressions import UnknownColumn, define
@@ -13,7 +14,8 @@ from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.stream import Filter
 from treemill.ingest.schema import Derived
 from treemill.ingest.tables.arrow_types import require_columns, select
-from treemill.stage import Context, Stage
+from treemill.stage import Stage
+from treemill.version import __version__
 
 
 class Transform(Stage):
@@ -21,6 +23,7 @@ class Transform(Stage):
 
     takes: ClassVar[type] = Dataset
     gives: ClassVar[type] = Dataset
+    code_version: ClassVar[str] = __version__
 
     filter: str | None = None
     """Keeps the training and validation rows where it is true. It sees the derived columns."""
@@ -28,7 +31,7 @@ class Transform(Stage):
     """Features to add or replace, in order. They travel with the model, which derives them too."""
 
     def apply(self, value: Dataset, context: Context) -> Dataset:
-        train, schema = value.parts[0], value.schema
+        train, schema = value.streams[0], value.schema
         derived_types = dict(value.derived_types)
         steps: list[Derived] = []
         for name, expression in self.columns.items():
@@ -46,15 +49,20 @@ class Transform(Stage):
             # Where it can go first, it spares the other expressions the rows that it drops.
             at = len(steps) if any(name in self.columns for name, _ in step.inputs) else 0
             steps.insert(at, Filter("", step.expression, step.inputs))
-        for part in value.parts:
-            known = {*value.derived_types, *part.arrays}
+        for stream in value.streams:
+            known = {*value.derived_types, *stream.arrays}
             for step in steps:
                 stored = [name for name, _ in step.inputs if name not in known]
-                require_columns(stored, part.types, f"In {step.expression!r},", part.source.name)
-                select(part.source.schema, stored)
+                require_columns(
+                    stored, stream.types, f"In {step.expression!r},", stream.source.name
+                )
+                select(stream.source.schema, stored)
                 known.add(step.name)
-        parts = tuple(replace(part, steps=(*part.steps, *steps)) for part in value.parts)
-        return replace(value, schema=schema, parts=parts, derived_types=derived_types)
+        streams = tuple(replace(stream, steps=(*stream.steps, *steps)) for stream in value.streams)
+        return replace(value, schema=schema, streams=streams, derived_types=derived_types)
+
+    def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset | None:
+        return dataset and self.apply(dataset, context)
 
 
 def _define(
@@ -63,19 +71,19 @@ def _define(
     try:
         return define(name, expression, types)
     except UnknownColumn as error:
-        require_columns(error.args, types, "An expression's input", dataset.parts[0].source.name)
+        require_columns(error.args, types, "An expression's input", dataset.streams[0].source.name)
         raise ConfigError(f"The expression {expression!r} is wrong: {error.__cause__}") from error
 
 
 def _check_derived(step: Derived, dataset: Dataset) -> None:
-    for part in dataset.parts:
-        if not step.name or step.name in part.roles.names:
+    for stream in dataset.streams:
+        if not step.name or step.name in stream.roles.names:
             raise ConfigError(
                 f"Transform cannot derive {step.name!r}, which is a label, weight, query or offset "
                 "or is no name. Derive features only, under other names."
             )
         for name, _ in step.inputs:
-            if name in part.roles.labels or name in part.arrays:
+            if name in stream.roles.labels or name in stream.arrays:
                 raise ConfigError(
                     f"The derived column {step.name!r} reads {name!r}, which is the label or is "
                     "not in the source, so new data will not have it. Derive it from other columns."

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from treemill.device import CUDA, Array, device_of, to_host
 from treemill.errors import ConfigError, DataError, TreemillError
 from treemill.ingest import Bin, Read
+from treemill.pickling import PickledByExportedName
 from treemill.train.model.model import Model
 from treemill.train.stage import Train
 
@@ -42,7 +43,7 @@ def _as_value_errors() -> Iterator[None]:
         raise EstimatorError(str(error) + advice * ("exclude=" in str(error))) from error
 
 
-class _Estimator(BaseEstimator):  # type: ignore[misc]
+class _Estimator(PickledByExportedName, BaseEstimator):  # type: ignore[misc]
     model_: Model
     _by_name: bool
 
@@ -64,6 +65,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             *(Parameter(name, Parameter.KEYWORD_ONLY, default=v) for name, v in _DEFAULTS.items()),
         ]
     )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An estimator that an earlier release pickled lacks the settings added since.
+        super().__setstate__(_DEFAULTS | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

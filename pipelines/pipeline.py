@@ -6,23 +6,25 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from treemill.archive import FilePath, local_path, replacing
+from treemill.archive import replacing
 from treemill.collective import Collective
 from treemill.device import DeviceName, check_device_name, check_threads
 from treemill.errors import ConfigError
-from treemill.pipelines.definition import definition
-from treemill.pipelines.definition.plain_settings import plain_settings, relative_to
+from treemill.paths import FilePath, local_path
+from treemill.pickling import PickledByExportedName
+from treemill.pipelines.definition import writing
+from treemill.pipelines.definition.definition import Definition
+from treemill.pipelines.definition.plain_settings import plain_settings
 from treemill.pipelines.events import Report
-from treemill.pipelines.order import order_fault
 from treemill.pipelines.run.display import is_interactive, observing
 from treemill.pipelines.run.execution import Job, execute
-from treemill.pipelines.validation import check_outputs
+from treemill.pipelines.validation import check_outputs, order_fault
 from treemill.stage import Stage
 
 RESTARTS = 3
 
 
-class Pipeline:
+class Pipeline(PickledByExportedName):
     """Stages, each of which takes what the one before it gives. The first takes nothing."""
 
     def __init__(self, *stages: Stage) -> None:
@@ -74,7 +76,7 @@ class Pipeline:
     ) -> Self:
         """Read a YAML file. `overrides` is like `{"train.learning_rate": 0.05}`."""
         file = Path(path).expanduser()
-        return cls(*definition.Definition(file, variables or {}, overrides or {}).stages)
+        return cls(*Definition(file, variables or {}, overrides or {}).stages)
 
     def to_yaml(self, path: FilePath | None = None) -> str:
         """Return the pipeline as YAML, and write it to `path` if that is given.
@@ -84,7 +86,7 @@ class Pipeline:
         stages = self.stages
         if path is not None and local_path(path).parent.resolve() != Path.cwd():
             stages = _absolute(stages)
-        text = definition.to_yaml(stages)
+        text = writing.to_yaml(stages)
         if path is not None:
             with replacing(path) as file:
                 file.write(text.encode())
@@ -118,7 +120,7 @@ def plan(
         raise ConfigError("A cache key is given without a cache. Name the cache's folder too.")
     return Job(
         stages=stages,
-        definition=definition.outline(stages),
+        definition=writing.outline(stages),
         device=device,
         threads=threads,
         cache=None if cache is None else Path(cache).expanduser().absolute(),
@@ -144,4 +146,4 @@ def require_dask() -> None:
 
 
 def _absolute(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-    return tuple(relative_to(stage, Path.cwd()) for stage in stages)
+    return tuple(stage.relative_to(Path.cwd()) for stage in stages)

@@ -121,7 +121,10 @@ def test_every_exported_name_imports(package):
         assert getattr(import_module(package), name) is getattr(tm, name)
 
 
-def test_every_argument_setting_and_flag_is_still_there():
+def test_every_member_argument_setting_and_flag_is_still_there():
+    for name, members in INTERFACE["members"].items():
+        kind = getattr(tm, name)
+        assert set(members) <= {*dir(kind), *getattr(kind, "__dataclass_fields__", ())}, name
     for call, arguments in INTERFACE["arguments"].items():
         now = inspect.signature(attrgetter(call)(tm)).parameters
         assert [name for name in now if name in arguments] == arguments, call

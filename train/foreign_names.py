@@ -41,20 +41,3 @@ ADVICE = {
     for advice, names in ({f"Use {k}.": v for k, v in _RENAMED.items()} | _EXPLAINED).items()
     for name in names.split()
 }
-
-OBJECTIVE_NAMES = {
-    theirs: ours
-    for ours, names in {
-        "regression": "reg:squarederror reg:linear l2 mse rmse regression_l2",
-        "regression_l1": "reg:absoluteerror l1 mae",
-        "quantile": "reg:quantileerror",
-        "huber": "reg:pseudohubererror",
-        "poisson": "count:poisson",
-        "gamma": "reg:gamma",
-        "tweedie": "reg:tweedie",
-        "binary": "binary:logistic binary:logitraw",
-        "multiclass": "multi:softprob multi:softmax softmax",
-        "lambdarank": "rank:ndcg rank:pairwise",
-    }.items()
-    for theirs in names.split()
-}

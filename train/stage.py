@@ -1,167 +1,33 @@
-"""The `Train` stage: its settings, and the checks that need no data."""
+"""The Train stage."""
 
-import os
-from collections.abc import Callable, Mapping
-from itertools import pairwise
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import ClassVar
 
-import numpy as np
-from pydantic import (
-    BeforeValidator,
-    Discriminator,
-    Field,
-    InstanceOf,
-    Tag,
-    field_validator,
-    model_validator,
-)
-from pydantic.json_schema import SkipJsonSchema
-
-from treemill.errors import suggestion
+from treemill.context import Context
+from treemill.errors import ConfigError
 from treemill.ingest.binning.binned import BinnedDataset
-from treemill.stage import Context, Stage
-from treemill.train.boosting.callbacks import name_of
-from treemill.train.boosting.loop import boost
-from treemill.train.foreign_names import ADVICE, OBJECTIVE_NAMES
+from treemill.ingest.dataset.dataset import Dataset
+from treemill.ingest.schema import Schema
+from treemill.ingest.tables.arrow_types import family
+from treemill.train.boosting.loop import boost, check_settings
 from treemill.train.model.model import Model
-from treemill.train.objectives.objective import METRIC_LINKS, OBJECTIVES, ObjectiveName, metric_kind
+from treemill.train.settings import TrainSettings
+from treemill.version import __version__
 
 
-def _listed(value: Any) -> Any:
-    """Let one item stand for a list of one."""
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    return value if value is None or isinstance(value, list | tuple | range) else (value,)
-
-
-Function = Callable[..., Any]
-Count = Annotated[int, Field(ge=0, lt=2**31)]
-Positive = Annotated[int, Field(ge=1, lt=2**31)]
-Amount = Annotated[float, Field(ge=0, le=1e30, allow_inf_nan=False)]
-Factor = Annotated[float, Field(gt=0, le=1e30, allow_inf_nan=False)]
-Fraction = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False)]
-Direction = Annotated[int, Field(ge=-1, le=1)]
-Directions = Annotated[
-    Annotated[tuple[Direction, ...], Tag("list")]
-    | Annotated[dict[str | int, Direction], Tag("mapping")],
-    Discriminator(lambda value: "mapping" if isinstance(value, Mapping) else "list"),
-]
-OneOrMore = BeforeValidator(_listed)
-
-_EVAL_AT = (1, 2, 3, 4, 5)
-_READ_BY = {
-    "alpha": ("quantile", "huber"),
-    "tweedie_variance_power": ("tweedie",),
-    "poisson_max_delta_step": ("poisson",),
-    "scale_pos_weight": ("binary",),
-    "num_class": ("multiclass", "custom"),
-    "lambdarank_truncation_level": ("lambdarank",),
-    "lambdarank_norm": ("lambdarank",),
-    "label_gain": ("lambdarank", "ndcg"),
-}
-"""Settings that only some objectives or metrics read."""
-
-
-class Train(Stage):
+class Train(TrainSettings):
     """Grow boosted trees on binned rows. Settings have LightGBM's names, meanings and defaults."""
 
     takes: ClassVar[type] = BinnedDataset
     gives: ClassVar[type] = Model
-    advice: ClassVar[Mapping[str, str]] = ADVICE
-
-    objective: ObjectiveName | Function = "regression"
-    """The loss to lower, or your own `objective(scores, data) -> (gradient, hessian)`."""
-    num_iterations: Positive = 100
-    """How many rounds to add."""
-    learning_rate: Factor = 0.1
-    """What every leaf is multiplied by."""
-    seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
-    """Decides all sampling and rounding."""
-
-    num_leaves: Annotated[int, Field(ge=2, lt=2**31)] = 31
-    """The most leaves in a tree. The leaf that gains most is split first."""
-    max_depth: Annotated[int, Field(ge=-1, lt=2**31)] = -1
-    """The most splits above a leaf; -1 or 0 sets no limit."""
-    min_data_in_leaf: Count = 20
-    """The fewest rows in a leaf, counted exactly."""
-    min_sum_hessian_in_leaf: Amount = 1e-3
-    """The least sum of hessians in a leaf; for a vector leaf, their mean over the outputs."""
-    lambda_l1: Amount = 0.0
-    """The L1 penalty on leaf values."""
-    lambda_l2: Amount = 0.0
-    """The L2 penalty on leaf values."""
-    min_gain_to_split: Amount = 0.0
-    """A split must gain more than this."""
-    max_delta_step: Amount = 0.0
-    """The largest size of a leaf before the learning rate; 0 sets no limit."""
-
-    bagging_fraction: Fraction = 1.0
-    """The share of rows, or of queries if there are any, that each round samples afresh."""
-    feature_fraction: Fraction = 1.0
-    """The share of features that each tree samples."""
-    feature_fraction_bynode: Fraction = 1.0
-    """The share of the tree's features that each node samples."""
-
-    max_cat_to_onehot: Positive = 4
-    """A feature with at most this many categories splits one against the rest."""
-    max_cat_threshold: Positive = 32
-    """The most categories that a split sends left."""
-    min_data_per_group: Positive = 100
-    """The fewest rows by which two candidate sets of categories differ."""
-    cat_smooth: Amount = 10.0
-    """Damps the order of categories. Those with fewer rows than this in a node go right."""
-    cat_l2: Amount = 10.0
-    """Added to `lambda_l2` when a split between sets of categories is judged."""
-
-    monotone_constraints: Directions | None = None
-    """1 (rising), -1 (falling) or 0 for every feature in order, or by name or position."""
-    interaction_constraints: tuple[tuple[str | int, ...], ...] | None = None
-    """Groups of features, by name or position. The splits above a leaf all lie in one group."""
-
-    gradient_bits: Literal[4, 8, 16, 32, "auto"] = "auto"
-    """The width of gradients in histograms. 'auto' is 16, and 32 for a tree with outliers."""
-    gain_precision: Literal["float64", "float32"] = "float64"
-    """The arithmetic of the split search. 'float32' is faster on cards with slow doubles."""
-
-    multi_strategy: Literal["auto", "one_output_per_tree", "multi_output_tree"] = "auto"
-    """'auto' gives several labels one tree with vector leaves, and classes a tree each."""
-    split_outputs: Positive | None = None
-    """Search for splits on this many random mixtures of the outputs, redrawn every round."""
-    split_gradients: Function | None = None
-    """Your own `split_gradients(gradient, hessian, round) -> (gradient, hessian)` to search on."""
-
-    boost_from_average: bool = True
-    """Start from a constant fitted to the labels. With offsets, training starts from those."""
-    alpha: Factor = 0.9
-    """The quantile for 'quantile'; for 'huber', the error at which the loss turns linear."""
-    tweedie_variance_power: Annotated[float, Field(ge=1, lt=2)] = 1.5
-    """From 1, which is Poisson, towards 2, which is gamma."""
-    poisson_max_delta_step: Annotated[float, Field(ge=0, le=20)] = 0.7
-    """Damps the steps of 'poisson', whose hessians grow by the exponential of this."""
-    scale_pos_weight: Factor = 1.0
-    """Multiplies the weights of the positive rows in 'binary'."""
-    num_class: Annotated[int, Field(ge=2)] | None = None
-    """Gives your own objective a score for each class. 'multiclass' counts them itself."""
-    lambdarank_truncation_level: Positive = 30
-    """A pair counts if one of its rows is among this many at the top of its query."""
-    lambdarank_norm: bool = True
-    """Even out the pull of large and small queries."""
-    label_gain: Annotated[tuple[Amount, ...] | None, OneOrMore] = None
-    """The gain of each grade from 0 up. By default 2 ** grade - 1, for grades up to 30."""
-
-    metric: Annotated[tuple[str | Function, ...] | None, OneOrMore] = None
-    """Names, or your own `metric(scores, data) -> float`. By default the objective's loss."""
-    eval_at: Annotated[tuple[Positive, ...], OneOrMore, Field(min_length=1)] = _EVAL_AT
-    """The depths that the metric 'ndcg' stands for."""
-    early_stopping_round: Count | None = None
-    """Keep the best round, and stop when this many after it have not improved the first metric."""
-    early_stopping_min_delta: Amount = 0.0
-    """The least change that counts as an improvement."""
-    callbacks: Annotated[tuple[Function, ...], OneOrMore] = ()
-    """Each is called with a `Round` after every round, and stops training by returning True."""
-    init_model: SkipJsonSchema[InstanceOf[Model]] | str | Path | None = None
-    """A model, or its path, to add rounds to. Bin the data with `Bin(like=model)`."""
+    code_version: ClassVar[str] = __version__
+    path_settings: ClassVar[tuple[str, ...]] = ("init_model",)
+    name_settings: ClassVar[tuple[str, ...]] = path_settings
+    function_settings: ClassVar[tuple[str, ...]] = (
+        "objective",
+        "metric",
+        "callbacks",
+        "split_gradients",
+    )
 
     def apply(self, value: BinnedDataset, context: Context) -> Model:
         """Train where the bins are, unless another device was asked for."""
@@ -170,100 +36,25 @@ class Train(Stage):
         with value.device.active(context.threads):
             return boost(self, value, context)
 
-    @property
-    def objective_name(self) -> str:
-        """A built-in objective's name, or 'custom'."""
-        return self.objective if isinstance(self.objective, str) else "custom"
+    def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
+        return schema
 
-    @property
-    def metrics(self) -> dict[str, str | Function]:
-        """The metrics to compute, by the names that the model's history gives them."""
-        own = OBJECTIVES[self.objective_name].loss
-        listed: list[str | Function] = []
-        for metric in self.metric if self.metric is not None else filter(None, [own]):
-            listed += [f"ndcg@{k}" for k in self.eval_at] if metric == "ndcg" else [metric]
-        named: dict[str, str | Function] = {}
-        for metric in listed:
-            name = metric if isinstance(metric, str) else name_of(metric)
-            if named.setdefault(name, metric) != metric:
-                raise ValueError(f"two metrics are called {name!r}; rename your function")
-        return named
+    def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset | None:
+        self.initial_model()
+        if dataset:
+            check_settings(self, dataset.schema, validated=bool(dataset.valid))
+            self._check_roles(dataset)
+        return dataset
 
-    def plain_values(self) -> dict[str, Any]:
-        """Return every setting in a form that JSON holds, with functions and models by name."""
-
-        def plain(value: Any) -> Any:
-            match value:
-                case tuple():
-                    return [plain(item) for item in value]
-                case dict():
-                    return {str(key): item for key, item in value.items()}
-                case Model():
-                    return value.fingerprint
-                case Path():
-                    return os.fspath(value)
-            return name_of(value) if callable(value) else value
-
-        return {name: plain(value) for name, value in self}
-
-    @field_validator("objective", mode="before")
-    @classmethod
-    def _check_objective(cls, objective: Any) -> Any:
-        names = get_args(ObjectiveName)
-        if not callable(objective) and objective not in names:
-            hint = suggestion(OBJECTIVE_NAMES.get(str(objective), str(objective)), names)
-            raise ValueError(
-                f"there is no such objective.{hint} Choose among "
-                f"{', '.join(names)} and your own function"
+    def _check_roles(self, dataset: Dataset) -> None:
+        stream, objective = dataset.streams[0], self.make_objective()
+        label = stream.roles.labels[0]
+        if family(stream.types[label]) == "text" and not objective.takes_text:
+            raise ConfigError(
+                f"{objective.name!r} needs numbers, and the label {label!r} holds text. Choose "
+                "'binary' or 'multiclass', or convert the label."
             )
-        return objective
-
-    @field_validator("metric")
-    @classmethod
-    def _check_metric_names(cls, metrics: Any) -> Any:
-        for metric in metrics or ():
-            if isinstance(metric, str):
-                metric_kind(metric)
-        return metrics
-
-    @field_validator("label_gain")
-    @classmethod
-    def _check_label_gain(cls, gains: Any) -> Any:
-        if gains is None:
-            return None
-        if len(gains) < 2 or any(b < a for a, b in pairwise(gains)) or gains[0] == gains[-1]:
-            raise ValueError("give a gain for each grade from 0 up, rising and never falling")
-        if any(0 < gain < 1e-30 for gain in gains):
-            raise ValueError("a gain other than 0 must be at least 1e-30")
-        return gains
-
-    @model_validator(mode="after")
-    def _check_together(self) -> Self:
-        objective, metrics = self.objective_name, self.metrics
-        kinds = {metric_kind(name) for name in metrics.values() if isinstance(name, str)}
-        link = OBJECTIVES[objective].link
-        for kind in sorted(kinds):
-            if objective != "custom" and link not in METRIC_LINKS[kind]:
-                fitting = ", ".join(name for name, links in METRIC_LINKS.items() if link in links)
-                raise ValueError(f"{kind!r} cannot judge {objective!r}; choose among {fitting}")
-        for name, readers in _READ_BY.items():
-            changed = getattr(self, name) != type(self).model_fields[name].default
-            if changed and not ({objective} | kinds).intersection(readers):
-                raise ValueError(
-                    f"{name} would have no effect, since only {' and '.join(readers)} can use it; "
-                    + ("XGBoost's alpha is lambda_l1 here" if name == "alpha" else "leave it out")
-                )
-        bare_ndcg = objective == "lambdarank" if self.metric is None else "ndcg" in self.metric
-        if self.eval_at != _EVAL_AT and not bare_ndcg:
-            raise ValueError("eval_at would have no effect without the metric 'ndcg'; leave it out")
-        if "quantile" in {objective} | kinds and self.alpha >= 1:
-            raise ValueError(f"alpha is {self.alpha}; a quantile lies between 0 and 1")
-        if self.early_stopping_round and not metrics:
-            raise ValueError("early_stopping_round needs a metric to watch; set metric")
-        if self.early_stopping_min_delta and not self.early_stopping_round:
-            raise ValueError("early_stopping_min_delta needs early_stopping_round; set that too")
-        if self.split_outputs and self.split_gradients:
-            raise ValueError("split_outputs and split_gradients exclude each other; choose one")
-        if self.split_outputs and self.multi_strategy == "one_output_per_tree":
-            raise ValueError("split_outputs needs vector leaves; leave multi_strategy out")
-        return self
+        users = [objective.name] * objective.ranks
+        users += [name for name in self.metrics if dataset.valid and name.startswith("ndcg@")]
+        if users and stream.roles.query is None:
+            raise ConfigError(f"{users[0]!r} needs queries. Name their column in read's query.")

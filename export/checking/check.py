@@ -1,23 +1,19 @@
 """Loading exported files into the libraries that serve them, and comparing those with the model."""
 
-import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import CPU, Device, to_host
+from treemill.device import CPU, Device
 from treemill.errors import DeviceError, ExportError
 from treemill.export.checking.edge_rows import probe_rows
-from treemill.export.fil import load_fil
-from treemill.export.formats.links import exported_link, standalone
-from treemill.export.formats.treelite import load_checkpoint
-from treemill.train.model.engines import NativeEngine, apply_link
+from treemill.train.model.engines import Link, NativeEngine, apply_link
 from treemill.train.model.model import Model
 
 _EPSILON = float(np.finfo(np.float32).eps)
@@ -46,37 +42,56 @@ class Check:
         )
 
 
-class _Answer(NamedTuple):
-    """What a library made of the probes, and what it should have."""
+class Answer(NamedTuple):
+    """What a library made of the probe rows, beside the leaves that it should have reached."""
 
-    leaves: Any
+    leaves: NDArray[Any]
     right_leaves: NDArray[Any]
-    scores: Any
-    raw: bool = False
+    """`Probes.leaves` if the library numbers its leaves, or `Probes.values` if it gives those."""
+    scores: NDArray[Any]
+    link: Link
+    """The link that the library is meant to have applied to `scores`."""
 
 
-def check_files(model: Model, folder: Path, names: list[str], device: Device) -> list[Check]:
-    """Try each model file in `names`. A mismatch is an `ExportError`."""
-    names = [name for name in names if name.endswith((".txt", ".tl"))]
-    if not names:
+@dataclass(frozen=True)
+class Checker:
+    """One library's way of scoring the probe rows with an exported file."""
+
+    package: str
+    """What to import. If it is not installed, the check is recorded as not run."""
+    read: Callable[[ModuleType, Path, "Probes"], Answer]
+    uses_device: bool = False
+    """Whether it runs on `Probes.device`, and not always on the CPU."""
+
+
+def check_files(
+    model: Model, folder: Path, checkers: Mapping[str, tuple[Checker, ...]], device: Device
+) -> list[Check]:
+    """Try each named file in `folder` with its checkers. A mismatch is an `ExportError`."""
+    if not checkers:
         return []
-    probes, checks = _Probes(model, device), []
-    by_content: dict[bytes, list[Check]] = {}  # Triton's checkpoint is a copy of the other.
-    for name in names:
+    probes, checks = Probes(model, device), []
+    done: dict[tuple[Checker, bytes], Check] = {}  # One format's file may be a copy of another's.
+    for name, own in checkers.items():
         content = (folder / name).read_bytes()
-        if content not in by_content:
-            by_content[content] = list(probes.check(folder / name, name))
-        checks += [replace(check, file=name) for check in by_content[content]]
+        for checker in own:
+            if (checker, content) not in done:
+                done[checker, content] = probes.check(checker, folder / name, name)
+            checks.append(replace(done[checker, content], file=name))
     return checks
 
 
-class _Probes:
-    """Probe rows with the model's own answers, by one scalar tree for each output and round."""
+class Probes:
+    """The probe rows, with the leaves and raw scores that the model itself gives them.
+
+    `leaves` and `values` have a column for each output in each round, as if a tree with vector
+    leaves were one tree for each output.
+    """
 
     def __init__(self, model: Model, device: Device) -> None:
         self.model, self.device = model, device
         self.rows = probe_rows(model)
-        forest = standalone(model.forest, model.base_scores)
+        forest = model.forest.with_base_scores(model.base_scores)
         engine = model.engine(NativeEngine, CPU)
         self.raw = engine.score(self.rows, range(model.rounds))
         leaves = np.zeros((len(self.rows), forest.trees), np.int32)
@@ -89,69 +104,27 @@ class _Probes:
         total = np.abs(self.values).reshape(len(leaves), -1, model.outputs).sum(axis=1, dtype=float)
         self.slack = _EPSILON * (model.rounds + 1) * total
 
-    def check(self, path: Path, name: str) -> Iterator[Check]:
-        readers: dict[str, Callable[[Any, Path], _Answer]]
-        if path.suffix == ".txt":
-            readers = {"treelite": self._text_in_treelite, "lightgbm": self._text_in_lightgbm}
-        else:
-            readers = {"treelite": self._checkpoint_in_treelite, "nvforest": self._in_nvforest}
-        for package, read in readers.items():
-            try:
-                module = import_module(package)
-            except (ImportError, OSError) as error:
-                yield Check(name, package, not_run=f"it cannot be imported ({error})")
-                continue
-            place = f" on {self.device.kind}" if package == "nvforest" else ""
-            library = f"{package} {module.__version__}{place}"
-            try:
-                answer = read(module, path)
-            except (DeviceError, MemoryError, OSError):
-                raise
-            except Exception as error:
-                raise ExportError(
-                    f"{library} cannot use {name}: {str(error).strip().splitlines()[:1]}. Export "
-                    "again, or leave this format out."
-                ) from error
-            yield Check(
-                name, library, len(self.rows), self._compare(answer, f"{name} in {library}")
-            )
+    def check(self, checker: Checker, path: Path, name: str) -> Check:
+        """Compare one library's reading of a file with the model."""
+        try:
+            module = import_module(checker.package)
+        except (ImportError, OSError) as error:
+            return Check(name, checker.package, not_run=f"it cannot be imported ({error})")
+        place = f" on {self.device.kind}" * checker.uses_device
+        library = f"{checker.package} {module.__version__}{place}"
+        try:
+            answer = checker.read(module, path, self)
+        except (DeviceError, MemoryError, OSError):
+            raise
+        except Exception as error:
+            raise ExportError(
+                f"{library} cannot use {name}: {str(error).strip().splitlines()[:1]}. Export "
+                "again, or leave this format out."
+            ) from error
+        return Check(name, library, len(self.rows), self._compare(answer, f"{name} in {library}"))
 
-    def _text_in_lightgbm(self, lightgbm: Any, path: Path) -> _Answer:
-        booster = lightgbm.Booster(model_file=path)
-        options = {"num_threads": 1, "verbosity": -1}
-        leaves = booster.predict(self.rows, pred_leaf=True, **options)
-        return _Answer(leaves, self.leaves, booster.predict(self.rows, **options))
-
-    def _text_in_treelite(self, treelite: Any, path: Path) -> _Answer:
-        outputs = self.model.outputs
-        if outputs == 1 or exported_link(self.model) != "identity":
-            return self._in_gtil(treelite, treelite.frontend.load_lightgbm_model(path))
-        # Treelite reads text with several outputs only if it is said to be a classifier.
-        objective = f"\nobjective=multiclass num_class:{outputs}".encode()
-        with tempfile.NamedTemporaryFile() as copy:
-            copy.write(re.sub(rb"\nobjective=.*", objective, path.read_bytes(), count=1))
-            copy.flush()
-            loaded = treelite.frontend.load_lightgbm_model(copy.name)
-        return self._in_gtil(treelite, loaded, raw=True)
-
-    def _checkpoint_in_treelite(self, treelite: Any, path: Path) -> _Answer:
-        return self._in_gtil(treelite, load_checkpoint(path.read_bytes()))
-
-    def _in_gtil(self, treelite: Any, loaded: Any, raw: bool = False) -> _Answer:
-        values = treelite.gtil.predict_per_tree(loaded, self.rows, nthread=1)
-        scores = treelite.gtil.predict(loaded, self.rows, nthread=1, pred_margin=raw)
-        return _Answer(values, self.values, scores, raw)
-
-    def _in_nvforest(self, _: Any, path: Path) -> _Answer:
-        with self.device.active():
-            loaded = load_fil(path.read_bytes(), self.device)
-            scores = getattr(loaded, "predict_proba", loaded.predict)(self.rows)
-            return _Answer(
-                to_host(loaded.predict_per_tree(self.rows)), self.values, to_host(scores)
-            )
-
-    def _compare(self, answer: _Answer, where: str) -> float:
-        link = "identity" if answer.raw else exported_link(self.model)
+    def _compare(self, answer: Answer, where: str) -> float:
+        link = answer.link
         ours = apply_link(link, self.raw.copy()).astype(float)
         if answer.leaves.size != answer.right_leaves.size or answer.scores.size != ours.size:
             raise self._mismatch(where, "has another number of trees or outputs")

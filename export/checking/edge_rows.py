@@ -69,9 +69,10 @@ def _steer(
     left: NDArray[np.float32],
     right: NDArray[np.float32],
 ) -> None:
-    """Give each row the values that lead to its node.
+    """Set each row's features so that it goes from the root to its node in `nodes`.
 
-    The lowest split on a feature is the tightest, so its value suits those above it too.
+    It walks up from the node. The lowest split on a feature is the tightest, so a value that suits
+    it suits those above it too.
     """
     splits = np.flatnonzero(~forest.is_leaf)
     parent = np.full(forest.nodes, -1)

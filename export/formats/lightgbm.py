@@ -2,7 +2,10 @@
 
 import json
 import re
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -10,22 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from treemill.export.formats.links import (
-    check_is_model,
-    exported_link,
-    standalone,
-    warn_of_lost_link,
-)
+from treemill.export.checking.check import Answer, Checker, Probes
+from treemill.export.formats.format import Caveat, ExportedFile, Format, check_is_model
+from treemill.export.formats.links import exported_link, link_caveats, warn_of_lost_link
+from treemill.export.formats.treelite import ask_treelite
 from treemill.ingest.schema import Feature
 from treemill.train.model.forest import Forest
 from treemill.train.model.model import Model
+from treemill.train.objectives.table import objective_named
 
 _CATEGORICAL, _DEFAULT_LEFT, _NAN_IS_MISSING = 1, 2, 8
 _NODES_AT_A_TIME = 1 << 17
-_OBJECTIVES = {
-    "identity": ("regression", "regression_l1", "huber", "quantile", "lambdarank"),
-    "exp": ("poisson", "gamma", "tweedie"),
-}
+_PLAINEST_OBJECTIVES = {"identity": "regression", "exp": "poisson"}
 
 
 def to_lightgbm(model: Model) -> str:
@@ -48,7 +47,7 @@ def text_pieces(model: Model) -> Iterator[str]:
         f"feature_names={' '.join(feature_names(features))}\n"
         f"feature_infos={' '.join(map(_feature_info, features, model.cuts))}\n\n"
     )
-    forest = standalone(model.forest, model.base_scores)
+    forest = model.forest.with_base_scores(model.base_scores)
     step = max(1, _NODES_AT_A_TIME * forest.trees // (forest.nodes * forest.width))
     for first in range(0, forest.trees, step):
         blocks = _tree_blocks(forest.slice(first, min(first + step, forest.trees)))
@@ -82,7 +81,10 @@ def _objective(model: Model) -> str:
     if link == "sigmoid":
         several = f"multiclassova num_class:{model.outputs}"
         return f"{'binary' if model.outputs == 1 else several} sigmoid:1"
-    return model.objective if model.objective in _OBJECTIVES[link] else _OBJECTIVES[link][0]
+    own = objective_named(model.objective)
+    return (
+        own.lightgbm_name if own.lightgbm_name and own.link == link else _PLAINEST_OBJECTIVES[link]
+    )
 
 
 def _feature_info(feature: Feature, cuts: NDArray[np.float32]) -> str:
@@ -189,3 +191,41 @@ def _subtree_means(forest: Forest, right: NDArray[np.int64]) -> NDArray[np.float
     running = np.cumsum(weighted, axis=0)
     means: NDArray[np.float64] = (running[last] - running) / forest.count.clip(1)[:, None]
     return means
+
+
+def _in_lightgbm(lightgbm: ModuleType, path: Path, probes: Probes) -> Answer:
+    booster = lightgbm.Booster(model_file=path)
+    options = {"num_threads": 1, "verbosity": -1}
+    leaves = booster.predict(probes.rows, pred_leaf=True, **options)
+    scores = booster.predict(probes.rows, **options)
+    return Answer(leaves, probes.leaves, scores, exported_link(probes.model))
+
+
+def _in_treelite(treelite: ModuleType, path: Path, probes: Probes) -> Answer:
+    outputs = probes.model.outputs
+    if outputs == 1 or exported_link(probes.model) != "identity":
+        return ask_treelite(treelite, treelite.frontend.load_lightgbm_model(path), probes)
+    # Treelite reads text with several outputs only if it is said to be a classifier.
+    objective = f"\nobjective=multiclass num_class:{outputs}".encode()
+    with tempfile.NamedTemporaryFile() as copy:
+        copy.write(re.sub(rb"\nobjective=.*", objective, path.read_bytes(), count=1))
+        copy.flush()
+        loaded = treelite.frontend.load_lightgbm_model(copy.name)
+    return ask_treelite(treelite, loaded, probes, raw=True)
+
+
+def _caveats(model: Model) -> Iterator[Caveat]:
+    yield from link_caveats(model)
+    if np.isnan(model.forest.threshold).any():
+        yield Caveat(
+            "model.txt parts missing from present values by the threshold nan. LightGBM and "
+            "Treelite predict it exactly, but LightGBM's dump_model shows it as 0."
+        )
+
+
+_TEXT = ExportedFile(
+    "model.txt",
+    lambda draft: (piece.encode() for piece in text_pieces(draft.model)),
+    (Checker("treelite", _in_treelite), Checker("lightgbm", _in_lightgbm)),
+)
+FORMAT = Format(name="lightgbm", files=(_TEXT,), caveats=_caveats, is_default=True)

@@ -1,35 +1,18 @@
-"""Treelite's version 4 checkpoint, packed from arrays: its builder takes a call for each node."""
+"""Treelite's checkpoint, for Treelite itself, nvForest and cuML's FIL."""
 
-import struct
-from enum import IntEnum
-from typing import Any, NamedTuple
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from treemill.export.formats.links import (
-    check_is_model,
-    exported_link,
-    standalone,
-    warn_of_lost_link,
-)
+from treemill.device import to_host
+from treemill.export.checking.check import Answer, Checker, Probes
+from treemill.export.formats.format import ExportedFile, Format, check_is_model
+from treemill.export.formats.links import exported_link, link_caveats, warn_of_lost_link
 from treemill.train.model.engines import Link
-from treemill.train.model.forest import Forest
+from treemill.train.model.fil import load_fil
 from treemill.train.model.model import Model
-
-_VERSION = (4, 0, 0)  # The oldest with this layout: no Treelite 4 warns about it.
-_FLOAT32 = 2
-_LEAF, _NUMERIC, _CATEGORICAL = 0, 1, 2
-_LESS, _AT_MOST = 2, 3
-
-
-class Task(IntEnum):
-    """Treelite's kinds of model. nvForest's `predict` gives labels for the two classifiers."""
-
-    BINARY = 0
-    REGRESSION = 1
-    MULTICLASS = 2
-    RANKING = 3
+from treemill.train.model.treelite import TreeliteTask, load_checkpoint, pack_checkpoint
+from treemill.train.objectives.table import objective_named
 
 
 def to_treelite(model: Model) -> Any:
@@ -42,114 +25,41 @@ def to_treelite(model: Model) -> Any:
     return load_checkpoint(model_checkpoint(model))
 
 
-def load_checkpoint(data: bytes) -> Any:
-    """Return the `treelite.Model` in a checkpoint."""
-    import treelite
-
-    return treelite.Model.deserialize_bytes(data)
-
-
 def model_checkpoint(model: Model, link: Link | None = None) -> bytes:
     """Return the checkpoint of `model`, by default with as much of its link as Treelite can do."""
     link = link or exported_link(model)
-    task = Task.RANKING if model.objective == "lambdarank" else Task.REGRESSION
-    if link == "softmax":
-        task = Task.MULTICLASS
-    elif link == "sigmoid" and model.outputs == 1:
-        task = Task.BINARY
-    return checkpoint(model.forest, model.base_scores, len(model.schema.features), link, task)
-
-
-def checkpoint(
-    forest: Forest,
-    base_scores: NDArray[np.float32],
-    features: int,
-    link: Link = "identity",
-    task: Task = Task.REGRESSION,
-) -> bytes:
-    """Return the checkpoint of some trees. Its node numbers are the forest's."""
-    forest, outputs = standalone(forest, base_scores), len(base_scores)
-    postprocessor = {
-        "identity": b"identity",
-        "sigmoid": b"sigmoid" if outputs == 1 else b"multiclass_ova",
-        "softmax": b"softmax",
-        "exp": b"exponential",
-    }[link]
-    class_of_tree = (
-        np.arange(forest.trees) % outputs if forest.width == 1 else np.full(forest.trees, -1)
+    task = (
+        TreeliteTask.RANKING if objective_named(model.objective).ranks else TreeliteTask.REGRESSION
     )
-    parts: list[bytes | memoryview] = [
-        struct.pack(
-            "<3i2BQiB?i", *_VERSION, _FLOAT32, _FLOAT32, forest.trees, features, task, 0, 1
-        ),
-        _counted([outputs], "<i4"),
-        _counted([1, forest.width], "<i4"),
-        _counted(np.zeros(forest.trees), "<i4"),
-        _counted(class_of_tree, "<i4"),
-        _counted(list(postprocessor), "u1"),
-        struct.pack("<2f", 1, 1),
-        _counted(np.zeros(outputs), "<f8"),
-        _counted(list(b"{}"), "u1"),
-        struct.pack("<i", 0),
-    ]
-    fields = _fields(forest)
-    sizes = np.diff(forest.tree_starts).tolist()
-    categorical = (np.diff(forest.category_starts[forest.tree_starts]) > 0).tolist()
-    for tree in range(forest.trees):
-        parts.append(struct.pack("<i?", sizes[tree], categorical[tree]))
-        for values, starts in fields:
-            start, stop = starts[tree], starts[tree + 1]
-            parts += struct.pack("<Q", stop - start), values[start:stop]
-        parts.append(struct.pack("<2i", 0, 0))
-    return b"".join(parts)
+    if link == "softmax":
+        task = TreeliteTask.MULTICLASS
+    elif link == "sigmoid" and model.outputs == 1:
+        task = TreeliteTask.BINARY
+    return pack_checkpoint(model.forest, model.base_scores, len(model.schema.features), link, task)
 
 
-def _counted(values: Any, dtype: str) -> bytes:
-    return struct.pack("<Q", len(values)) + np.asarray(values, dtype).tobytes()
+def ask_treelite(treelite: ModuleType, loaded: Any, probes: Probes, *, raw: bool = False) -> Answer:
+    """Score the probes in Treelite's own predictor, with its link unless `raw`."""
+    values = treelite.gtil.predict_per_tree(loaded, probes.rows, nthread=1)
+    scores = treelite.gtil.predict(loaded, probes.rows, nthread=1, pred_margin=raw)
+    return Answer(values, probes.values, scores, "identity" if raw else exported_link(probes.model))
 
 
-class _Field(NamedTuple):
-    """One of a tree's arrays, for all the trees."""
-
-    values: memoryview
-    starts: list[int]
+def _in_treelite(treelite: ModuleType, path: Path, probes: Probes) -> Answer:
+    return ask_treelite(treelite, load_checkpoint(path.read_bytes()), probes)
 
 
-def _fields(forest: Forest) -> list[_Field]:
-    """Return a tree's arrays in the checkpoint's order."""
-    leaf, categorical, tree = forest.is_leaf, forest.is_categorical, forest.tree_of_node
-    numeric = ~leaf & ~categorical
-    node_starts = forest.tree_starts.tolist()
+def _in_nvforest(nvforest: ModuleType, path: Path, probes: Probes) -> Answer:
+    with probes.device.active():
+        loaded = load_fil(path.read_bytes(), probes.device)
+        scores = to_host(getattr(loaded, "predict_proba", loaded.predict)(probes.rows))
+        values = to_host(loaded.predict_per_tree(probes.rows))
+    return Answer(values, probes.values, scores, exported_link(probes.model))
 
-    def field(values: Any, dtype: str, starts: NDArray[np.int64] | None = None) -> _Field:
-        packed = np.ascontiguousarray(values, dtype).reshape(-1).data
-        return _Field(packed, node_starts if starts is None else starts.tolist())
 
-    def pool(values: Any, dtype: str, starts: NDArray[np.int64]) -> list[_Field]:
-        by_tree = starts[forest.tree_starts]
-        begin, end = starts[:-1] - by_tree[tree], starts[1:] - by_tree[tree]
-        return [field(values, dtype, by_tree), field(begin, "<u8"), field(end, "<u8")]
-
-    # nvForest misroutes +inf at `<= inf`, so missing parts from present at `< -inf`.
-    only_missing = np.isnan(forest.threshold)
-    vector = leaf & (forest.width > 1)
-    everywhere = field(np.ones(forest.nodes), "?")
-    return [
-        field(np.select([leaf, numeric], [_LEAF, _NUMERIC], _CATEGORICAL), "i1"),
-        field(np.where(leaf, -1, np.arange(forest.nodes) - forest.tree_starts[tree] + 1), "<i4"),
-        field(np.where(leaf, -1, forest.right), "<i4"),
-        field(forest.feature, "<i4"),
-        field(forest.missing_left, "?"),
-        field(np.where(leaf & ~vector, forest.value[:, 0], 0), "<f4"),
-        field(np.where(only_missing, -np.inf, forest.threshold), "<f4"),
-        field(np.where(only_missing, _LESS, _AT_MOST) * numeric, "i1"),
-        field(np.zeros(forest.nodes), "?"),
-        *pool(forest.value[vector], "<f4", np.append(0, np.cumsum(vector) * forest.width)),
-        *pool(forest.categories, "<u4", forest.category_starts),
-        field(forest.count, "<u8"),
-        everywhere,
-        field(forest.hessian, "<f8"),
-        everywhere,
-        field(forest.gain, "<f8"),
-        field(~leaf, "?"),
-    ]
+CHECKPOINT = ExportedFile(
+    "checkpoint.tl",
+    lambda draft: [model_checkpoint(draft.model)],
+    (Checker("treelite", _in_treelite), Checker("nvforest", _in_nvforest, uses_device=True)),
+)
+FORMAT = Format(name="treelite", files=(CHECKPOINT,), caveats=link_caveats, is_default=True)

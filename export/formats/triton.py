@@ -1,9 +1,11 @@
 """A model repository for Triton's FIL backend."""
 
-from treemill.train.model.model import Model
+from dataclasses import replace
 
-CONFIG = "triton/model/config.pbtxt"
-CHECKPOINT = "triton/model/1/checkpoint.tl"
+from treemill.export.formats.format import ExportedFile, Format
+from treemill.export.formats.links import link_caveats
+from treemill.export.formats.treelite import CHECKPOINT
+from treemill.train.model.model import Model
 
 _MOST_BATCH_ROWS = 65536
 _MOST_BATCH_BYTES = 1 << 28
@@ -27,3 +29,14 @@ parameters {{ key: "model_type" value {{ string_value: "treelite_checkpoint" }} 
 parameters {{ key: "is_classifier" value {{ string_value: "false" }} }}
 parameters {{ key: "output_class" value {{ string_value: "false" }} }}
 """
+
+
+FORMAT = Format(
+    name="triton",
+    files=(
+        ExportedFile("triton/model/config.pbtxt", lambda draft: [config(draft.model).encode()], ()),
+        replace(CHECKPOINT, name="triton/model/1/checkpoint.tl"),
+    ),
+    caveats=link_caveats,
+    is_default=True,
+)

@@ -76,7 +76,7 @@ def _svg(draw: Callable[[Axes], None], width: float, height: float) -> str:
         matplotlib.rcParams.update(_STYLE)
         figure = Figure((width, height), layout="constrained")
         draw(figure.add_subplot())
-        no_metadata = dict.fromkeys(("Creator", "Date", "FileKind", "Type"))
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(text, format="svg", metadata=no_metadata)
     svg = text.getvalue()
     return svg[svg.index("<svg") :]

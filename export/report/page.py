@@ -6,10 +6,10 @@ from itertools import islice
 
 import numpy as np
 
-from treemill.export.bundle import Bundle
+from treemill.context import Context
+from treemill.export.checking.check import Check
 from treemill.ingest.schema import Feature
 from treemill.markup import first_few, html_table, literal
-from treemill.stage import Context
 from treemill.train.model.model import Model
 from treemill.train.model.summary import counted, facts, leading_features
 from treemill.version import __version__
@@ -39,11 +39,10 @@ pre { background: #f3f4f6; padding: .8rem; overflow: auto; }
 """
 
 
-def render(bundle: Bundle, context: Context) -> str:
+def render(model: Model, checks: Sequence[Check], notes: Sequence[str], context: Context) -> str:
     """Return the page. All that a user wrote passes through `escape` or Matplotlib's own."""
     from treemill.export.report import charts
 
-    model = bundle.model
     title = escape(f"{model.objective} model of {first_few(model.schema.labels)}")
     metrics = dict.fromkeys(metric for curves in model.history.values() for metric in curves)
     curves = [
@@ -65,7 +64,7 @@ def render(bundle: Bundle, context: Context) -> str:
             if context.timings
             else "<p>No stage ran before Export.</p>"
         ),
-        "Export checks": _checks(bundle),
+        "Export checks": _checks(checks, notes),
         "Pipeline": (
             f"<pre>{escape(context.definition)}</pre>"
             if context.definition
@@ -104,10 +103,10 @@ def _treatment(feature: Feature, bins: int) -> str:
     return f"{what}, {counted(bins, 'bin')}"
 
 
-def _checks(bundle: Bundle) -> str:
-    rows = [(check.file, check.library, check.outcome) for check in bundle.checks]
+def _checks(checks: Sequence[Check], notes: Sequence[str]) -> str:
+    rows = [(check.file, check.library, check.outcome) for check in checks]
     table = _table(("File", "Library", "Result"), rows) if rows else "<p>No format was chosen.</p>"
-    return table + "".join(f'<p class="note">{escape(note)}</p>' for note in bundle.notes)
+    return table + "".join(f'<p class="note">{escape(note)}</p>' for note in notes)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,5 +1,7 @@
 """Counting a column's values to choose its categories."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -49,7 +51,7 @@ class ValueCounts:
         return merged
 
 
-def merge_counts(tables: list[pa.Table | None]) -> pa.Table | None:
+def merge_counts(tables: Iterable[pa.Table | None]) -> pa.Table | None:
     """Add up tables of counts."""
     filled = [table for table in tables if table is not None and table.num_rows]
     if len(filled) <= 1:

@@ -9,18 +9,21 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from treemill.device import Device
-from treemill.ingest.binning.binned import Cuts
+from treemill.ingest.binning.binning import Cuts
 from treemill.ingest.binning.packing import Packer
 from treemill.ingest.binning.survey import Survey
 from treemill.ingest.dataset.stream import SetName
-from treemill.ingest.encoding.column_views import Columns
+from treemill.ingest.encoding.column_views import ColumnViews
 
 _MOST_STARTS = 16
 """Values that keep appearing would cost more in fresh starts than the last one saves."""
 
 
 class EarlyPacking:
-    """Follows a survey of all features. `count_rows` says how many rows each set will have."""
+    """Packs each batch by the survey's present cuts, and starts again whenever those change.
+
+    The survey must cover all features. `count_rows` says how many rows each set will have.
+    """
 
     def __init__(
         self, survey: Survey, count_rows: Callable[[], dict[SetName, int]], device: Device
@@ -37,7 +40,7 @@ class EarlyPacking:
         """Whether it still wants batches."""
         return self._starts <= _MOST_STARTS
 
-    def add(self, sets: Mapping[SetName, Columns], first_row: int) -> None:
+    def add(self, sets: Mapping[SetName, ColumnViews], first_row: int) -> None:
         """Pack the next batch, which the survey has just seen."""
         values = self._survey.count_values()
         if values != self._values:
@@ -51,9 +54,9 @@ class EarlyPacking:
             self._passed[name] += columns.rows
 
     def take(self, cuts: Cuts) -> tuple[dict[SetName, Packer], int | None]:
-        """Return the packers, and the source's row that they began at, if `cuts` are theirs.
+        """Hand over the packers and the source's row at which they began, if `cuts` are theirs.
 
-        Another worker may have seen a value that this one has not.
+        They are of no use, and none is returned, if another worker saw a value that moved the cuts.
         """
         packers, self._packers = self._packers, {}
         if packers and all(map(np.array_equal, cuts, self._cuts)):

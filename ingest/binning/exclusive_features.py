@@ -1,6 +1,6 @@
 """Letting mutually exclusive features share a column, without loss.
 
-A sample proposes the bundles, and every row of every worker then has to bear them out.
+A sample proposes the groups, and every row of every worker then has to bear them out.
 """
 
 import numpy as np
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from treemill.collective import Collective
 from treemill.device import CPU, device_of
-from treemill.ingest.binning.binned import BinMatrix
 from treemill.ingest.binning.packing import empty_matrix, read_bins
+from treemill.ingest.binning.rows import BinMatrix
 
 _PRECHECK_ROWS = 256
 _SAMPLE_ROWS, _SAMPLE_CELLS = 1 << 14, 1 << 24
@@ -18,13 +18,14 @@ _PROPOSALS = 3
 Indices = NDArray[np.int64]
 
 
-def bundle(matrix: BinMatrix, collective: Collective) -> BinMatrix:
+def merge_exclusive(matrix: BinMatrix, collective: Collective) -> BinMatrix:
     """Return the same bins in fewer columns where that is possible, laid out alike on each worker.
 
-    Each feature of `matrix` owns its column.
+    Features can share a column if no row has two of them away from their usual bins, as in a
+    one-hot group. Each feature of `matrix` still owns its column.
     """
     bins = matrix.features[:, 1]
-    # A bundle's 256 codes have room for two features only if neither has too many.
+    # A merged column's 256 codes have room for two features only if neither has too many.
     candidates = np.flatnonzero(bins < 255)
     if len(candidates) < 2:
         return matrix
@@ -42,7 +43,7 @@ def bundle(matrix: BinMatrix, collective: Collective) -> BinMatrix:
         proposed, defaults[candidates] = CPU.native.propose_merges(sample, bins[candidates])
         leaders[candidates] = candidates[proposed]
         conflicts = device.native.find_conflicts(
-            matrix.native(), _layout(bins, leaders, defaults)[1]
+            matrix.native(), _codings(bins, leaders, defaults)[1]
         )
         refuted = (conflicts >= 0).astype(np.int64)
         collective.max(refuted)
@@ -52,12 +53,12 @@ def bundle(matrix: BinMatrix, collective: Collective) -> BinMatrix:
         rows = np.unique(conflicts[conflicts >= 0])[:count]
         sample = np.hstack([sample, _sample(matrix, candidates, rows, collective)])
 
-    codes, features = _layout(bins, np.where(refuted, np.arange(len(bins)), leaders), defaults)
+    codes, features = _codings(bins, np.where(refuted, np.arange(len(bins)), leaders), defaults)
     if len(codes) == len(bins):
         return matrix
-    bundled = empty_matrix(device, matrix.rows, codes, features)
-    device.native.write_merged(matrix.native(), bundled.native())
-    return bundled
+    merged = empty_matrix(device, matrix.rows, codes, features)
+    device.native.write_merged(matrix.native(), merged.native())
+    return merged
 
 
 def _spread(matrix: BinMatrix, count: int, collective: Collective) -> Indices:
@@ -72,11 +73,11 @@ def _spread(matrix: BinMatrix, count: int, collective: Collective) -> Indices:
 def _sample(
     matrix: BinMatrix, features: Indices, rows: Indices, collective: Collective
 ) -> NDArray[np.uint16]:
-    parts = collective.gather(read_bins(matrix, features, rows))
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+    shares = collective.gather(read_bins(matrix, features, rows))
+    return shares[0] if len(shares) == 1 else np.hstack(shares)
 
 
-def _layout(bins: Indices, leaders: Indices, defaults: Indices) -> tuple[Indices, Indices]:
+def _codings(bins: Indices, leaders: Indices, defaults: Indices) -> tuple[Indices, Indices]:
     """Return each column's number of codes and each feature's coding, given the groups."""
     _, column, members = np.unique(leaders, return_inverse=True, return_counts=True)
     # Code 0 says that every member is at its default. Their other bins follow in turn.

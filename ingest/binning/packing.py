@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from treemill import _cpu
 from treemill.device import Array, Device, device_of
 from treemill.errors import DataError
-from treemill.ingest.binning.binned import BinMatrix
+from treemill.ingest.binning.rows import BinMatrix
 from treemill.ingest.encoding.allocation import zeros
-from treemill.ingest.encoding.column_views import Columns
+from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.upload import Feeder
 
 
@@ -49,7 +49,7 @@ class Packer:
         self._native = device.native.Packer(self._matrix.native(), np.concatenate([[], *cuts]))
         self._feeder, self._packed, self._appended = Feeder(device), 0, 0
 
-    def add(self, columns: Columns, at: int | None = None) -> None:
+    def add(self, columns: ColumnViews, at: int | None = None) -> None:
         """Pack the kept rows at row `at`, or else after those that came without one."""
         first = self._appended if at is None else at
         self._feeder.feed(columns, lambda batch, done, _: self._native.add(batch, first + done))

@@ -1,33 +1,40 @@
 """The two passes that `Bin` makes over a data set, and what the first learns of it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from treemill.device import to_host
+from treemill.context import Advance, Context
+from treemill.device import Array, to_host
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.binning.categories import ValueCounts, merge_counts, most_frequent
 from treemill.ingest.binning.early_packing import EarlyPacking
 from treemill.ingest.binning.targets import TargetCollector, Targets
 from treemill.ingest.binning.text_checks import check_text
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.stream import TRAINING, Batch, Part, SetName, own_rows
-from treemill.ingest.encoding.column_views import Columns
-from treemill.ingest.encoding.features import TICKS_PER_SECOND, Viewer, time_ticks
+from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
+from treemill.ingest.encoding.column_views import ColumnViews
+from treemill.ingest.encoding.features import TICKS_PER_SECOND, FeatureViewer, time_ticks
 from treemill.ingest.schema import Feature, Schema
+from treemill.ingest.sources.source import own_rows
 from treemill.ingest.tables.arrow_types import value_type
+from treemill.ingest.tables.frames import to_arrow
 from treemill.limits import MOST_ROWS
-from treemill.stage import Advance, Context
 
 _ORIGIN_SAMPLE = 1024
 """A time's origin is the median of this many first values, so it is part of the fingerprint."""
 
 
-class Scan:
-    """Every worker makes the same calls. With `like`, nothing is learned but the labels."""
+class Passes:
+    """Reads a data set for `Bin`: once to learn its columns and labels, and once to pack it.
+
+    Every worker makes the same calls. With `like`, the features are already known, and the first
+    pass reads only the labels and the other roles.
+    """
 
     def __init__(
         self, dataset: Dataset, context: Context, *, max_categories: int, like: Schema | None = None
@@ -39,14 +46,14 @@ class Scan:
         self._features = list(self._dataset.schema.features)
         self.numeric = [i for i, f in enumerate(self._features) if f.kind != "category"]
         """The positions of the features that get cuts."""
-        self.row_numbers = self._dataset.parts[0].source.rows
+        self.row_numbers = self._dataset.streams[0].source.rows
         """How many rows the training source has, before any is filtered or held out."""
-        for part in self._dataset.parts:
-            if not part.is_filtered:
-                _check_rows(int(part.source.rows * (1 - sum(part.fractions.values()))))
+        for stream in self._dataset.streams:
+            if not stream.is_filtered:
+                _check_rows(int(stream.source.rows * (1 - sum(stream.fractions.values()))))
 
     def first_pass(
-        self, survey: Callable[[Columns, int], None] | None, early: EarlyPacking | None = None
+        self, survey: Callable[[ColumnViews, int], None] | None, early: EarlyPacking | None = None
     ) -> tuple[Schema, dict[SetName, Targets]]:
         """Give `survey` the training rows' numeric features, with each batch's first row number.
 
@@ -62,15 +69,17 @@ class Scan:
                 for i, f in enumerate(self._features)
                 if f.kind == "category"
             }
-        viewer = Viewer([self._features[i] for i in self.numeric])
+        viewer = FeatureViewer([self._features[i] for i in self.numeric])
         collectors: dict[SetName, TargetCollector] = {}
         early = early if self._can_pack_early() else None
         with self._progress("Survey") as advance:
-            for part in dataset.parts:
-                collectors |= {n: TargetCollector(part, n, self._context.device) for n in part.sets}
-                features = dataset.schema.names if learning and part.name is TRAINING else []
-                for batch in self._batches(part, features + part.roles.names, advance):
-                    kept = {name: batch.kept(name) for name in part.sets}
+            for stream in dataset.streams:
+                collectors |= {
+                    n: TargetCollector(stream, n, self._context.device) for n in stream.sets
+                }
+                features = dataset.schema.names if learning and stream.name is TRAINING else []
+                for batch in self._batches(stream, features + stream.roles.names, advance):
+                    kept = {name: batch.kept(name) for name in stream.sets}
                     for name, rows in kept.items():
                         collectors[name].add(batch, rows)
                         _check_rows(collectors[name].rows)
@@ -103,47 +112,51 @@ class Scan:
         schema = replace(dataset.schema, features=tuple(self._features), label_values=label_values)
         return schema, targets
 
-    def second_pass(self, packed_from: int | None) -> Iterator[tuple[SetName, Columns]]:
+    def second_pass(self, packed_from: int | None) -> Iterator[tuple[SetName, ColumnViews]]:
         """Yield every set's rows in order, with all features and with categories as codes.
 
         The training source's rows from `packed_from` on are left out.
         """
-        viewer = Viewer(self._features)
+        viewer = FeatureViewer(self._features)
         with self._progress("Bin") as advance:
-            for part in self._dataset.parts:
-                stop = packed_from if part.name is TRAINING else None
-                for batch in self._batches(part, viewer.names, advance, stop):
+            for stream in self._dataset.streams:
+                stop = packed_from if stream.name is TRAINING else None
+                for batch in self._batches(stream, viewer.names, advance, stop):
                     columns = viewer.view(batch.frame)
-                    for name in part.sets:
+                    for name in stream.sets:
                         own = _keeping(columns, batch.kept(name))
                         yield name, own if stop is None else own.slice(0, stop - batch.first_row)
 
     def count_rows(self) -> dict[SetName, int]:
         """Count this worker's rows in each set that the training source gives."""
-        part = self._dataset.parts[0]
-        rows = dict.fromkeys(part.sets, 0)
-        for batch in part.share([], self._context.collective):
+        stream = self._dataset.streams[0]
+        rows = dict.fromkeys(stream.sets, 0)
+        for batch in stream.share([], self._context.collective):
             for name, mask in batch.masks.items():
                 rows[name] += batch.frame.num_rows if mask is None else int(mask.sum())
         return rows
 
     def _can_pack_early(self) -> bool:
-        """Categories' codes follow their counts, and a filter's rows take a pass to count."""
-        part = self._dataset.parts[0]
-        is_numeric = len(self.numeric) == len(self._features)
-        return is_numeric and bool(part.source.paths) and not part.is_filtered
+        """Say whether rows can be packed in the first pass.
 
-    def _progress(self, title: str) -> Any:
-        shares = [part.own_span(self._context.collective) for part in self._dataset.parts]
+        They cannot with categories, whose codes are known only after it, or with a filter, which
+        leaves their number unknown until then. Data in memory is cheap to read again.
+        """
+        stream = self._dataset.streams[0]
+        is_numeric = len(self.numeric) == len(self._features)
+        return is_numeric and bool(stream.source.paths) and not stream.is_filtered
+
+    def _progress(self, title: str) -> AbstractContextManager[Advance]:
+        shares = [stream.own_span(self._context.collective) for stream in self._dataset.streams]
         return self._context.progress(title, sum(stop - start for start, stop in shares))
 
     def _batches(
-        self, part: Part, columns: Sequence[str], advance: Advance, stop: int | None = None
+        self, stream: RowStream, columns: Sequence[str], advance: Advance, stop: int | None = None
     ) -> Iterator[Batch]:
         """Yield this worker's batches that begin before row `stop`."""
         collective = self._context.collective
-        reached, end = part.own_span(collective)
-        batches = part.share(columns, collective)
+        reached, end = stream.own_span(collective)
+        batches = stream.share(columns, collective)
         while (stop is None or reached < stop) and (batch := next(batches, None)):
             yield batch
             reached += batch.frame.num_rows
@@ -152,10 +165,10 @@ class Scan:
 
     def _choose_origins(self) -> None:
         """Put each time's zero among its values, where float32 is finest."""
-        part, collective = self._dataset.parts[0], self._context.collective
+        stream, collective = self._dataset.streams[0], self._context.collective
         for position, feature in enumerate(self._features):
             if feature.kind == "time":
-                own = _first_seconds(part, feature, *own_rows(part.source, collective))
+                own = _first_seconds(stream, feature, *own_rows(stream.source, collective))
                 first = np.sort(np.concatenate(collective.gather(own))[:_ORIGIN_SAMPLE])
                 origin = int(first[len(first) // 2]) if len(first) else 0
                 self._features[position] = replace(feature, origin=origin)
@@ -171,13 +184,13 @@ class Scan:
     def _label_values(self, collectors: dict[SetName, TargetCollector]) -> tuple[Any, ...] | None:
         training, (label, *others) = collectors[TRAINING], self._dataset.schema.labels
         if not training.is_text:
-            is_bool = not others and value_type(training.part.types[label]) == pa.bool_()
+            is_bool = not others and value_type(training.stream.types[label]) == pa.bool_()
             return (False, True) if is_bool else None
         gather = self._context.collective.gather
         counts = {name: merge_counts(gather(c.text_counts())) for name, c in collectors.items()}
         seen = {name: set(c["value"].to_pylist() if c else ()) for name, c in counts.items()}
-        if counts[TRAINING] is not None and label not in self._dataset.declared:
-            check_text(label, counts[TRAINING], is_label=True)
+        if (trained := counts[TRAINING]) is not None and label not in self._dataset.declared:
+            check_text(label, trained, is_label=True)
         known = seen[TRAINING]
         if self._like is not None and known.issubset(self._like.label_values or ()):
             known = set(self._like.label_values or ())
@@ -198,15 +211,15 @@ def _check_rows(rows: int) -> None:
         )
 
 
-def _keeping(columns: Columns, kept: Any) -> Columns:
+def _keeping(columns: ColumnViews, kept: Array | None) -> ColumnViews:
     return columns if kept is None else columns.keep(kept)
 
 
-def _first_seconds(part: Part, feature: Feature, start: int, stop: int) -> Any:
+def _first_seconds(stream: RowStream, feature: Feature, start: int, stop: int) -> Array:
     """Return the whole seconds of the first training rows that have a time."""
     seconds = np.zeros(0, np.int64)
-    for batch in part.batches([feature.name], start, stop):
-        times, kept = time_ticks(batch.column(feature.name)), batch.kept(TRAINING)
+    for batch in stream.batches([feature.name], start, stop):
+        times, kept = time_ticks(to_arrow(batch.column(feature.name))), batch.kept(TRAINING)
         times = (times if kept is None else times.take(to_host(kept))).drop_null()
         ticks = times[:_ORIGIN_SAMPLE].cast(pa.int64()).to_numpy()
         seconds = np.append(seconds, ticks // TICKS_PER_SECOND[times.type.unit])

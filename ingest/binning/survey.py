@@ -4,16 +4,16 @@ A column with at most `max_bin` distinct values gets a bin for each. Any other i
 quantiles of a sample that row numbers alone choose.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill import _cpu
 from treemill.collective import Collective
 from treemill.device import CPU, Array, Device, to_host
 from treemill.errors import DataError
+from treemill.ingest.dataset.holdouts import held_out
 from treemill.ingest.encoding.allocation import moved, zeros
-from treemill.ingest.encoding.column_views import Columns, view_matrix
+from treemill.ingest.encoding.column_views import ColumnViews, view_matrix
 from treemill.ingest.encoding.floats import to_floats
 
 # These decide the sample, so they are part of every fingerprint.
@@ -23,7 +23,10 @@ _RESERVE_ROWS, _RESERVE_SEED = _FEWEST_SAMPLED // 2, 1
 
 
 class Survey:
-    """Takes this worker's batches in any order. `rows` counts the row numbers of all workers."""
+    """Collects numeric columns' distinct values and a sample of rows, from which cuts follow.
+
+    It takes this worker's batches in any order. `rows` is the source's length over all workers.
+    """
 
     def __init__(self, width: int, max_bin: int, device: Device, rows: int) -> None:
         self._width, self._rows, self._device = width, rows, device
@@ -32,11 +35,11 @@ class Survey:
         self._step = max(-(-rows // min(wanted, _MOST_SAMPLED)), 1)
         self._slots = -(-rows // self._step)
         # Each batch is surveyed where it lies: reading host memory is faster than sending it.
-        self._distinct: dict[Device, Any] = {}
+        self._distinct: dict[Device, _cpu.DistinctValues] = {}
         self._samples: dict[Device, Array] = {}
         self._reserve = _Reserve(width, self._step)
 
-    def add(self, columns: Columns, first_row: int) -> None:
+    def add(self, columns: ColumnViews, first_row: int) -> None:
         """Survey the kept rows of a span whose first row has the number `first_row`."""
         if first_row + columns.span > self._rows:
             raise DataError("The source changed while it was being read. Read it again.")
@@ -62,9 +65,9 @@ class Survey:
 
     def finish(self, collective: Collective) -> tuple[list[NDArray[np.float32]], list[int]]:
         """Return every column's cuts, and the columns that lost bins by rounding to float32."""
-        parts = [part for worker in collective.gather(self._found()) for part in worker]
+        findings = [finding for worker in collective.gather(self._found()) for finding in worker]
         self._distinct.clear()
-        keys, sizes, overflowed, merged = self._unite(parts)
+        keys, sizes, overflowed, merged = self._unite(findings)
         cuts = _cuts_between(keys, sizes)
         crowded = np.flatnonzero(overflowed)
         if len(crowded):
@@ -79,13 +82,17 @@ class Survey:
         return [(values.status(), values.entries()) for values in self._distinct.values()]
 
     def _unite(
-        self, parts: list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]
+        self, findings: list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]
     ) -> tuple[NDArray[np.uint32], NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_]]:
-        """Return the keys by column, how many each has, and which overflowed and merged."""
+        """Join the distinct values that devices and workers found.
+
+        Returns them sorted by column, as sortable keys; each column's count; whether it has more
+        values than bins; and whether two of its values are one float32.
+        """
         status = np.zeros((self._width, 2), np.int64)
-        for sets, _ in parts:
+        for sets, _ in findings:
             np.maximum(status, sets.reshape(-1, 2), out=status)
-        entries = np.concatenate([np.zeros(0, np.uint32), *(listed for _, listed in parts)])
+        entries = np.concatenate([np.zeros(0, np.uint32), *(listed for _, listed in findings)])
         column, key, remainder = entries.reshape(-1, 3).T
         order = np.argsort(column.astype(np.int64) << 32 | key)
         column, key, remainder = column[order], key[order], remainder[order]
@@ -140,7 +147,7 @@ class _Reserve:
         self._count, self._fraction = 0, 1.0
         self._numbers, self._values = [np.zeros(0, np.int64)], [np.zeros((0, width), np.float32)]
 
-    def add(self, columns: Columns, first_row: int) -> None:
+    def add(self, columns: ColumnViews, first_row: int) -> None:
         self._count += columns.rows
         # Only a filter can leave the count under the limit, and it marks the rows of every batch.
         if self._count >= self._limit or columns.kept is None or not columns.rows:
@@ -167,13 +174,3 @@ class _Reserve:
             numbers, values = np.concatenate(self._numbers), np.concatenate(self._values)
             drawn = held_out(CPU, numbers, self._fraction, _RESERVE_SEED)
             self._numbers, self._values = [numbers[drawn]], [values[drawn]]
-
-
-def held_out(device: Device, numbers: range | Array, fraction: float, seed: int = 0) -> Array:
-    """Say, on `device`, which row or query numbers a validation fraction takes."""
-    flags = device.xp.empty(len(numbers), bool)
-    if isinstance(numbers, range):
-        device.native.hold_out(None, numbers.start, fraction, seed, flags)
-    else:
-        device.native.hold_out(device.put(numbers, np.int64), 0, fraction, seed, flags)
-    return flags

@@ -12,15 +12,15 @@ from treemill.collective import Collective
 from treemill.device import Array, Device, device_of, to_host
 from treemill.errors import DataError
 from treemill.ingest.dataset.queries import Runs, group
-from treemill.ingest.dataset.stream import Batch, Part, SetName
+from treemill.ingest.dataset.stream import Batch, RowStream, SetName
 from treemill.ingest.encoding.features import text_dictionary
 from treemill.ingest.tables.arrow_types import TEXT, convert, family
-from treemill.ingest.tables.frames import Column
+from treemill.ingest.tables.frames import Column, to_arrow
 
 
 @dataclass(frozen=True, kw_only=True)
 class Targets:
-    """All that this worker holds of a set besides its bins. `BinnedRows` describes the fields."""
+    """This worker's labels, weights, offsets and queries of one set, as in `BinnedRows`."""
 
     rows: int
     order: NDArray[np.int64] | None
@@ -39,11 +39,11 @@ class Targets:
 
 
 class TargetCollector:
-    """Takes a part's batches in order, and keeps what belongs to one of its sets."""
+    """Takes a stream's batches in order, and keeps what belongs to one of its sets."""
 
-    def __init__(self, part: Part, name: SetName, device: Device) -> None:
-        self.part, self.name, self.device, self.rows = part, name, device, 0
-        self.is_text = family(part.types[part.roles.labels[0]]) == "text"
+    def __init__(self, stream: RowStream, name: SetName, device: Device) -> None:
+        self.stream, self.name, self.device, self.rows = stream, name, device, 0
+        self.is_text = family(stream.types[stream.roles.labels[0]]) == "text"
         self._codes: dict[str, int] = {}
         self._labels: list[Array] = []
         self._weights: list[Array] = []
@@ -52,17 +52,17 @@ class TargetCollector:
 
     def add(self, batch: Batch, kept: Array | None) -> None:
         """Keep the rows at the positions in `kept`, or else all of them."""
-        roles = self.part.roles
+        roles = self.stream.roles
         self._labels.append(self._read("label", roles.labels, batch, kept))
         self.rows += self._labels[-1].shape[1]
         if roles.weight is not None:
             self._weights.append(self._read("weight", [roles.weight], batch, kept))
         if roles.offsets:
             self._offsets.append(self._read("offset", roles.offsets, batch, kept))
-        if batch.runs is not None and self.part.queries is not None:
+        if batch.runs is not None and self.stream.queries is not None:
             runs = batch.runs if kept is None else batch.runs.keep(to_host(kept))
             self._runs.append(runs)
-            if len(missing := np.flatnonzero(runs.queries == self.part.queries.missing)):
+            if len(missing := np.flatnonzero(runs.queries == self.stream.queries.missing)):
                 where = self._locate(batch, kept, int(runs.edges[missing[0]]))
                 raise _refusal("query", str(roles.query), "missing", where)
 
@@ -76,7 +76,7 @@ class TargetCollector:
 
     def finish(self, label_values: Sequence[Any] | None, collective: Collective) -> Targets:
         """Return the arrays. A text label becomes its position in `label_values`."""
-        device, roles = self.device, self.part.roles
+        device, roles = self.device, self.stream.roles
         labels = self._joined(self._labels, len(roles.labels))
         if self.is_text:
             positions = {value: position for position, value in enumerate(label_values or ())}
@@ -87,9 +87,9 @@ class TargetCollector:
         order, starts = group(self._runs) if roles.query is not None else (None, None)
         if order is not None:
             at = device.put(order)
-            labels, weights, offsets = (
-                None if array is None else device.put(array[:, at])
-                for array in (labels, weights, offsets)
+            labels = device.put(labels[:, at])
+            weights, offsets = (
+                a if a is None else device.put(a[:, at]) for a in (weights, offsets)
             )
         sizes = np.array(
             collective.gather((labels.shape[1], 0 if starts is None else len(starts) - 1))
@@ -110,11 +110,13 @@ class TargetCollector:
     def _read(self, role: str, names: Sequence[str], batch: Batch, kept: Array | None) -> Array:
         columns = [batch.column(name) for name in names]
         if role == "label" and self.is_text:
-            columns = [self._code(names[0], columns[0])]
+            columns = [self._code(names[0], to_arrow(columns[0]))]
         # Values stay where they are until the end, as each trip to a GPU waits for it.
         place = device_of(columns[0])
         xp, rows = place.xp, None if kept is None else place.put(kept)
-        values = xp.empty((len(names), batch.frame.num_rows if rows is None else len(rows)), "f4")
+        values = xp.empty(
+            (len(names), batch.frame.num_rows if rows is None else len(rows)), np.float32
+        )
         with np.errstate(over="ignore"):
             for row, column in zip(values, map(_numbers, columns), strict=True):
                 row[:] = column if rows is None else column[rows]
@@ -137,8 +139,8 @@ class TargetCollector:
 
     def _locate(self, batch: Batch, kept: Array | None, position: int) -> str:
         row = batch.first_row + (position if kept is None else int(kept[position]))
-        where = self.part.source.locate(row)
-        return where if self.part.name is None else f"{where}, in the set {self.part.name!r}"
+        where = self.stream.source.locate(row)
+        return where if self.stream.name is None else f"{where}, in the set {self.stream.name!r}"
 
     def _joined(self, pieces: list[Array], height: int) -> Array:
         xp = device_of(pieces[0]).xp if pieces else np
@@ -148,7 +150,7 @@ class TargetCollector:
         return self.device.put(whole)
 
 
-def _numbers(column: Column) -> Any:
+def _numbers(column: Column) -> Array:
     """Return a column as a NumPy or CuPy array, with NaN for nulls."""
     if not isinstance(column, pa.Array):
         return column

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from treemill.errors import DataError, TreemillWarning
-from treemill.ingest.dataset.stream import Part
+from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import family, is_all_missing
 
@@ -26,18 +26,18 @@ def check_leaks(given: Mapping[str, Any], features: Collection[str]) -> None:
             warnings.warn(message, TreemillWarning, stacklevel=2)
 
 
-def warn_of_repeated_files(train: Source, others: Sequence[Part]) -> None:
+def warn_of_repeated_files(train: Source, others: Sequence[RowStream]) -> None:
     """Warn of a file that is read twice, or that is held out and trained on as well."""
     paths = Counter(train.paths)
     if repeated := [path for path, count in paths.items() if count > 1]:
         message = f"{len(repeated)} file(s) are in the source twice, such as {repeated[0]}."
         warnings.warn(f"{message} Their rows count twice.", TreemillWarning, stacklevel=2)
-    for part in others:
+    for stream in others:
         # The very same files are a way to ask for the training loss.
-        own = set(part.source.paths)
+        own = set(stream.source.paths)
         if (shared := own & paths.keys()) and own != paths.keys():
             warnings.warn(
-                f"{len(shared)} file(s) of the validation set {part.name!r} are trained on too, "
+                f"{len(shared)} file(s) of the validation set {stream.name!r} are trained on too, "
                 f"such as {min(shared)}. Give the source as a list or a glob without them.",
                 TreemillWarning,
                 stacklevel=2,
@@ -54,10 +54,10 @@ def check_kinds(source: Source, train: Source, names: Sequence[str]) -> None:
                 raise DataError(f"Column {name!r} is {own}, but {theirs} in training. Cast it.")
 
 
-def check_roles(part: Part, train: Part) -> None:
+def check_roles(stream: RowStream, train: RowStream) -> None:
     """Refuse a validation set whose labels, query or offsets are unlike training's."""
 
-    def counts(of: Part) -> dict[str, int]:
+    def counts(of: RowStream) -> dict[str, int]:
         roles = of.roles
         return {
             "label": len(roles.labels),
@@ -65,19 +65,19 @@ def check_roles(part: Part, train: Part) -> None:
             "offset": len(roles.offsets),
         }
 
-    for (role, own), theirs in zip(counts(part).items(), counts(train).values(), strict=True):
+    for (role, own), theirs in zip(counts(stream).items(), counts(train).values(), strict=True):
         if own != theirs:
             raise DataError(
                 f"The rows have {own:d} {role} column(s), but the training rows have {theirs:d}. "
                 f"Give them as valid=Read(source, {role}=...)."
             )
-    for own_label, label in zip(part.roles.labels, train.roles.labels, strict=True):
+    for own_label, label in zip(stream.roles.labels, train.roles.labels, strict=True):
         if own_label != label and own_label in train.roles.labels:
             raise DataError(
-                f"The labels are {list(part.roles.labels)}, but {list(train.roles.labels)} in "
+                f"The labels are {list(stream.roles.labels)}, but {list(train.roles.labels)} in "
                 "training. Give them in the same order."
             )
-        own_type, dtype = part.types[own_label], train.types[label]
+        own_type, dtype = stream.types[own_label], train.types[label]
         if (family(own_type) == "text") != (family(dtype) == "text"):
             raise DataError(
                 f"The label {own_label!r} is {own_type}, but {dtype} in training. Use one type."

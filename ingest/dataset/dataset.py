@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 
@@ -12,15 +12,15 @@ from treemill.collective import Collective
 from treemill.device import Device, to_host
 from treemill.errors import ConfigError, DataError, TreemillWarning, suggestion
 from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.queries import Queries
-from treemill.ingest.dataset.roles import check_role_types
-from treemill.ingest.dataset.stream import TRAINING, Batch, Part, Roles, SetName, own_rows
-from treemill.ingest.encoding.encoder import match_columns
+from treemill.ingest.dataset.roles import Roles, check_role_types
+from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources.mapped import BatchFunction, MappedSource
-from treemill.ingest.sources.source import Source
+from treemill.ingest.sources.source import Source, own_rows
 from treemill.ingest.tables.arrow_types import conform, require_columns, select, unify
-from treemill.ingest.tables.frames import Column, pieces, to_arrow
+from treemill.ingest.tables.frames import Column, WholeColumn, pieces, to_arrow
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +29,7 @@ class Dataset:
 
     schema: Schema
     """The features, as yet without their categories and time origins."""
-    parts: tuple[Part, ...]
+    streams: tuple[RowStream, ...]
     """The training source, then those of the validation sets that have their own."""
     valid: tuple[str, ...]
     """The names of the validation sets."""
@@ -39,7 +39,7 @@ class Dataset:
     collective: Collective
 
     def __repr__(self) -> str:
-        source, kinds = self.parts[0].source, [feature.kind for feature in self.schema.features]
+        source, kinds = self.streams[0].source, [feature.kind for feature in self.schema.features]
         categorical = f" ({kinds.count('category'):,} categorical)" * ("category" in kinds)
         return (
             f"<Dataset of {source.name}: {source.rows:,} rows, {len(kinds):,} features{categorical}"
@@ -49,24 +49,29 @@ class Dataset:
         )
 
     @property
+    def parts(self) -> tuple[RowStream, ...]:
+        """The first release's name for `streams`."""
+        return self.streams
+
+    @property
     def source_device(self) -> Device:
         """Where the training rows lie."""
-        return self.parts[0].source.device
+        return self.streams[0].source.device
 
     def tables(self, name: SetName = TRAINING) -> Iterator[pa.Table]:
         """Yield this worker's training rows, or those of a validation set, in small tables.
 
         The columns are the features, then the labels, weight, query and offsets.
         """
-        part = self._part(name)
-        columns = self._columns(part)
-        for batch in part.share(columns.names, self.collective):
+        stream = self._stream(name)
+        columns = self._columns(stream)
+        for batch in stream.share(columns.names, self.collective):
             yield from _tables(batch, name, columns)
 
     def to_arrow(self, name: SetName = TRAINING) -> pa.Table:
         """Return what `tables` yields as one table."""
         tables = list(self.tables(name))
-        return pa.concat_tables(tables or [self._columns(self._part(name)).empty_table()])
+        return pa.concat_tables(tables or [self._columns(self._stream(name)).empty_table()])
 
     def map_batches(self, function: BatchFunction) -> Self:
         """Pass the training and validation rows through `function`, in tables like `tables`'s.
@@ -76,21 +81,21 @@ class Dataset:
         them, and again on each pass of `Bin`. So it must give the same rows each time, and treat
         a row the same in any batch. It does not travel with the model.
         """
-        parts = tuple(self._mapped(name, function) for name in (TRAINING, *self.valid))
-        source, roles = parts[0].source, parts[0].roles.names
+        streams = tuple(self._mapped(name, function) for name in (TRAINING, *self.valid))
+        source, roles = streams[0].source, streams[0].roles.names
         names = [name for name in source.types if name not in roles]
         if not names:
             raise DataError("The function given to map_batches returned no features. Keep some.")
         select(source.schema, names)
-        for part in parts[1:]:
-            require_columns(names, part.types, "The feature", f"the mapped set {part.name!r}")
+        for stream in streams[1:]:
+            require_columns(names, stream.types, "The feature", f"the mapped set {stream.name!r}")
         categorical = {f.name for f in self.schema.features if f.kind == "category"} & self.declared
         schema = replace(self.schema, features=draft_features(names, source.types, categorical))
-        return replace(self, schema=schema, parts=parts, derived_types={})
+        return replace(self, schema=schema, streams=streams, derived_types={})
 
     def like(self, schema: Schema) -> Self:
         """Return the same rows with the features of `schema`, deriving those that it derives."""
-        own, parts = self.schema, self.parts
+        own, streams = self.schema, self.streams
         if own.derived and own.derived != schema.derived:
             recipes = [[(d.name, d.expression) for d in s.derived] for s in (own, schema)]
             if recipes[0] != recipes[1]:
@@ -100,20 +105,22 @@ class Dataset:
                 )
         if own.derived:
             text = schema.text_columns.difference(name for d in own.derived for name, _ in d.inputs)
-            parts = tuple(replace(part, source=part.source.with_text(text)) for part in parts)
-            for part in parts:
-                columns = part.types | dict(self.derived_types)
-                require_columns(schema.names, columns, "The feature", part.source.name)
+            streams = tuple(
+                replace(stream, source=stream.source.with_text(text)) for stream in streams
+            )
+            for stream in streams:
+                columns = stream.types | dict(self.derived_types)
+                require_columns(schema.names, columns, "The feature", stream.source.name)
         else:
-            parts = tuple(
+            streams = tuple(
                 replace(
                     p,
                     source=match_columns(schema, p.source.with_text(schema.text_columns)),
                     steps=p.steps + schema.derived,
                 )
-                for p in parts
+                for p in streams
             )
-        if taken := set(parts[0].roles.names).intersection(schema.inputs) & set(own.labels):
+        if taken := set(streams[0].roles.names).intersection(schema.inputs) & set(own.labels):
             raise DataError(f"The label {min(taken)!r} is a feature in like. Choose another label.")
         unused = set(own.names).difference(schema.names, schema.inputs)
         if unused and own.matrix_columns is None:
@@ -123,57 +130,57 @@ class Dataset:
                 TreemillWarning,
                 stacklevel=2,
             )
-        return replace(self, schema=replace(schema, labels=own.labels), parts=parts)
+        return replace(self, schema=replace(schema, labels=own.labels), streams=streams)
 
-    def _part(self, name: SetName) -> Part:
-        for part in self.parts:
-            if name in part.sets:
-                return part
+    def _stream(self, name: SetName) -> RowStream:
+        for stream in self.streams:
+            if name in stream.sets:
+                return stream
         raise ConfigError(
             f"There is no validation set {name!r}.{suggestion(str(name), self.valid)}"
         )
 
-    def _columns(self, part: Part) -> pa.Schema:
-        types = part.types | dict(self.derived_types)
-        names = dict.fromkeys(self.schema.names + part.roles.names)
+    def _columns(self, stream: RowStream) -> pa.Schema:
+        types = stream.types | dict(self.derived_types)
+        names = dict.fromkeys(self.schema.names + stream.roles.names)
         return unify([("", pa.schema([(name, types[name]) for name in names]))])
 
-    def _mapped(self, name: SetName, function: BatchFunction) -> Part:
-        part = self._part(name)
-        columns = self._columns(part)
+    def _mapped(self, name: SetName, function: BatchFunction) -> RowStream:
+        stream = self._stream(name)
+        columns = self._columns(stream)
 
         def read(start: int, stop: int) -> Iterator[pa.Table]:
-            for batch in part.batches(columns.names, start, stop):
+            for batch in stream.batches(columns.names, start, stop):
                 yield from _tables(batch, name, columns)
 
-        rows = own_rows(part.source, self.collective)
+        rows = own_rows(stream.source, self.collective)
         source = MappedSource(read, rows, columns, function, self.collective)
         require_columns(
-            part.roles.names, source.types, "The label, weight, query or offset", source.name
+            stream.roles.names, source.types, "The label, weight, query or offset", source.name
         )
-        return make_part(source, name, part.roles, {}, {}, self.collective)
+        return make_stream(source, name, stream.roles, {}, {}, self.collective)
 
 
-def make_part(
+def make_stream(
     source: Source,
     name: SetName,
     roles: Roles,
-    arrays: Mapping[str, Any],
+    arrays: Mapping[str, WholeColumn],
     fractions: Mapping[str, float],
     collective: Collective,
-) -> Part:
-    """Return a part that can number its queries, if it has any."""
-    part = Part(source, name, roles, arrays, fractions)
-    check_role_types(roles, part.types)
+) -> RowStream:
+    """Check the roles' types, and return a stream that numbers its queries if it has any."""
+    stream = RowStream(source, name, roles, arrays, fractions)
+    check_role_types(roles, stream.types)
     if roles.query is None:
-        return part
-    read = partial(_read_column, Part(source, arrays=arrays), roles.query)
-    queries = Queries(read, part.types[roles.query], own_rows(source, collective), collective)
-    return replace(part, queries=queries)
+        return stream
+    read = partial(_read_column, RowStream(source, arrays=arrays), roles.query)
+    queries = Queries(read, stream.types[roles.query], own_rows(source, collective), collective)
+    return replace(stream, queries=queries)
 
 
-def _read_column(part: Part, name: str, start: int, stop: int) -> Iterator[Column]:
-    return (batch.column(name) for batch in part.batches([name], start, stop))
+def _read_column(stream: RowStream, name: str, start: int, stop: int) -> Iterator[Column]:
+    return (batch.column(name) for batch in stream.batches([name], start, stop))
 
 
 def _tables(batch: Batch, name: SetName, columns: pa.Schema) -> Iterator[pa.Table]:

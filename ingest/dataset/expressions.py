@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from treemill.errors import ConfigError, DataError, TreemillError
 from treemill.ingest.schema import Derived
-from treemill.ingest.sources.in_memory import is_too_wide
+from treemill.ingest.sources.foreign_columns import is_too_wide
 from treemill.ingest.tables.arrow_types import TEXT, convert, family, value_type
 
 _TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|->>?|\|\||[<>=!]+|\w+|\S""")
@@ -155,7 +155,8 @@ def _as_type(name: str, column: pa.Array, spelled: str) -> pa.Array:
 
 def _to_arrow(series: Any) -> pa.Array:
     wide = series.dtype.is_decimal() or is_too_wide(series.dtype)
-    return (series.cast(float) if wide else series).rechunk().to_arrow()
+    values: pa.Array = (series.cast(float) if wide else series).rechunk().to_arrow()
+    return values
 
 
 @contextmanager

@@ -46,10 +46,13 @@ class Runs:
         return np.repeat(values, np.diff(self.edges))
 
 
-def group(parts: Iterable[Runs]) -> tuple[NDArray[np.int64] | None, NDArray[np.int64]]:
-    """Return the order that makes queries contiguous, if they are not, and where each starts."""
+def group(batches: Iterable[Runs]) -> tuple[NDArray[np.int64] | None, NDArray[np.int64]]:
+    """Sort rows by query: return their new order, and where each query then starts.
+
+    The order is None if the queries are contiguous already.
+    """
     queries, sizes = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
-    for runs in parts:
+    for runs in batches:
         queries.append(runs.queries)
         sizes.append(np.diff(runs.edges))
     query, size, order = np.concatenate(queries), np.concatenate(sizes), None
@@ -62,9 +65,10 @@ def group(parts: Iterable[Runs]) -> tuple[NDArray[np.int64] | None, NDArray[np.i
 
 
 class Queries:
-    """Queries are told apart by value and numbered as they first appear; a missing id is one too.
+    """Gives each query id a number, in the order in which ids first appear in the source.
 
-    The first use is a collective call. `rows` is this worker's even share of the source.
+    A missing id gets a number too. Every worker must take part in the first use, for which `rows`
+    is its even share of the source.
     """
 
     def __init__(

@@ -1,24 +1,40 @@
 """The columns that are not features: labels, weight, query and offsets, by name or as arrays."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from treemill.errors import DataError
-from treemill.ingest.dataset.stream import Roles
 from treemill.ingest.sources.in_memory import check_outputs, open_columns
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import family, require_columns
-from treemill.ingest.tables.frames import Column
+from treemill.ingest.tables.frames import WholeColumn
 
 ROLES = ("label", "weight", "query", "offset")
 
 
-def resolve_roles(given: Mapping[str, Any], source: Source) -> tuple[Roles, dict[str, Column]]:
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are not features."""
+
+    labels: tuple[str, ...] = ()
+    weight: str | None = None
+    query: str | None = None
+    offsets: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """All of them."""
+        every = (*self.labels, self.weight, self.query, *self.offsets)
+        return [name for name in dict.fromkeys(every) if name is not None]
+
+
+def resolve_roles(given: Mapping[str, Any], source: Source) -> tuple[Roles, dict[str, WholeColumn]]:
     """Return the roles' column names, and the arrays that some of those names stand for."""
     names: dict[str, tuple[str, ...]] = {}
-    arrays: dict[str, Column] = {}
+    arrays: dict[str, WholeColumn] = {}
     for role, value in given.items():
         if value is None:
             names[role] = ()
@@ -46,8 +62,8 @@ def _is_names(value: Any, source: Source) -> bool:
 
 
 def _name_arrays(
-    role: str, value: Any, source: Source, taken: Mapping[str, Column]
-) -> dict[str, Column]:
+    role: str, value: Any, source: Source, taken: Mapping[str, WholeColumn]
+) -> dict[str, WholeColumn]:
     columns = open_columns(value, role)
     for column in columns:
         if len(column) != source.rows:

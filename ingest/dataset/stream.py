@@ -1,24 +1,26 @@
-"""One source of a data set, and the batches in which its rows are read."""
+"""Reading one source of a data set in batches, with each row assigned to its set."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import pyarrow as pa
 
 from treemill.cached import cached_property
 from treemill.collective import Collective
 from treemill.device import CPU, Array, device_of
-from treemill.ingest.binning.survey import held_out
 from treemill.ingest.dataset.expressions import evaluate
+from treemill.ingest.dataset.holdouts import held_out
 from treemill.ingest.dataset.queries import Queries, Runs
+from treemill.ingest.dataset.roles import Roles
 from treemill.ingest.schema import Derived
-from treemill.ingest.sources.source import Source
+from treemill.ingest.sources.source import Source, own_rows
 from treemill.ingest.tables.frames import (
     Column,
     Frame,
     Matrix,
+    Piece,
+    WholeColumn,
     pieces,
     to_arrow,
     to_batch,
@@ -35,29 +37,12 @@ class Filter(Derived):
 
 
 @dataclass(frozen=True)
-class Roles:
-    """The columns that are not features."""
-
-    labels: tuple[str, ...] = ()
-    weight: str | None = None
-    query: str | None = None
-    offsets: tuple[str, ...] = ()
-
-    @property
-    def names(self) -> list[str]:
-        """All of them."""
-        every = (*self.labels, self.weight, self.query, *self.offsets)
-        return [name for name in dict.fromkeys(every) if name is not None]
-
-
-@dataclass(frozen=True)
 class Batch:
     """Consecutive rows of a source."""
 
     first_row: int
-    frame: Frame
-    """A matrix or a record batch."""
-    arrays: Mapping[str, Column]
+    frame: Piece
+    arrays: Mapping[str, WholeColumn]
     masks: Mapping[SetName, Array | None]
     """Which rows belong to each set; None for all. A mask is on the frame's device."""
     runs: Runs | None = None
@@ -76,13 +61,16 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """A source, with what says which of its rows belong to which set."""
+class RowStream:
+    """A source with all that is done to its rows on the way: derived columns, filters, hold-outs.
+
+    The training source's stream also feeds the validation sets that are fractions of it.
+    """
 
     source: Source
     name: SetName = TRAINING
-    roles: Roles = Roles()
-    arrays: Mapping[str, Column] = field(default_factory=dict)
+    roles: Roles = field(default_factory=Roles)
+    arrays: Mapping[str, WholeColumn] = field(default_factory=dict)
     """The roles' columns that were given beside the source."""
     fractions: Mapping[str, float] = field(default_factory=dict)
     """The validation sets that are drawn from these rows."""
@@ -156,9 +144,12 @@ class Part:
         return [pa.table({"": pa.nulls(stop - start)})]
 
     def _apply(
-        self, step: Derived, batch: Batch, mask: Any, read: Sequence[str]
-    ) -> tuple[Frame, Any]:
-        """Return the frame and the mask after a step, which never sees rows filtered before it."""
+        self, step: Derived, batch: Batch, mask: Array | None, read: Sequence[str]
+    ) -> tuple[Piece, Array | None]:
+        """Derive a column or apply a filter; return the new frame and the mask of its live rows.
+
+        An expression never sees rows that an earlier filter dropped, on which it might fail.
+        """
         inputs = {name: to_arrow(batch.column(name)) for name, _ in step.inputs}
         if mask is None:
             values = evaluate(step, inputs, batch.frame.num_rows)
@@ -171,7 +162,7 @@ class Part:
         return with_column(to_batch(batch.frame, read), step.name, values), mask
 
     def _masks(
-        self, frame: Frame, first: int, runs: Runs | None, mask: Any
+        self, frame: Piece, first: int, runs: Runs | None, mask: Array | None
     ) -> dict[SetName, Array | None]:
         device = device_of(frame.values) if isinstance(frame, Matrix) else CPU
         rest = None if mask is None else device.put(mask)
@@ -185,18 +176,3 @@ class Part:
                 drawn = device.put(runs.per_row(held_out(CPU, runs.queries, total)))
             masks[name], rest = (drawn, ~drawn) if rest is None else (rest & drawn, rest & ~drawn)
         return {self.name: rest} | masks
-
-
-def own_rows(source: Source, collective: Collective) -> tuple[int, int]:
-    """Return where this worker's even share of the rows starts and stops."""
-
-    def edge(rank: int) -> int:
-        even = rank * source.rows // collective.size
-        at = bisect_left(source.boundaries, even)
-        near = min(
-            source.boundaries[max(at - 1, 0) : at + 1], key=lambda b: abs(b - even), default=even
-        )
-        # A cut inside a row group makes two workers decode it.
-        return near if 16 * collective.size * abs(near - even) <= source.rows else even
-
-    return edge(collective.rank), edge(collective.rank + 1)

@@ -1,11 +1,11 @@
 """Large arrays that bypass CuPy's pool, which would keep their memory from training."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from treemill.device import CPU, Array, Device, device_of
+from treemill.device import CPU, Array, Device, address_of, copy_into
 
 _ALIGNMENT = 256
 
@@ -24,7 +24,7 @@ class _Unpooled:
         }
 
 
-def zeros(device: Device, shape: tuple[int, ...], dtype: Any) -> Array:
+def zeros(device: Device, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return zeros that start at a multiple of 256 bytes."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if device == CPU:
@@ -38,17 +38,5 @@ def zeros(device: Device, shape: tuple[int, ...], dtype: Any) -> Array:
 def moved(array: Array, device: Device) -> Array:
     """Return a copy of a contiguous array on `device`, allocated as `zeros` does."""
     copy = zeros(device, array.shape, array.dtype)
-    if device_of(array) == device:
-        copy[...] = array
-    elif device == CPU:
-        array.get(out=copy)
-    else:
-        copy.set(array)
+    copy_into(copy, array)
     return copy
-
-
-def address_of(array: Array | None) -> int:
-    """Return where an array starts on its device; 0 for None."""
-    if array is None:
-        return 0
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

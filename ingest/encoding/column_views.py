@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from treemill import _cpu
-from treemill.device import CPU, CUDA, Array, Device, device_of
+from treemill.device import CPU, CUDA, Array, Device, address_of, cupy, device_of
 from treemill.errors import DataError
-from treemill.ingest.encoding.allocation import address_of
 
 VIEW, _LOOKUP = _cpu.column_view_type(), _cpu.lookup_entry_type()
 """The backend's `ColumnView` and `LookupEntry`, as NumPy records."""
@@ -21,7 +21,7 @@ Number = int | float | bool
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnViews:
     """Equally long columns on one device. Each reads as float32, with NaN for a missing value.
 
     Methods return new views and copy no data.
@@ -109,7 +109,7 @@ class Columns:
         order = np.argsort(values)
         return values[order], counts[order]
 
-    def place_lookups(self, device: Device) -> tuple[NDArray[np.void], Array]:
+    def place_lookups(self, device: Device) -> tuple[NDArray[np.void], Array | None]:
         """Return views that find their lookups on `device`, and the array that holds those."""
         if not self.lookups:
             return self.views, None
@@ -120,7 +120,7 @@ class Columns:
         return views, placed
 
     @contextmanager
-    def described(self) -> Iterator[Any]:
+    def described(self) -> Iterator[_cpu.Batch]:
         """Yield the backend's description of these columns, then wait until it is done with it."""
         views, _lookups = self.place_lookups(self.device)
         raw, native = views.view(np.uint8), self.device.native
@@ -139,28 +139,28 @@ def _key_of(value: Number, storage: str) -> int | None:
     return (int(value) + 2**63) % 2**64 - 2**63
 
 
-def join(parts: Sequence[Columns]) -> Columns:
+def join(groups: Sequence[ColumnViews]) -> ColumnViews:
     """Put views of the same rows, on one device, side by side."""
-    starts = np.cumsum([0, *(part.width for part in parts)]).tolist()
+    starts = np.cumsum([0, *(group.width for group in groups)]).tolist()
     lookups = {
         start + column: lookup
-        for start, part in zip(starts, parts, strict=False)
-        for column, lookup in part.lookups.items()
+        for start, group in zip(starts, groups, strict=False)
+        for column, lookup in group.lookups.items()
     }
-    if any((part.device, part.span) != (parts[0].device, parts[0].span) for part in parts):
+    if any((group.device, group.span) != (groups[0].device, groups[0].span) for group in groups):
         raise DataError("The columns differ in length or in device. Give them the same rows.")
-    views = np.frombuffer(b"".join(part.views.tobytes() for part in parts), VIEW)
-    return replace(parts[0], views=views, owners=tuple(p.owners for p in parts), lookups=lookups)
+    views = np.frombuffer(b"".join(group.views.tobytes() for group in groups), VIEW)
+    return replace(groups[0], views=views, owners=tuple(p.owners for p in groups), lookups=lookups)
 
 
-def view_arrow(batch: Any) -> Columns:
+def view_arrow(batch: pa.RecordBatch) -> ColumnViews:
     """View a record batch of numbers, booleans, times, nulls or dictionary indices."""
     capsules = batch.__arrow_c_array__()
     span, views = CPU.native.describe_arrow(*capsules)
-    return Columns(CPU, span, views.view(VIEW), capsules)
+    return ColumnViews(CPU, span, views.view(VIEW), capsules)
 
 
-def view_matrix(array: Any) -> Columns:
+def view_matrix(array: Array) -> ColumnViews:
     """View a matrix, or a vector as one column, from NumPy or CUDA's array interface."""
     if device_of(array) == CUDA:
         return _view_on_gpu(array)
@@ -175,8 +175,8 @@ def view_matrix(array: Any) -> Columns:
     return replace(columns, owners=(array, bitmaps))
 
 
-def _view_on_gpu(array: Any) -> Columns:
-    interface, runtime = array.__cuda_array_interface__, CUDA.xp.cuda.runtime
+def _view_on_gpu(array: Any) -> ColumnViews:
+    interface, runtime = array.__cuda_array_interface__, cupy().cuda.runtime
     columns = _view_strided(CUDA, array, interface)
     places = columns.views["address"] | columns.views["stride"]
     if (
@@ -196,7 +196,7 @@ def _view_on_gpu(array: Any) -> Columns:
     return columns
 
 
-def _view_strided(device: Device, owner: Any, interface: dict[str, Any]) -> Columns:
+def _view_strided(device: Device, owner: Any, interface: dict[str, Any]) -> ColumnViews:
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
     storage = "i8" if dtype.kind in "mM" else dtype.str[1:]
     if storage not in STORAGES or not dtype.isnative:
@@ -208,4 +208,4 @@ def _view_strided(device: Device, owner: Any, interface: dict[str, Any]) -> Colu
     views = np.zeros(width, VIEW)
     views["address"] = interface["data"][0] + np.arange(width) * strides[-1]
     views["stride"], views["storage"] = strides[0], STORAGES.index(storage)
-    return Columns(device, span, views, (owner,))
+    return ColumnViews(device, span, views, (owner,))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from treemill.cached import cached_property
 from treemill.device import device_of
 from treemill.errors import DataError
-from treemill.ingest.encoding.column_views import Columns, join, view_arrow, view_matrix
+from treemill.ingest.encoding.column_views import ColumnViews, join, view_arrow, view_matrix
 from treemill.ingest.schema import Category, Feature
 from treemill.ingest.tables.arrow_types import (
     TEXT,
@@ -22,93 +22,104 @@ from treemill.ingest.tables.arrow_types import (
     is_plain,
     value_type,
 )
-from treemill.ingest.tables.frames import Column, Frame, Matrix
+from treemill.ingest.tables.frames import Column, Matrix, Piece, to_arrow
 
 Unseen: TypeAlias = Literal["missing", "error"]
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _HOLDS = {"number": "numbers", "text": "text", "time": "dates or times", "duration": "durations"}
 
 
-class Viewer:
-    """Views matrices and record batches. Numbers are never copied."""
+class FeatureViewer:
+    """Makes views that read a frame's columns as a schema's features, copying no numbers.
+
+    Plain numbers are viewed together in one call. Text, times and categories get a lookup or an
+    origin.
+    """
 
     def __init__(self, features: Sequence[Feature], unseen: Unseen = "missing") -> None:
         self.names = [feature.name for feature in features]
         self._features, self._unseen = features, unseen
         self._coded = {
-            position: _FeatureViewer(feature, unseen)
+            position: _CodedViewer(feature, unseen)
             for position, feature in enumerate(features)
             if feature.kind != "number" or feature.dtype == "null"
         }
-        self._layout: _Layout | None = None
+        self._arrangement: _Arrangement | None = None
 
-    def is_encoded(self, frame: Frame) -> bool:
+    def is_encoded(self, frame: Matrix) -> bool:
         """Say whether `frame` already is the C-ordered float32 matrix of the features."""
-        if not isinstance(frame, Matrix) or frame.values.dtype != np.float32:
+        if frame.values.dtype != np.float32:
             return False
         flags = frame.values.flags
         aligned = getattr(flags, "aligned", True)
-        return flags.c_contiguous and aligned and self._lay_out(frame).is_whole
+        return flags.c_contiguous and aligned and self._arrange(frame).is_whole
 
-    def view(self, frame: Frame) -> Columns:
+    def view(self, frame: Piece) -> ColumnViews:
         """Return the features' columns, in order."""
-        layout = self._lay_out(frame)
+        arrangement = self._arrange(frame)
         if isinstance(frame, Matrix):
             plain = view_matrix(frame.values)
-            plain = plain if layout.is_whole else plain.select(layout.plain)
+            plain = plain if arrangement.is_whole else plain.select(arrangement.plain)
         else:
-            plain = view_arrow(frame if layout.is_whole else frame.select(layout.plain))
-        if not layout.others:
+            plain = view_arrow(frame if arrangement.is_whole else frame.select(arrangement.plain))
+        if not arrangement.others:
             return plain
-        others = [viewer.view(frame.column(viewer.feature.name)) for viewer in layout.others]
-        return join([plain, *others]).select(layout.order)
+        others = [viewer.view(frame.column(viewer.feature.name)) for viewer in arrangement.others]
+        return join([plain, *others]).select(arrangement.order)
 
-    def _lay_out(self, frame: Frame) -> "_Layout":
-        key, layout = frame.positions if isinstance(frame, Matrix) else frame.schema, self._layout
-        if layout is not None and type(key) is type(layout.key) and key == layout.key:
-            return layout
+    def _arrange(self, frame: Piece) -> "_Arrangement":
+        key, arrangement = (
+            frame.positions if isinstance(frame, Matrix) else frame.schema,
+            self._arrangement,
+        )
+        if (
+            arrangement is not None
+            and type(key) is type(arrangement.key)
+            and key == arrangement.key
+        ):
+            return arrangement
         others = dict(self._coded)
         if isinstance(frame, Matrix):
-            places, width = [key[name] for name in self.names], frame.values.shape[1]
+            places, width = [frame.positions[name] for name in self.names], frame.values.shape[1]
         else:
             index, types = {n: i for i, n in enumerate(frame.schema.names)}, frame.schema.types
             places, width = [index[name] for name in self.names], len(types)
             for position, feature in enumerate(self._features):
                 if position not in others and not is_plain(types[places[position]]):
-                    others[position] = _FeatureViewer(feature, self._unseen)
+                    others[position] = _CodedViewer(feature, self._unseen)
         plain = [position for position in range(len(places)) if position not in others]
-        self._layout = layout = _Layout(
+        self._arrangement = arrangement = _Arrangement(
             key=key,
             plain=[places[position] for position in plain],
             others=list(others.values()),
             order=np.argsort([*plain, *others]),
             is_whole=not others and places == list(range(width)),
         )
-        return layout
+        return arrangement
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Layout:
+class _Arrangement:
     """How frames of one shape hold the features."""
 
     key: object
     plain: list[int]
     """Where the frame has the features that are plain numbers."""
-    others: "list[_FeatureViewer]"
+    others: "list[_CodedViewer]"
     order: NDArray[np.int64]
     """Each feature's place among the plain ones followed by the others."""
     is_whole: bool
     """Whether the frame is just the features, in order, and all plain."""
 
 
-class _FeatureViewer:
-    """Views one column that takes more than rounding to float32."""
+class _CodedViewer:
+    """Views one column that is no plain number: a category, a time, a decimal and so on."""
 
     def __init__(self, feature: Feature, unseen: Unseen) -> None:
         self.feature, self.unseen = feature, unseen
         self._lookups: dict[str, Any] = {}
 
-    def view(self, column: Column) -> Columns:
+    def view(self, column: Column) -> ColumnViews:
         feature = self.feature
         holds = family(column.type) if isinstance(column, pa.Array) else "number"
         needs = "text" if feature.is_text else feature.kind.replace("category", "number")
@@ -116,21 +127,22 @@ class _FeatureViewer:
         if unused or (holds != needs and _is_all_missing(column)):
             return _missing(column)
         if holds != needs:
+            found = _HOLDS.get(holds) or to_arrow(column).type
             raise DataError(
-                f"Column {feature.name!r} holds {_HOLDS.get(holds) or column.type} here, but held "
+                f"Column {feature.name!r} holds {found} here, but held "
                 f"{_HOLDS[needs]} in training. Give it as {_HOLDS[needs]}, in a table."
             )
         if needs == "text":
-            return self._text(column)
+            return self._text(to_arrow(column))
         if needs != "number":
-            return self._time(column)
+            return self._time(to_arrow(column))
         return self._number_category(column) if feature.categories else view_numbers(column)
 
     @cached_property
     def _known(self) -> pa.Array:
         return pa.array(self.feature.categories, TEXT)
 
-    def _text(self, column: pa.Array) -> Columns:
+    def _text(self, column: pa.Array) -> ColumnViews:
         indices, values = text_dictionary(self.feature.name, column)
         codes = pc.index_in(values, self._known)
         if self.unseen == "error" and codes.null_count > values.null_count:
@@ -138,14 +150,14 @@ class _FeatureViewer:
             self._refuse(used.filter(pc.invert(pc.is_in(used, self._known))).to_pylist())
         return _view_one(indices).with_lookup(0, codes.to_numpy(zero_copy_only=False))
 
-    def _number_category(self, column: Column) -> Columns:
+    def _number_category(self, column: Column) -> ColumnViews:
         view = view_category_numbers(column)
         if self.unseen == "error":
             known = set(self.feature.categories)
             self._refuse([v for v in view.count_values(0)[0].tolist() if v not in known])
         return view.with_categories(0, self.feature.categories, self._lookups)  # type: ignore[arg-type]
 
-    def _time(self, column: pa.Array) -> Columns:
+    def _time(self, column: pa.Array) -> ColumnViews:
         column, origin = time_ticks(column), self.feature.origin
         if abs(origin) * TICKS_PER_SECOND[column.type.unit] >= 2**63:
             column = column.cast(pa.timestamp("s", column.type.tz), safe=False)
@@ -160,13 +172,13 @@ class _FeatureViewer:
             )
 
 
-def _view_one(column: Column) -> Columns:
+def _view_one(column: Column) -> ColumnViews:
     if isinstance(column, pa.Array):
         return view_arrow(pa.record_batch([column], [""]))
     return view_matrix(column)
 
 
-def _missing(column: Column) -> Columns:
+def _missing(column: Column) -> ColumnViews:
     if isinstance(column, pa.Array):
         return _view_one(pa.nulls(len(column)))
     return view_matrix(column).with_categories(0, ())
@@ -186,12 +198,12 @@ def plain_numbers(column: Column) -> Column:
     return convert(column, dtype if is_plain(dtype) else pa.float64())
 
 
-def view_numbers(column: Column) -> Columns:
+def view_numbers(column: Column) -> ColumnViews:
     """View a column of numbers, however they are stored."""
     return _view_one(plain_numbers(column))
 
 
-def view_category_numbers(column: Column) -> Columns:
+def view_category_numbers(column: Column) -> ColumnViews:
     """View numbers that name categories: whole ones exactly, and others as float32."""
     column = plain_numbers(column)
     if isinstance(column, pa.Array) and column.type == pa.float64():

@@ -17,8 +17,12 @@ _LARGEST_CATEGORY = 2**16 - 1
 _MOST_CODES = 1 << 22
 
 
-def has_shortcut(schema: Schema) -> bool:
-    """Say whether a matrix's columns are the features, and all categories small whole numbers."""
+def encodes_float_matrices(schema: Schema) -> bool:
+    """Say whether `FloatMatrixEncoder` can serve this schema.
+
+    It can if a matrix's columns are the features as they stand, and every category is a small whole
+    number, so that a table indexed by value gives its code.
+    """
     width = len(schema.features)
     in_order = schema.matrix_columns == width and schema.names == [f"f{i}" for i in range(width)]
     return (
@@ -43,8 +47,8 @@ def is_plain_matrix(data: Any, columns: int) -> bool:
     )
 
 
-class Shortcut:
-    """The code of every value of every category, on one device, for a schema that has these."""
+class FloatMatrixEncoder:
+    """Replaces each category value in a float32 matrix by its code, on one device."""
 
     def __init__(self, schema: Schema, device: Device) -> None:
         sizes = np.array([_table_size(feature) for feature in schema.features])
@@ -59,7 +63,7 @@ class Shortcut:
         self._codes = device.put(codes)
 
     def pieces(self, matrix: Array) -> Iterator[Array]:
-        """Yield what `encode_pieces` does, with unseen categories as missing."""
+        """Yield what `Encoder.pieces` does, with unseen categories as missing."""
         if not self._has_tables:
             yield matrix
             return

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import CPU, CUDA, Device, to_host
-from treemill.ingest.encoding.allocation import address_of
-from treemill.ingest.encoding.column_views import STORAGES, Columns, view_matrix
+from treemill import _cpu
+from treemill.device import CPU, CUDA, Device, address_of, cupy, to_host
+from treemill.ingest.encoding.column_views import STORAGES, ColumnViews, view_matrix
 
-SLOT_BYTES = 32 << 20
-"""Enough that filling a slot takes far longer than the calls around it."""
-_SLOTS = 3
+BUFFER_BYTES = 32 << 20
+"""Enough that filling a buffer takes far longer than the calls around it."""
+_BUFFERS = 3
 """One is being filled while one crosses the bus and one is being read."""
 _CELL_BYTES = np.array([int(name[1]) if len(name) == 2 else 0 for name in STORAGES])
 _ALIGNMENT = 64
 
-Consume = Callable[[Any, int, int], None]
+Consume = Callable[[_cpu.Batch, int, int], None]
 """Takes a backend's batch, how many kept rows came before it, and how many it has."""
 
 
@@ -31,9 +31,9 @@ class Feeder:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._ring: list[_Slot] = []
+        self._ring: list[_Buffer] = []
 
-    def feed(self, columns: Columns, consume: Consume) -> None:
+    def feed(self, columns: ColumnViews, consume: Consume) -> None:
         """Call `consume` on pieces that cover the kept rows. The buffers are free on return."""
         if columns.device == self._device:
             with columns.described() as batch:
@@ -43,7 +43,7 @@ class Feeder:
         elif columns.rows and columns.width:
             self._stream(columns, consume)
 
-    def _stream(self, columns: Columns, consume: Consume) -> None:
+    def _stream(self, columns: ColumnViews, consume: Consume) -> None:
         views, _lookups = columns.place_lookups(CUDA)
         plan = _plan(views, columns.span)
         starts = np.arange(0, columns.span + plan.rows, plan.rows).clip(max=columns.span)
@@ -53,29 +53,34 @@ class Feeder:
         pieces = [
             (range(*rows), range(*picked)) for rows, picked in bounds if picked[0] < picked[1]
         ]
-        slots = [self._slot(position, plan.size) for position in range(min(len(pieces), _SLOTS))]
-        raws = [plan.views_at(slot.placed.address()).view(np.uint8) for slot in slots]
+        buffers = [
+            self._buffer(position, plan.size) for position in range(min(len(pieces), _BUFFERS))
+        ]
+        raws = [plan.views_at(buffer.placed.address()).view(np.uint8) for buffer in buffers]
         placed = [CUDA.put(raw) for raw in raws]
-        for number in _filled(slots, plan, [rows for rows, _ in pieces]):
-            (rows, picked), position = pieces[number], number % _SLOTS
-            slots[position].send(plan.size)
+        for number in _filled(buffers, plan, [rows for rows, _ in pieces]):
+            (rows, picked), position = pieces[number], number % _BUFFERS
+            buffers[position].send(plan.size)
             picks = 0 if kept is None else address_of(kept) + picked.start * kept.itemsize
             described = (address_of(placed[position]), len(rows), len(picked), picks, rows.start)
             consume(CUDA.native.Batch(raws[position], *described), picked.start, len(picked))
-            slots[position].read.record()
+            buffers[position].read.record()
 
-    def _slot(self, position: int, size: int) -> "_Slot":
-        """Return a slot of the ring, with room for `size` bytes."""
+    def _buffer(self, position: int, size: int) -> "_Buffer":
+        """Return a buffer of the ring, with room for `size` bytes."""
         if position == len(self._ring) or self._ring[position].size < size:
-            self._ring[position : position + 1] = [_Slot(1 << (size - 1).bit_length())]
+            self._ring[position : position + 1] = [_Buffer(1 << (size - 1).bit_length())]
         return self._ring[position]
 
 
-def _filled(slots: list["_Slot"], plan: "_Plan", pieces: list[range]) -> Iterator[int]:
-    """Yield each piece's number once it is in its slot, while a thread fills those that follow."""
+def _filled(buffers: list["_Buffer"], plan: "_Plan", pieces: list[range]) -> Iterator[int]:
+    """Yield each piece's number once its rows are in a pinned buffer.
+
+    Meanwhile a helper thread copies the next two pieces into the other buffers.
+    """
 
     def filler(number: int) -> Callable[[], None]:
-        rows, address = pieces[number], slots[number % _SLOTS].vacant_address()
+        rows, address = pieces[number], buffers[number % _BUFFERS].vacant_address()
         return partial(CPU.native.stage_rows, plan.copies, rows.start, len(rows), address)
 
     filler(0)()
@@ -94,9 +99,9 @@ def _filled(slots: list["_Slot"], plan: "_Plan", pieces: list[range]) -> Iterato
                 ahead.popleft().result()
 
 
-def _fetch(columns: Columns, consume: Consume) -> None:
+def _fetch(columns: ColumnViews, consume: Consume) -> None:
     """Bring rows from the GPU to the CPU's kernels, a piece of float32 at a time."""
-    step, done = max(SLOT_BYTES // (4 * max(columns.width, 1)), 1), 0
+    step, done = max(BUFFER_BYTES // (4 * max(columns.width, 1)), 1), 0
     for start in range(0, columns.span, step):
         with CUDA.active():
             piece = columns.slice(start, start + step)
@@ -109,11 +114,11 @@ def _fetch(columns: Columns, consume: Consume) -> None:
         done += piece.rows
 
 
-class _Slot:
+class _Buffer:
     """A pinned buffer and its twin on the GPU."""
 
     def __init__(self, size: int) -> None:
-        cuda = CUDA.xp.cuda
+        cuda = cupy().cuda
         self.size = size
         self.placed = CUDA.native.Scratch(size)
         self.read = cuda.Event(disable_timing=True)
@@ -127,7 +132,7 @@ class _Slot:
 
     def send(self, size: int) -> None:
         """Copy the pinned buffer to the GPU, and make the kernels that follow wait for it."""
-        cuda = CUDA.xp.cuda
+        cuda = cupy().cuda
         self._stream.wait_event(self.read)
         ends = (self.placed.address(), self._pinned.ptr)
         cuda.runtime.memcpyAsync(*ends, size, cuda.runtime.memcpyHostToDevice, self._stream.ptr)
@@ -136,14 +141,14 @@ class _Slot:
 
 @dataclass(frozen=True)
 class _Plan:
-    """How `rows` rows of a batch lie in a slot."""
+    """How `rows` rows of a batch lie in a buffer."""
 
     rows: int
     size: int
     copies: NDArray[np.int64]
-    """RowCopy records, as in csrc/common/binning/columns.hpp."""
+    """What to copy where, as the backend's `RowCopy` records."""
     views: NDArray[np.void]
-    """Addresses count from the slot's start, and are -1 for no validity."""
+    """Addresses count from the buffer's start, and are -1 for no validity."""
 
     def views_at(self, address: int) -> NDArray[np.void]:
         views = self.views.copy()
@@ -153,6 +158,7 @@ class _Plan:
 
 
 def _plan(views: NDArray[np.void], span: int) -> _Plan:
+    """Decide how many rows of `views` fit a pinned buffer, and where each column goes in it."""
     sizes = _CELL_BYTES[views["storage"]]
     together, low, row_bytes = _interleaved(views, sizes)
     alone = np.flatnonzero(~together & (sizes > 0))
@@ -169,7 +175,7 @@ def _plan(views: NDArray[np.void], span: int) -> _Plan:
     copies = np.concatenate(blocks)
 
     bits = np.maximum(8 * copies[:, 2], 1)
-    room = SLOT_BYTES - _ALIGNMENT * len(copies)
+    room = BUFFER_BYTES - _ALIGNMENT * len(copies)
     rows = min(span, max(room // max(int(bits.sum()), 1), 1) * 8)
     lengths = -(-(bits * rows + copies[:, 3]) // (8 * _ALIGNMENT)) * _ALIGNMENT
     copies[:, 4] = lengths.cumsum() - lengths

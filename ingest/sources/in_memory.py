@@ -1,8 +1,6 @@
 """Sources in the caller's memory. None is copied whole, or changed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +9,18 @@ from numpy.lib.stride_tricks import as_strided
 
 from treemill.device import Array, device_of
 from treemill.errors import DataError
+from treemill.ingest.sources.foreign_columns import (
+    UNCONVERTIBLE,
+    host_array,
+    lazy_column,
+    library_of,
+)
 from treemill.ingest.sources.source import Source, check_width
-from treemill.ingest.tables.arrow_types import TEXT, conform, dtype_bytes, row_bytes, select, unify
+from treemill.ingest.tables.arrow_types import conform, row_bytes, select, unify
 from treemill.ingest.tables.frames import (
-    Column,
     Frame,
     Matrix,
+    WholeColumn,
     adopt,
     is_array,
     is_numeric,
@@ -25,20 +29,7 @@ from treemill.ingest.tables.frames import (
 )
 from treemill.limits import MOST_OUTPUTS
 
-_UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _SMALL_CELLS = 1 << 16
-
-
-def library_of(value: object) -> str:
-    """Name the library whose class `value` has or derives from, without importing it."""
-    kind: Any = type(value)
-    return _library_of_class(kind)
-
-
-@lru_cache(maxsize=64)
-def _library_of_class(kind: type) -> str:
-    modules = {cls.__module__.partition(".")[0] for cls in kind.__mro__}
-    return next(iter(modules & {"pandas", "polars", "scipy", "cupyx", "dask"}), "")
 
 
 def matrix_names(width: int) -> list[str]:
@@ -72,8 +63,9 @@ class SparseSource(DenseSource):
 
     def __init__(self, values: Any) -> None:
         check_width(values.shape[1], "The matrix")
-        super().__init__(values.tocsr())
-        self.device = device_of(self.values.data)
+        self.csr = values.tocsr()
+        super().__init__(self.csr)
+        self.device = device_of(self.csr.data)
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
         wanted = [self.positions[name] for name in columns]
@@ -82,7 +74,7 @@ class SparseSource(DenseSource):
         for first, count in spans(
             start, stop, piece_rows(len(wanted) * self.values.dtype.itemsize)
         ):
-            rows = self.values[first : first + count]
+            rows = self.csr[first : first + count]
             yield Matrix((rows if every else rows[:, wanted]).toarray(), positions)
 
 
@@ -103,16 +95,6 @@ class TableSource(Source):
             yield conform(table.slice(first, count), schema, self.name, exact=False)
 
 
-@dataclass(frozen=True)
-class LazyColumn:
-    """A column that becomes Arrow data one range of rows at a time."""
-
-    dtype: pa.DataType
-    convert: Callable[[slice], Any]
-    copied_bytes: float
-    """What converting one value allocates."""
-
-
 class ColumnsSource(Source):
     """A pandas or Polars frame, a mapping of names to columns, or an array of objects."""
 
@@ -121,7 +103,7 @@ class ColumnsSource(Source):
     def __init__(self, columns: Sequence[tuple[Any, Any]], rows: int, named: bool = True) -> None:
         check_width(len(columns), "The table")
         self.rows, self.named = rows, named
-        lazy = [(str(name), _lazy_column(str(name), column)) for name, column in columns]
+        lazy = [(str(name), lazy_column(column)) for name, column in columns]
         self.columns = dict(lazy)
         self.schema = unify([(self.name, pa.schema([(name, c.dtype) for name, c in lazy]))])
 
@@ -132,7 +114,7 @@ class ColumnsSource(Source):
             for name, column in zip(columns, lazy, strict=True):
                 try:
                     arrays.append(column.convert(slice(first, first + count)))
-                except _UNCONVERTIBLE as error:
+                except UNCONVERTIBLE as error:
                     raise _mixed_values(name, error) from error
             yield conform(pa.table(arrays, names=list(columns)), schema, self.name, exact=False)
 
@@ -142,112 +124,6 @@ def _mixed_values(name: str, error: Exception) -> DataError:
         f"Column {name!r} does not hold values of one usable type ({error}). Convert it to numbers "
         f"or to text, or leave it out with exclude=[{name!r}]."
     )
-
-
-def _lazy_column(name: str, column: Any) -> LazyColumn:
-    library = library_of(column)
-    try:
-        if library == "polars":
-            return _polars_column(column)
-        if library == "pandas":
-            return _pandas_column(column)
-        if isinstance(column, pa.Array | pa.ChunkedArray):
-            return LazyColumn(column.type, column.__getitem__, 0)
-        return _numpy_column(column if np.ma.isMaskedArray(column) else _host_array(column))
-    except _UNCONVERTIBLE as error:
-        problem = error
-
-    def refuse(rows: slice) -> None:
-        raise problem
-
-    # Refused only when read, so that `exclude` is a remedy.
-    return LazyColumn(TEXT, refuse, 0)
-
-
-def _host_array(column: Any) -> Any:
-    # Left to itself, NumPy would turn the numbers of a list that also holds text into text.
-    return np.asarray(column, None if is_array(column) else object)
-
-
-def is_too_wide(polars_dtype: Any) -> bool:
-    """Say whether a type of Polars is an integer that Arrow has no type for."""
-    return str(polars_dtype) in ("Int128", "UInt128")
-
-
-def _polars_column(series: Any) -> LazyColumn:
-    # Exporting a whole frame would copy it and rechunk the caller's; a Series is shared as it is.
-    if series.dtype.is_object():
-        raise TypeError("it holds Python objects")
-    wide = is_too_wide(series.dtype)
-
-    def convert(rows: slice) -> pa.ChunkedArray:
-        part = series.slice(rows.start, rows.stop - rows.start)
-        return pa.chunked_array(part.cast(float) if wide else part)
-
-    dtype = convert(slice(0, 0)).type
-    return LazyColumn(dtype, convert, 8 if wide or pa.types.is_dictionary(dtype) else 0)
-
-
-def _pandas_column(series: Any) -> LazyColumn:
-    if isinstance(series.dtype, np.dtype):
-        return _numpy_column(series.to_numpy())
-    values = getattr(series, "array", series)
-    if hasattr(values, "_mask") and values._data.dtype.kind != "b":
-        return _masked_column(values._data, values._mask)
-    if hasattr(values, "categories") and hasattr(values.categories, "closed"):
-        values = values.rename_categories(str)  # The intervals that pandas.cut makes.
-    if hasattr(values, "sp_values"):
-        dtype = pa.from_numpy_dtype(values.dtype.subtype)
-        return LazyColumn(dtype, lambda rows: pa.array(values[rows].to_dense()), dtype_bytes(dtype))
-    dtype = pa.array(values[:0], from_pandas=True).type
-    if hasattr(values, "pyarrow_dtype") or getattr(values.dtype, "storage", "") == "pyarrow":
-        return LazyColumn(dtype, pa.array(values).__getitem__, 0)
-    cost = 32 if dtype in (pa.string(), TEXT) else 1 / 2
-    return LazyColumn(dtype, lambda rows: pa.array(values[rows], from_pandas=True), cost)
-
-
-def _masked_column(values: Any, missing: Any) -> LazyColumn:
-    """A nullable column of pandas. NumPy packs its mask many times faster than Arrow does."""
-    dtype = pa.from_numpy_dtype(values.dtype)
-
-    def convert(rows: slice) -> pa.Array:
-        shared, present = np.ascontiguousarray(values[rows]), ~missing[rows]
-        buffers = [pa.py_buffer(np.packbits(present, bitorder="little")), pa.py_buffer(shared)]
-        return pa.Array.from_buffers(dtype, len(shared), buffers)
-
-    return LazyColumn(dtype, convert, 1 / 8 + (0 if values.flags.c_contiguous else values.itemsize))
-
-
-def _numpy_column(values: Any) -> LazyColumn:
-    if values.ndim != 1:
-        raise ValueError(f"it has the shape {values.shape}")
-    kind = values.dtype.kind
-    if kind in "OUST":
-        return _object_column(values)
-    native = (
-        np.dtype("f8") if kind == "f" and values.itemsize > 8 else values.dtype.newbyteorder("=")
-    )
-    if kind in "mM" and np.datetime_data(values.dtype)[0] not in ("s", "ms", "us", "ns"):
-        native = np.dtype(f"{kind}8[s]")
-    shared = is_numeric(values) and kind != "b" and values.flags.c_contiguous
-    return LazyColumn(
-        pa.from_numpy_dtype(native),
-        lambda rows: pa.array(values[rows].astype(native, copy=False)),
-        0 if shared else values.itemsize,
-    )
-
-
-def _object_column(values: Any) -> LazyColumn:
-    def convert(rows: slice) -> pa.Array:
-        return pa.array(values[rows].astype(object, copy=False), from_pandas=True)
-
-    # Any object may be the first of its type, so all of them decide.
-    pieces = spans(0, len(values), piece_rows(64))
-    types = {convert(slice(first, first + count)).type for first, count in pieces}
-    field = unify([("", pa.schema([("", dtype)])) for dtype in types or [pa.null()]]).field(0)
-    if field.metadata:
-        raise TypeError(f"it mixes {' and '.join(sorted(map(str, types)))}")
-    return LazyColumn(field.type, convert, 64)
 
 
 def open_memory(data: Any) -> Source | None:
@@ -335,12 +211,12 @@ def check_outputs(columns: int, role: str) -> None:
         )
 
 
-def open_columns(data: Any, role: str) -> list[Column]:
+def open_columns(data: Any, role: str) -> list[WholeColumn]:
     """Return the columns of an array, a Series or a frame that was given for `role`."""
     if not isinstance(data, pa.Array | pa.ChunkedArray) and library_of(data) == "":
         if isinstance(data, pa.Table | pa.RecordBatch):
             return list(pa.table(data).columns)
-        data = _host_array(data) if isinstance(data, list | tuple) else adopt(data)
+        data = host_array(data) if isinstance(data, list | tuple) else adopt(data)
         if data.ndim not in (1, 2):
             raise DataError(f"{role} has the shape {data.shape}; give one or two dimensions.")
         if data.ndim == 2:

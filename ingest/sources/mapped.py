@@ -18,7 +18,11 @@ BatchFunction: TypeAlias = Callable[[pa.Table], Any]
 
 
 class MappedSource(Source):
-    """Results are never kept. Each worker counts those of `rows`, its own range of the input."""
+    """Calls the function anew on each reading, so that its results need no memory.
+
+    To learn the row count and the schema, each worker first maps `rows`, its own range of the
+    input.
+    """
 
     name = "the mapped rows"
 

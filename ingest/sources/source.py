@@ -1,20 +1,25 @@
 """The one interface behind which every kind of input lies."""
 
 import os
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from typing import TypeVar
 
 import pyarrow as pa
 
 from treemill.cached import cached_property
+from treemill.collective import Collective
 from treemill.device import CPU, Device
 from treemill.errors import DataError
 from treemill.ingest.tables.arrow_types import conform, row_bytes, select, warn_of_absent_columns
 from treemill.ingest.tables.frames import Frame, Matrix, piece_rows, spans, to_table
 from treemill.limits import MOST_COLUMNS
+
+T = TypeVar("T")
 
 
 def check_width(columns: int, what: str) -> None:
@@ -47,8 +52,8 @@ class Source:
     """False for a matrix, whose columns get the names f0, f1 and so on."""
     boundaries: Sequence[int] = ()
     """The ascending rows at which reading can start without decoding earlier ones."""
-    part_schemas: Sequence[tuple[str, pa.Schema]] = ()
-    """Each file's own columns."""
+    file_schemas: Sequence[tuple[str, pa.Schema]] = ()
+    """The name and the own columns of each file or partition that has rows."""
     paths: Sequence[str] = ()
 
     @property
@@ -83,22 +88,28 @@ class Source:
         """Each column's type, by name."""
         return dict(zip(self.schema.names, self.schema.types, strict=True))
 
-    def check_parts(self, names: Sequence[str]) -> None:
+    def check_columns(self, names: Sequence[str]) -> None:
         """Refuse columns whose types differ between files, and warn of those that some lack."""
-        if self.part_schemas:
+        if self.file_schemas:
             select(self.schema, names)
-            warn_of_absent_columns(self.part_schemas, names)
+            warn_of_absent_columns(self.file_schemas, names)
 
     def with_text(self, names: Collection[str]) -> "Source":
-        """Return the source with the named CSV columns and hive keys as text. Collective."""
+        """Return the source with the named CSV columns and hive keys as text, not as numbers.
+
+        Every worker must call this.
+        """
         return self
 
     def with_codes(self, names: Collection[str]) -> "Source":
-        """Like `with_text`, for those of the columns whose values numbers would not tell apart."""
+        """Like `with_text`, but only for columns in which two texts are one number, as 01 and 1."""
         return self
 
     def with_outer_keys(self, names: Sequence[str]) -> "Source":
-        """Return the source with those of the named hive keys that are in its own path."""
+        """Add the named hive keys from the path that was given, such as `day` in 'lake/day=2/'.
+
+        Otherwise only the folders below that path become columns.
+        """
         return self
 
     def locate(self, row: int) -> str:
@@ -159,7 +170,7 @@ def read_ahead(
                 yield ready.popleft()
 
 
-def clip(frames: Iterable[Frame], first: int, start: int, stop: int) -> Iterator[Frame]:
+def clip(frames: Iterable[pa.Table], first: int, start: int, stop: int) -> Iterator[pa.Table]:
     """Of frames that begin at row `first`, yield the rows from `start` to `stop`."""
     for frame in frames:
         low, high = max(first, start), min(first + frame.num_rows, stop)
@@ -168,3 +179,24 @@ def clip(frames: Iterable[Frame], first: int, start: int, stop: int) -> Iterator
         first += frame.num_rows
         if first >= stop:
             return
+
+
+def own_share(items: Sequence[T], collective: Collective) -> Sequence[T]:
+    """Return this worker's contiguous share of `items`."""
+    rank, size = collective.rank, collective.size
+    return items[rank * len(items) // size : (rank + 1) * len(items) // size]
+
+
+def own_rows(source: Source, collective: Collective) -> tuple[int, int]:
+    """Return where this worker's even share of the rows starts and stops."""
+
+    def edge(rank: int) -> int:
+        even = rank * source.rows // collective.size
+        at = bisect_left(source.boundaries, even)
+        near = min(
+            source.boundaries[max(at - 1, 0) : at + 1], key=lambda b: abs(b - even), default=even
+        )
+        # A cut inside a row group makes two workers decode it.
+        return near if 16 * collective.size * abs(near - even) <= source.rows else even
+
+    return edge(collective.rank), edge(collective.rank + 1)

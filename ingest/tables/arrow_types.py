@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from treemill.errors import DataError, TreemillWarning, suggestion
 
 Family: TypeAlias = Literal["null", "number", "text", "time", "duration", "other"]
+ArrowColumn = TypeVar("ArrowColumn", pa.Array, pa.ChunkedArray)
 TEXT = pa.large_string()
 _MOST_WARNINGS = 10
 
@@ -68,7 +69,7 @@ def dtype_bytes(dtype: pa.DataType) -> int:
     return max(1, int(value_type(dtype).bit_width) // 8)
 
 
-def is_all_missing(column: Any) -> bool:
+def is_all_missing(column: pa.Array | pa.ChunkedArray) -> bool:
     """Say whether an Arrow column holds only nulls and NaN."""
     return not pc.any(pc.invert(pc.is_null(column, nan_is_null=True))).as_py()
 
@@ -221,7 +222,7 @@ def conform(table: pa.Table, schema: pa.Schema, where: str, *, exact: bool) -> p
     for name, dtype in zip(schema.names, schema.types, strict=True):
         column = present.get(name)
         if column is None:
-            column = pa.nulls(table.num_rows, dtype)
+            column = pa.chunked_array([pa.nulls(table.num_rows, dtype)])
         elif column.type != dtype and (exact or not family(column.type) == family(dtype) == "text"):
             try:
                 column = convert(column, dtype)
@@ -234,7 +235,7 @@ def conform(table: pa.Table, schema: pa.Schema, where: str, *, exact: bool) -> p
     return pa.table(columns, names=schema.names)
 
 
-def convert(column: Any, dtype: pa.DataType) -> Any:
+def convert(column: ArrowColumn, dtype: pa.DataType) -> ArrowColumn:
     """Cast an Arrow column of any encoding. Only rounding to float64 may change a value."""
     if column.type == dtype:
         return column

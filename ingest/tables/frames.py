@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
 
-from treemill.device import CUDA, Array, device_of, to_host
+from treemill.device import CPU, CUDA, Array, device_of, to_host
 from treemill.errors import DataError, DeviceError
 from treemill.ingest.tables.arrow_types import is_plain
 
-Column: TypeAlias = Any
-"""A one-dimensional NumPy or CuPy array, or an Arrow array, chunked or not."""
+Column: TypeAlias = Array | pa.Array
+"""A frame's column: a one-dimensional NumPy or CuPy array, or an Arrow array."""
+WholeColumn: TypeAlias = Array | pa.ChunkedArray
+"""A value for each row of a source, such as the labels that were given beside it."""
 
 PIECE_BYTES = 16 << 20
 """The memory that a piece of converted or decoded rows aims for."""
@@ -44,8 +46,10 @@ class Matrix:
         return Matrix(self.values[offset : offset + length], self.positions)
 
 
-Frame: TypeAlias = Any
-"""A `Matrix`, or an Arrow table or record batch."""
+Frame: TypeAlias = Matrix | pa.Table
+"""Rows as a source yields them."""
+Piece: TypeAlias = Matrix | pa.RecordBatch
+"""Rows short enough to encode at once, with each column in one buffer."""
 
 
 def piece_rows(bytes_per_row: float) -> int:
@@ -62,7 +66,7 @@ def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
     return ((first, min(step, stop - first)) for first in range(start, stop, step))
 
 
-def to_table(frame: Frame, names: Sequence[str]) -> pa.Table:
+def to_table(frame: Frame | Piece, names: Sequence[str]) -> pa.Table:
     """Return the named columns as an Arrow table on the host."""
     if not isinstance(frame, Matrix):
         return pa.table(frame.select(names))
@@ -70,14 +74,14 @@ def to_table(frame: Frame, names: Sequence[str]) -> pa.Table:
     return pa.table(list(columns.T), names=list(names))
 
 
-def to_arrow(column: Column) -> pa.Array:
+def to_arrow(column: Column | WholeColumn) -> pa.Array:
     """Return a column as one Arrow array on the host."""
     if isinstance(column, pa.ChunkedArray):
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column if isinstance(column, pa.Array) else pa.array(to_host(column))
 
 
-def pieces(frames: Iterable[Frame], *, converted: bool) -> Iterator[Frame]:
+def pieces(frames: Iterable[Frame], *, converted: bool) -> Iterator[Piece]:
     """Cut frames of the same columns into matrices or record batches, short enough to encode.
 
     With `converted`, they are short enough to copy whole.
@@ -85,7 +89,7 @@ def pieces(frames: Iterable[Frame], *, converted: bool) -> Iterator[Frame]:
     coded = None
     for frame in frames:
         if isinstance(frame, Matrix):
-            yield from _matrix_pieces(frame, converted)
+            yield from matrix_pieces(frame, converted=converted)
             continue
         if coded is None and frame.num_rows > piece_rows(16 + 8 * frame.num_columns):
             coded = sum(converted or not is_plain(dtype) for dtype in frame.schema.types)
@@ -93,7 +97,8 @@ def pieces(frames: Iterable[Frame], *, converted: bool) -> Iterator[Frame]:
             yield from _batches(frame if span[1] == frame.num_rows else frame.slice(*span))
 
 
-def _matrix_pieces(matrix: Matrix, converted: bool) -> Iterator[Matrix]:
+def matrix_pieces(matrix: Matrix, *, converted: bool) -> Iterator[Matrix]:
+    """Do as `pieces` does for one matrix."""
     row = matrix.values.shape[1] * matrix.values.itemsize
     step = piece_rows(row) if converted else _MATRIX_ROWS[device_of(matrix.values).kind]
     if matrix.num_rows <= step:
@@ -116,7 +121,7 @@ def with_column(batch: pa.RecordBatch, name: str, column: pa.Array) -> pa.Record
     return batch.append_column(name, column) if index < 0 else batch.set_column(index, name, column)
 
 
-def to_batch(frame: Frame, names: Sequence[str]) -> pa.RecordBatch:
+def to_batch(frame: Piece, names: Sequence[str]) -> pa.RecordBatch:
     """Return a piece as a record batch on the host that has at least the named columns."""
     return to_table(frame, names).to_batches()[0] if isinstance(frame, Matrix) else frame
 
@@ -130,13 +135,13 @@ def is_array(value: object) -> bool:
 def adopt(value: Any) -> Array:
     """Return a NumPy or CuPy view of `value`, ordered after its producer's stream."""
     if type(value).__module__.partition(".")[0] == "cupy":
-        return value
+        return cast(Array, value)
     if isinstance(value, np.ndarray):
         return value if np.ma.isMaskedArray(value) else np.asarray(value)
     try:
         if hasattr(value, "__dlpack_device__"):
             on_host = value.__dlpack_device__()[0] in _DLPACK_HOST
-            return (np if on_host else CUDA.xp).from_dlpack(value)
+            return (CPU if on_host else CUDA).xp.from_dlpack(value)
         return device_of(value).xp.asarray(value)
     except ImportError as error:
         raise DeviceError(

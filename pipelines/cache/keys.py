@@ -1,15 +1,13 @@
 """Cache keys: a digest of all that decides a stage's output."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from treemill.ingest import BinnedDataset, Dataset, Read
-from treemill.pipelines.catalog import BUILT_IN
-from treemill.pipelines.definition.plain_settings import path_settings, plain_settings, relative_to
+from treemill.ingest import BinnedDataset, Dataset
+from treemill.pipelines.definition.plain_settings import plain_settings
 from treemill.stage import Stage
 from treemill.train.model.model import Model
 from treemill.version import __version__
@@ -32,10 +30,10 @@ def stage_keys(stages: Sequence[Stage], user_key: str | None, run_id: str | None
     """
     keys, last = {}, Key(__version__, None)
     for index, stage in enumerate(stages):
-        if not issubclass(stage.gives, Dataset | BinnedDataset | Model):
+        if not issubclass(stage.gives, Dataset | BinnedDataset | Model) or stage.replaced_folders():
             break
         unseen: list[str] = []
-        settings = _identity(relative_to(stage, Path.cwd()), unseen)
+        settings = _identity(stage.relative_to(Path.cwd()), unseen)
         identity = [last.digest, settings, unseen and (user_key, run_id)]
         if unseen and user_key is not None:
             identity[-1], unseen = user_key, []
@@ -45,6 +43,7 @@ def stage_keys(stages: Sequence[Stage], user_key: str | None, run_id: str | None
 
 
 def _identity(stage: Stage, unseen: list[str]) -> list[Any]:
+    """Return plain values that decide the stage's output; add to `unseen` what they leave out."""
     kind = type(stage)
 
     def opaque(setting: str, value: Any) -> Any:
@@ -54,20 +53,9 @@ def _identity(stage: Stage, unseen: list[str]) -> list[Any]:
         unseen.append(f"{kind.__name__}'s {setting} is {what}")
         return getattr(value, "__qualname__", type(value).__qualname__)
 
-    if kind not in BUILT_IN.values():
+    if (code_version := vars(kind).get("code_version")) is None:
         unseen.append(f"{kind.__name__} is your own code")
     settings = plain_settings(stage, opaque, defaults=True)
-    files: list[Any] | None
-    if not isinstance(stage, Read):
-        files = [_stamps(path) for _, path in path_settings(stage)]
-    elif (files := stage.identity()) is None:
-        unseen.append("Read's data is in memory")
-    return [kind.__qualname__, settings, files]
-
-
-def _stamps(path: Any) -> list[tuple[str, int, int]]:
-    if not isinstance(path, str | os.PathLike):
-        return []
-    root = Path(path).expanduser().absolute()
-    files = sorted(file for file in (root, *root.rglob("*")) if file.is_file())
-    return [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    if (files := stage.cache_identity()) is None:
+        unseen.append(f"{kind.__name__}'s data is in memory")
+    return [kind.__module__, kind.__qualname__, code_version, settings, files]

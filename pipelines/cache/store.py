@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from treemill.archive import FileKind
+from treemill.context import Context
 from treemill.errors import ConfigError, DataError, ExportError
 from treemill.ingest import BinnedDataset
 from treemill.pipelines.events import Notice, Report
-from treemill.stage import Context
 from treemill.train.model.model import Model, load
 
 T = TypeVar("T")

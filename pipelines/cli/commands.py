@@ -22,7 +22,6 @@ from treemill.export import Score, verify
 from treemill.ingest import Bin, Read
 from treemill.ingest.inspection import inspect
 from treemill.pipelines.cache.store import prune
-from treemill.pipelines.cli.check import check
 from treemill.pipelines.cli.info import describe_installation
 from treemill.pipelines.definition.definition import Definition
 from treemill.pipelines.definition.document import Document
@@ -30,7 +29,7 @@ from treemill.pipelines.definition.json_schema import pipeline_schema
 from treemill.pipelines.events import Notice, Report
 from treemill.pipelines.pipeline import RESTARTS, plan, require_dask, run_job
 from treemill.pipelines.run.display import is_interactive, observing, print_rows
-from treemill.pipelines.validation import check_outputs
+from treemill.pipelines.validation import check_outputs, rehearse
 from treemill.version import __version__
 
 EXIT_CODES = {
@@ -105,7 +104,7 @@ def _run(
 def _check(file: PipelineFile, variables: Variables = None, overrides: Overrides = None) -> None:
     """Check a pipeline's settings, stage order and columns, without training."""
     definition = _define(file, variables, overrides)
-    check(definition)
+    rehearse(definition.stages, definition.locate)
     print(f"{file} is valid: {', '.join(type(stage).__name__ for stage in definition.stages)}.")
 
 

@@ -5,7 +5,7 @@ import platform
 from importlib import metadata
 from importlib.util import find_spec
 
-from treemill.device import CUDA, cuda_obstacle
+from treemill.device import CUDA, cuda_obstacle, cupy
 from treemill.version import __version__
 
 _OPTIONAL = {
@@ -41,7 +41,7 @@ def _gpus() -> list[tuple[str, str]]:
         return [("GPU", f"none: {obstacle}")]
     rows = []
     for index in range(CUDA.native.device_count()):
-        card = CUDA.xp.cuda.runtime.getDeviceProperties(index)
+        card = cupy().cuda.runtime.getDeviceProperties(index)
         memory, chip = card["totalGlobalMem"] / 2**30, f"sm_{card['major']}{card['minor']}"
         rows.append((f"GPU {index}", f"{card['name'].decode()}, {memory:.0f} GiB, {chip}"))
     return rows

@@ -11,12 +11,11 @@ from dask import delayed, is_dask_collection
 from distributed import get_client
 
 from treemill.errors import ClusterError, DataError
-from treemill.ingest import Read
-from treemill.ingest.dataset.roles import ROLES
 from treemill.ingest.sources.partitions import Partitions
-from treemill.pipelines.cluster.host_collective import PeerCollective
+from treemill.pipelines.cluster.host_collective import HostCollective
 from treemill.pipelines.definition.plain_settings import replace_values
 from treemill.pipelines.run.execution import Job
+from treemill.stage import Stage
 
 
 @dataclass(frozen=True)
@@ -34,25 +33,28 @@ def detach_partitions(job: Job, client: Any) -> tuple[Job, list[Any]]:
 
     Partitions are computed once and kept, because a second computation may order rows otherwise.
     """
-    parts: list[Any] = []
-    beside = {id(getattr(read, role)) for read in _reads(job.stages) for role in ROLES}
+    partitions: list[Any] = []
+    beside = set(map(id, _per_row_values(job.stages)))
 
     def detach(value: Any) -> Any:
         if not is_dask_collection(value):
             return value
-        start, whole = len(parts), id(value) in beside
-        parts.extend([delayed(value)] if whole else _row_blocks(value))
-        return _Published(start, len(parts), whole)
+        start, whole = len(partitions), id(value) in beside
+        partitions.extend([delayed(value)] if whole else _row_blocks(value))
+        return _Published(start, len(partitions), whole)
 
     job = replace(job, stages=replace_values(job.stages, detach))
-    return job, client.compute(parts) if parts else []
+    return job, client.compute(partitions) if partitions else []
 
 
-def _reads(values: Iterable[Any]) -> Iterator[Read]:
-    for read in values:
-        if isinstance(read, Read):
-            yield read
-            yield from _reads(read.valid.values() if isinstance(read.valid, dict) else [read.valid])
+def _per_row_values(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield the labels and their like of all stages, those within others' settings included."""
+    for value in values:
+        if isinstance(value, Stage):
+            yield from (getattr(value, name) for name in value.per_row_settings)
+            yield from _per_row_values(dict(value).values())
+        elif type(value) is dict:
+            yield from _per_row_values(value.values())
 
 
 def _row_blocks(collection: Any) -> list[Any]:
@@ -88,7 +90,7 @@ def publishing(client: Any, name: str, futures: list[Any]) -> Iterator[None]:
 
 
 @contextmanager
-def attaching(job: Job, name: str, collective: PeerCollective) -> Iterator[Job]:
+def attaching(job: Job, name: str, collective: HostCollective) -> Iterator[Job]:
     """On a worker, undo `detach_partitions`, and let the partitions go afterwards."""
     futures = get_client().get_dataset(name)
     try:
@@ -98,7 +100,7 @@ def attaching(job: Job, name: str, collective: PeerCollective) -> Iterator[Job]:
             future.release()
 
 
-def _attach(job: Job, name: str, futures: list[Any], collective: PeerCollective) -> Job:
+def _attach(job: Job, name: str, futures: list[Any], collective: HostCollective) -> Job:
     collective.gather(None)
     if collective.rank == 0:
         # Done here too, or a client that is killed would leave the rows in memory for good.
@@ -116,7 +118,7 @@ def _attach(job: Job, name: str, futures: list[Any], collective: PeerCollective)
     return replace(job, stages=replace_values(job.stages, attach))
 
 
-def _fetch(future: Any, collective: PeerCollective) -> Any:
+def _fetch(future: Any, collective: HostCollective) -> Any:
     while not future.done():
         collective.check()
         time.sleep(0.01)

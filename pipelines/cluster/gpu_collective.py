@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from treemill.device import CUDA, Array, device_of, to_host
+from treemill.device import CUDA, Array, address_of, copy_into, cupy, device_of, to_host
 from treemill.errors import DeviceError
-from treemill.pipelines.cluster.host_collective import Interrupted, PeerCollective
+from treemill.pipelines.cluster.host_collective import HostCollective, Interrupted
 
 
-class GpuCollective(PeerCollective):
+class GpuCollective(HostCollective):
     """Combines GPU arrays with NCCL, and host values as its base class does.
 
     NCCL refuses two ranks on one GPU, so workers that share one add their arrays on the host.
@@ -29,7 +29,7 @@ class GpuCollective(PeerCollective):
     def start_nccl(self) -> None:
         """Join the other workers' GPUs, if each has its own."""
         host = os.environ.get("NCCL_HOSTID", socket.gethostname())
-        if len(set(self.gather((host, CUDA.xp.cuda.Device().pci_bus_id)))) < self.size:
+        if len(set(self.gather((host, cupy().cuda.Device().pci_bus_id)))) < self.size:
             return
         try:
             self._nccl = import_module("cupy_backends.cuda.libs.nccl")
@@ -69,11 +69,11 @@ class GpuCollective(PeerCollective):
         elif communicator is None:
             copy = to_host(array)
             super()._reduce(copy, combine)
-            array.set(copy)
+            copy_into(array, copy)
         else:
             kind = getattr(self._nccl, f"NCCL_{array.dtype.name.upper()}")
             operation = self._nccl.NCCL_SUM if combine is np.add else self._nccl.NCCL_MAX
-            stream, address = CUDA.xp.cuda.get_current_stream(), array.data.ptr
+            stream, address = cupy().cuda.get_current_stream(), address_of(array)
             try:
                 communicator.allReduce(address, address, array.size, kind, operation, stream.ptr)
             except self._nccl.NcclError as error:

@@ -1,4 +1,4 @@
-"""The collective of a cluster's workers, over Dask's communication layer."""
+"""Sums of host memory over a cluster's workers, through Dask's communication layer."""
 
 import asyncio
 import pickle
@@ -26,7 +26,7 @@ class Interrupted(BaseException):
     """Another worker is gone, or the run was cancelled. No stage should catch this."""
 
 
-class PeerCollective(Collective):
+class HostCollective(Collective):
     """Combines host values by recursive doubling, in about log2(size) exchanges.
 
     The event loop belongs to the calling thread and runs only during a call. Handing each message

@@ -1,26 +1,18 @@
-"""Stages from their YAML definition, and back."""
+"""Stages from their YAML definition."""
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from treemill.errors import ConfigError, suggestion
-from treemill.ingest.dataset.roles import ROLES
-from treemill.pipelines.catalog import BUILT_IN, IMPORT_PATH, find_object, find_stage, name_of
-from treemill.pipelines.definition.document import Document, Place, dump
-from treemill.pipelines.definition.plain_settings import plain_settings, relative_to, replace_values
-from treemill.pipelines.order import order_fault
+from treemill.pipelines.catalog import IMPORT_PATH, find_object, find_stage
+from treemill.pipelines.definition.document import Document, Place
+from treemill.pipelines.definition.plain_settings import replace_values
+from treemill.pipelines.validation import order_fault
 from treemill.stage import SettingError, Stage
-from treemill.train import Train
-
-FUNCTION_SETTINGS = ("objective", "metric", "callbacks", "split_gradients")
-"""The settings of `Train` in which an import path stands for a function."""
-
-_TEXT_SETTINGS = ("source", "path", "output", "model", "like", "init_model", *ROLES)
-"""Where a whole number, such as the day 20260131, can only be a file's or a column's name."""
 
 _SHAPE = "a pipeline is `stages:` and then a list of stages, such as `- bin: {max_bin: 255}`."
 
@@ -111,11 +103,11 @@ class Definition:
 
     def _build(self, entry: _Entry) -> Stage:
         settings, setting = dict(entry.settings), ""
-        for name in _TEXT_SETTINGS if entry.kind in BUILT_IN.values() else ():
+        for name in entry.kind.name_settings:
             if type(settings.get(name)) is int:
                 settings[name] = str(settings[name])
         try:
-            for setting in FUNCTION_SETTINGS if issubclass(entry.kind, Train) else ():
+            for setting in entry.kind.function_settings:
                 if setting in settings:
                     settings[setting] = replace_values(settings[setting], self._function)
             setting = ""
@@ -123,7 +115,7 @@ class Definition:
         except ConfigError as error:
             setting = error.setting if isinstance(error, SettingError) else setting
             raise ConfigError(f"{self._locate(entry, setting)}: {error}") from None
-        return stage if self._folder == Path() else relative_to(stage, self._folder)
+        return stage if self._folder == Path() else stage.relative_to(self._folder)
 
     def _function(self, value: Any) -> Any:
         if not (isinstance(value, str) and IMPORT_PATH.fullmatch(value)):
@@ -136,54 +128,3 @@ class Definition:
         folder = str(self._folder.absolute())
         if IMPORT_PATH.fullmatch(name) and folder not in sys.path:
             sys.path.append(folder)
-
-
-def to_yaml(stages: Sequence[Stage]) -> str:
-    """Return the definition, or say which setting YAML cannot hold."""
-    entries = []
-    for stage in stages:
-        kind = type(stage)
-
-        def importable(setting: str, value: Any, kind: type[Stage] = kind) -> str:
-            is_function = issubclass(kind, Train) and setting in FUNCTION_SETTINGS
-            if is_function and (path := name_of(value)):
-                return path
-            remedy = (
-                "Define a function at the top level of a module that can be imported."
-                if is_function
-                else "Save data to files and give their paths, or keep the pipeline in Python."
-            )
-            raise ConfigError(
-                f"YAML cannot hold {kind.__name__}'s {setting}, which is {_describe(value)}. "
-                f"{remedy}"
-            )
-
-        if not (name := name_of(kind)):
-            raise ConfigError(
-                f"YAML names a stage by its import path, and {kind.__qualname__} has none. "
-                "Define it at the top level of a module that can be imported."
-            )
-        entries.append({name: plain_settings(stage, importable, defaults=False)})
-    return dump({"stages": entries})
-
-
-def outline(stages: Sequence[Stage]) -> str:
-    """Return the definition for people to read, with a description of what YAML cannot hold."""
-
-    def opaque(setting: str, value: Any) -> str:
-        return name_of(value) or f"<{_describe(value)}>"
-
-    entries = [
-        {name_of(type(s)) or type(s).__name__: plain_settings(s, opaque, defaults=False)}
-        for s in stages
-    ]
-    return dump({"stages": entries})
-
-
-def _describe(value: Any) -> str:
-    if callable(value) and hasattr(value, "__qualname__"):
-        return (
-            "a lambda" if "<lambda>" in value.__qualname__ else f"the function {value.__qualname__}"
-        )
-    kind = type(value).__name__
-    return "an array in memory" if kind == "ndarray" else f"a {kind} in memory"

@@ -1,53 +1,49 @@
-"""Walking a stage's settings: as plain values, and for the paths among them."""
+"""Walking a stage's settings, to make plain values of them or to change some."""
 
 import enum
 import os
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel
 
-from treemill.ingest import Bin, Read
 from treemill.stage import Stage
-from treemill.train import Train
 
 Opaque: TypeAlias = Callable[[str, Any], Any]
 """Given a setting's name and a value that is not plain, returns what to put in its place."""
-
-_PATH_SETTINGS: dict[type[Stage], tuple[str, ...]] = {Bin: ("like",), Train: ("init_model",)}
 
 
 def plain_settings(stage: BaseModel, opaque: Opaque, *, defaults: bool) -> dict[str, Any]:
     """Return the settings as values that JSON and YAML hold; all of them, or only those given."""
     return {
-        name: _plain(value, name, opaque)
+        name: _plain(value, name, opaque, stage)
         for name, value in stage
         if defaults or name in stage.model_fields_set
     }
 
 
-def _plain(value: Any, name: str, opaque: Opaque) -> Any:
+def _plain(value: Any, name: str, opaque: Opaque, owner: BaseModel) -> Any:
+    plain = partial(_plain, name=name, opaque=opaque, owner=owner)
     match value:
         case enum.Enum():
-            return _plain(value.value, name, opaque)
+            return plain(value.value)
         case np.generic():
-            return _plain(value.item(), name, opaque)
+            return plain(value.item())
         case None | bool() | int() | float() | str():
             return value
         case os.PathLike():
             return os.fspath(value)
         case list() | tuple():
-            return [_plain(item, name, opaque) for item in value]
+            return [plain(item) for item in value]
         case set() | frozenset():
-            return sorted((_plain(item, name, opaque) for item in value), key=repr)
+            return sorted(map(plain, value), key=repr)
         case Mapping():
-            return {_plain(k, name, opaque): _plain(v, name, opaque) for k, v in value.items()}
-        case Read() if name == "valid":
-            # It inherits the settings that it was not given, so its defaults must stay unsaid.
-            return plain_settings(value, opaque, defaults=False)
-        case BaseModel() if not isinstance(value, Stage):
+            return {plain(key): plain(item) for key, item in value.items()}
+        case BaseModel() if not isinstance(value, Stage) or isinstance(owner, type(value)):
+            # A stage within its own kind, as a Read is in `valid`, needs no name. It may inherit
+            # the settings that it was not given, so its defaults must stay unsaid.
             return plain_settings(value, opaque, defaults=False)
     return opaque(name, value)
 
@@ -66,30 +62,3 @@ def replace_values(value: Any, change: Callable[[Any], Any]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(replace_values(item, change) for item in value)
     return change(value)
-
-
-def relative_to(stage: Stage, folder: Path) -> Stage:
-    """Return `stage` with its relative paths taken from `folder`."""
-    if hasattr(stage, "relative_to"):
-        rebased: Stage = stage.relative_to(folder)
-        return rebased
-
-    def rebase(path: Any) -> Any:
-        if isinstance(path, os.PathLike):
-            return folder / Path(path).expanduser()
-        if isinstance(path, str) and "://" not in path:
-            return os.path.join(folder, os.path.expanduser(path))
-        return path
-
-    update = {name: replace_values(value, rebase) for name, value in path_settings(stage)}
-    return stage.model_copy(update=update)
-
-
-def path_settings(stage: Stage) -> Iterator[tuple[str, Any]]:
-    """Yield the settings that may name files. In a user's stage, those are the `Path` objects."""
-    declared = [
-        n for kind, names in _PATH_SETTINGS.items() if isinstance(stage, kind) for n in names
-    ]
-    for name, value in stage:
-        if value is not None and (name in declared or isinstance(value, os.PathLike)):
-            yield name, value

@@ -9,7 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
-from treemill.archive import FilePath
+from treemill.paths import FilePath
 from treemill.pipelines.events import (
     Event,
     Notice,

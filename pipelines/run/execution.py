@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from treemill.collective import Collective
+from treemill.context import Advance, Context
 from treemill.device import DeviceName, choose_device
 from treemill.errors import ConfigError, ExportError
-from treemill.ingest import Bin
-from treemill.model_format import MODEL_FILE
+from treemill.ingest.dataset.dataset import Dataset
+from treemill.model_format import MODEL_FILE_NAME
 from treemill.pipelines.cache.checkpoints import Checkpointer
 from treemill.pipelines.cache.keys import Key, stage_keys
 from treemill.pipelines.cache.store import Cache
 from treemill.pipelines.events import Notice, Progress, Report, StageFinished, StageStarted, Started
 from treemill.pipelines.run.record import results_of
-from treemill.pipelines.validation import check_scoring, check_target
-from treemill.stage import Advance, Context, Stage, describe_types
+from treemill.pipelines.validation import check_ahead
+from treemill.stage import Stage, describe_types
 from treemill.train.model.model import Model
 
 _PROGRESS_SECONDS = 0.1
@@ -56,7 +57,7 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
     report(Started(context.device.kind, context.device.reason, collective.size))
     if collective.rank == 0:
         for stage in job.stages:
-            check_target(stage)
+            stage.check_target()
     cache = Cache(job.cache, context, report) if job.cache else None
     keys = _agreed_keys(job, collective, report)
     timings: dict[str, float] = {}
@@ -64,8 +65,8 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
 
     for index, stage in list(enumerate(job.stages))[skipped:]:
         name, key, began = type(stage).__name__, keys.get(index), time.perf_counter()
-        if isinstance(stage, Bin):
-            check_scoring(job.stages[index:], value, context)
+        if isinstance(value, Dataset) and not issubclass(stage.gives, Dataset):
+            check_ahead(job.stages[index:], value, context)
         report(StageStarted(name))
         store = cache if key and not key.obstacle else None
         checkpoints = None
@@ -90,6 +91,7 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
 
 
 def _agreed_keys(job: Job, collective: Collective, report: Report) -> dict[int, Key]:
+    """Return the cache keys by stage. Rank 0 computes them for all, in case a file is changing."""
     if not (job.cache or job.run_id):
         return {}
     own = {} if collective.rank else stage_keys(job.stages, job.cache_key, job.run_id)
@@ -124,7 +126,7 @@ def _rescuing(value: object) -> Iterator[None]:
     except Exception as error:
         if isinstance(value, Model):
             with suppress(OSError, ExportError):
-                path = Path(tempfile.mkdtemp(prefix="treemill-"), MODEL_FILE)
+                path = Path(tempfile.mkdtemp(prefix="treemill-"), MODEL_FILE_NAME)
                 value.save(path)
                 error.add_note(f"The trained model is kept in {path}, which treemill.load opens.")
         raise

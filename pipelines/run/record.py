@@ -12,9 +12,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from treemill.archive import FilePath, local_path, replacing
+from treemill.archive import replacing
 from treemill.errors import ConfigError
 from treemill.export import Bundle
+from treemill.paths import FilePath, local_path
 from treemill.pipelines.events import Event, Notice, StageFinished, StageStarted, Started
 from treemill.train.model.model import Model
 from treemill.version import __version__

@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 
 from treemill import former_modules as _former_modules
+from treemill.context import Context
 from treemill.errors import (
     ClusterError,
     ConfigError,
@@ -14,8 +15,9 @@ from treemill.errors import (
 )
 from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
 from treemill.ingest import Bin, BinnedDataset, Dataset, Read, Transform
+from treemill.pickling import _unpickle as _unpickle
 from treemill.pipelines import Pipeline
-from treemill.stage import Context, Stage
+from treemill.stage import Stage
 from treemill.train import Round, Rows, Train
 from treemill.train.model.model import Model, load
 from treemill.version import __version__

@@ -22,11 +22,11 @@ from typing import Any, BinaryIO, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.errors import ConfigError, DataError, ExportError, TreemillError
+from treemill.errors import DataError, ExportError, TreemillError
+from treemill.paths import FilePath, local_path
 
 T = TypeVar("T")
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
-FilePath: TypeAlias = str | os.PathLike[str]
 
 _ALIGNMENT = 64
 _DIGEST_BYTES = 32
@@ -127,15 +127,6 @@ def _read_arrays(body: memoryview, offset: int, listing: Any) -> Arrays:
         arrays[name] = np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
         offset += arrays[name].nbytes
     return arrays
-
-
-def local_path(path: FilePath) -> Path:
-    """Expand "~", and refuse a URL, which would otherwise pass for a folder called "s3:"."""
-    if "://" in os.fspath(path):
-        raise ConfigError(
-            "Stored files need a local or mounted path, not a URL. Copy to or from it separately."
-        )
-    return Path(os.path.expanduser(path))
 
 
 @contextmanager

@@ -1,25 +1,54 @@
 """Choosing between the CPU and the GPU, and holding arrays on the one chosen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from numbers import Integral
 from types import ModuleType
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from treemill.errors import ConfigError, DeviceError
 
-Array: TypeAlias = Any
-"""A NumPy array on the CPU, a CuPy array on the GPU."""
+if TYPE_CHECKING:
+    from treemill._backend import Backend
+
+Array: TypeAlias = NDArray[Any]
+"""A NumPy array on the CPU, or on the GPU a CuPy array, which is used through the same calls."""
+Scalar = TypeVar("Scalar", bound=np.generic)
+Shape: TypeAlias = int | tuple[int, ...]
 
 DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
 
 _MOST_THREADS = 4096
+
+
+class ArrayModule(Protocol):
+    """The functions of NumPy and CuPy that we use on either device."""
+
+    def empty(self, shape: Shape, dtype: type[Scalar]) -> NDArray[Scalar]: ...
+    def zeros(self, shape: Shape, dtype: type[Scalar]) -> NDArray[Scalar]: ...
+    def ones(self, shape: Shape, dtype: type[Scalar]) -> NDArray[Scalar]: ...
+    def asarray(self, source: object, dtype: Any = None, order: str | None = None) -> Array: ...
+    def broadcast_to(self, array: Array, shape: Shape) -> Array: ...
+    def concatenate(self, arrays: Sequence[Array], axis: int) -> Array: ...
+    def stack(self, arrays: Sequence[Array], axis: int) -> Array: ...
+    def cumsum(self, array: Array, *, out: Array | None) -> Array: ...
+    def flatnonzero(self, array: Array) -> NDArray[np.int64]: ...
+    def floor(self, array: Array) -> Array: ...
+    def from_dlpack(self, source: object) -> Array: ...
+    def isfinite(self, array: Array) -> NDArray[np.bool_]: ...
+    def isinf(self, array: Array) -> NDArray[np.bool_]: ...
+    def where(self, condition: Array, then: Array, otherwise: Array | float) -> Array: ...
+
+
+def cupy() -> ModuleType:
+    """Import CuPy, for what NumPy has no twin of: streams, pinned memory and the like."""
+    return import_module("cupy")
 
 
 @dataclass(frozen=True)
@@ -33,16 +62,16 @@ class Device:
         return f"{self.kind} ({self.reason})" if self.reason else self.kind
 
     @property
-    def xp(self) -> ModuleType:
+    def xp(self) -> ArrayModule:
         """NumPy or CuPy."""
-        return import_module("cupy") if self.kind == "cuda" else np
+        return cast(ArrayModule, cupy() if self.kind == "cuda" else np)
 
     @property
-    def native(self) -> ModuleType:
+    def native(self) -> "Backend":
         """The compiled backend."""
-        return import_module(f"treemill._{self.kind}")
+        return cast("Backend", import_module(f"treemill._{self.kind}"))
 
-    def put(self, array: Array, dtype: Any = None) -> Array:
+    def put(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """Return `array` contiguous on this device, copying only if it must."""
         return self.xp.asarray(to_host(array) if self.kind == "cpu" else array, dtype, order="C")
 
@@ -53,7 +82,7 @@ class Device:
             if threads:
                 stack.callback(CPU.native.set_threads, CPU.native.set_threads(threads))
             if self.kind == "cuda":
-                stack.enter_context(_default_stream(self.xp))
+                stack.enter_context(_default_stream())
             try:
                 yield
             except MemoryError as error:
@@ -69,9 +98,9 @@ CUDA = Device("cuda")
 
 
 @contextmanager
-def _default_stream(cupy: ModuleType) -> Iterator[None]:
+def _default_stream() -> Iterator[None]:
     """The backend uses the default stream; make it follow and precede the caller's."""
-    theirs, ours = cupy.cuda.get_current_stream(), cupy.cuda.Stream.null
+    theirs, ours = cupy().cuda.get_current_stream(), cupy().cuda.Stream.null
     if theirs.ptr != ours.ptr:
         ours.wait_event(theirs.record())
     with ours:
@@ -87,8 +116,25 @@ def device_of(array: object) -> Device:
 
 def to_host(array: Array) -> NDArray[Any]:
     """Return `array` as a NumPy array."""
-    host: NDArray[Any] = CUDA.xp.asnumpy(array) if device_of(array) == CUDA else np.asarray(array)
+    host: NDArray[Any] = cupy().asnumpy(array) if device_of(array) == CUDA else np.asarray(array)
     return host
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """Copy between contiguous arrays of one shape and type, on the same device or across."""
+    if device_of(source) == device_of(target):
+        target[...] = source
+    elif device_of(target) == CPU:
+        cast(Any, source).get(out=target)
+    else:
+        cast(Any, target).set(source)
+
+
+def address_of(array: Array | None) -> int:
+    """Return where an array starts on its device; 0 for None."""
+    if array is None:
+        return 0
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def cuda_obstacle() -> str | None:

@@ -11,9 +11,9 @@ from typing import Any
 _MOVED = {
     "export.check": {"Check": "export.checking.check"},
     "ingest.binned": {
-        "BinMatrix": "ingest.binning.binned",
+        "BinMatrix": "ingest.binning.rows",
         "BinnedDataset": "ingest.binning.binned",
-        "BinnedRows": "ingest.binning.binned",
+        "BinnedRows": "ingest.binning.rows",
     },
     "train.forest": {"Forest": "train.model.forest"},
 }

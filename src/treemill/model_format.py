@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from treemill.archive import FileKind, FilePath, local_path
+from treemill.archive import FileKind
+from treemill.paths import FilePath, local_path
 
-MODEL_FORMAT = FileKind("model", version=1)
+MODEL_FILE = FileKind("model", version=1)
 
-MODEL_FILE = "model.treemill"
+MODEL_FILE_NAME = "model.treemill"
 """What an export folder calls the file."""
 
 
 def model_path(path: FilePath) -> Path:
     """Return the model's file, given that file or an export folder."""
     local = local_path(path)
-    return local / MODEL_FILE if local.is_dir() else local
+    return local / MODEL_FILE_NAME if local.is_dir() else local

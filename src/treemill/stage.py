@@ -1,74 +1,27 @@
-"""The base of every stage, and the context that a stage runs in."""
+"""The base of every stage, with the hooks through which pipelines learn about one."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, dataclass_transform
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
+from pydantic_core import core_schema
 
-from treemill.cached import cached_property
-from treemill.collective import Collective
-from treemill.device import Device, DeviceName, check_device_name, check_threads, choose_device
+from treemill.context import Context
+from treemill.device import DeviceName
 from treemill.errors import ConfigError, suggestion
-
-Advance = Callable[[int, str], None]
-"""Takes how many more units are done, and a short status such as the latest metric."""
-
-
-@contextmanager
-def _no_progress(title: str, total: int | None) -> Iterator[Advance]:
-    yield lambda done, status: None
-
-
-class Checkpoints(Protocol):
-    """Where a long stage keeps the state that it can resume from."""
-
-    def load(self) -> bytes | None:
-        """Return the latest state; every worker gets the same."""
-
-    def due(self) -> bool:
-        """Say whether it is time to save. Only rank 0's answer counts."""
-
-    def save(self, state: bytes) -> None:
-        """Keep `state`. Only rank 0 calls this."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Context:
-    """What a stage may use besides its settings and its input."""
-
-    requested_device: DeviceName = "auto"
-    chosen_device: Device | None = None
-    """What a pipeline, which says so itself, has made of the request."""
-    threads: int | None = None
-    collective: Collective = field(default_factory=Collective)
-    progress: Callable[[str, int | None], AbstractContextManager[Advance]] = _no_progress
-    checkpoints: Checkpoints | None = None
-    definition: str = ""
-    """The pipeline that the stage is part of, as YAML."""
-    timings: Mapping[str, float] = field(default_factory=dict)
-    """The seconds that the pipeline's earlier stages took, by name."""
-
-    def __post_init__(self) -> None:
-        check_device_name(self.requested_device)
-        check_threads(self.threads)
-
-    @cached_property
-    def device(self) -> Device:
-        """The device to work on, chosen on first use."""
-        device = self.chosen_device or choose_device(self.requested_device)
-        if self.requested_device == "auto" and not self.chosen_device:
-            logging.getLogger("treemill").info("device 'auto' chose %s", device)
-        return device
+from treemill.paths import as_paths, file_stamps, rebased
+from treemill.pickling import PickledByExportedName
 
 
 @dataclass_transform(field_specifiers=(Field,))  # Tells type checkers of positional settings.
-class Stage(BaseModel):
+class Stage(PickledByExportedName, BaseModel):
     """An immutable, validated step of a pipeline.
 
     A subclass declares its settings as fields, sets `takes` and `gives`, and implements `apply`.
+    The class variables and methods after those are hooks: pipelines know nothing else of a stage,
+    so yours is treated as the built-in ones are. Each has a default.
     """
 
     model_config = ConfigDict(
@@ -81,6 +34,17 @@ class Stage(BaseModel):
     """How many of the leading fields may be given without their names."""
     advice: ClassVar[Mapping[str, str]] = {}
     """What to tell someone who gives a setting that other libraries have, by its name."""
+    code_version: ClassVar[str | None] = None
+    """Stands for the class's code in cache keys; change it whenever `apply` gives other results.
+    Without one, the output is cached only under a run's `cache_key`. It is not inherited."""
+    path_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings whose text names files. A value of type `Path` counts without being listed."""
+    name_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings in which a whole number in YAML, such as 20260131, is a file's or column's name."""
+    function_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings in which YAML names a function by its import path."""
+    per_row_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that may hold a value for each row of a source. A worker gets them whole."""
 
     def __init__(self, /, *arguments: Any, **settings: Any) -> None:
         stage, fields = type(self).__name__, list(type(self).model_fields)
@@ -120,6 +84,70 @@ class Stage(BaseModel):
                 f"but was given {describe_types(type(value))}."
             )
         return self.apply(value, context)
+
+    def paths_by_setting(self) -> dict[str, Any]:
+        """Return the settings that name local files, each with its path or list of paths."""
+        return {
+            name: value
+            for name, value in self
+            if isinstance(value, os.PathLike) or (name in self.path_settings and as_paths(value))
+        }
+
+    def relative_to(self, folder: Path) -> Self:
+        """Return this stage with its relative paths starting at `folder`."""
+        paths = self.paths_by_setting().items()
+        return self.model_copy(update={name: rebased(value, folder) for name, value in paths})
+
+    def cache_identity(self) -> object | None:
+        """Return plain values that change with the files that this stage reads.
+
+        They join the settings in the cache key. None says that a change could go unseen.
+        """
+        values = self.paths_by_setting().values()
+        return [file_stamps(path) for value in values for path in as_paths(value) or ()]
+
+    def replaced_folders(self) -> Mapping[str, Path]:
+        """Return the folders that `apply` replaces as a whole, by setting.
+
+        Such a stage is never skipped by the cache, and nothing may be written into them before it.
+        """
+        return {}
+
+    def input_fault(self, given: type) -> str | None:
+        """Say what, if anything, is wrong with an input of type `given`, which `takes` allows."""
+        return None
+
+    def check_target(self) -> None:
+        """Refuse, before the first stage runs, a place that this one could not write to."""
+
+    def check_ahead(self, schema: Any, context: Context) -> Any:
+        """Refuse, before the rows are binned, files that this stage will not be able to use.
+
+        `schema` describes the coming model's columns, or is None if they are not known. Return it
+        for the next stage. Every worker calls this. The checks end at the first stage whose own
+        class does not define it, since that may be there to write the files that later ones read.
+        """
+        return schema
+
+    def rehearse(self, dataset: Any, context: Context) -> Any:
+        """For `treemill check`: raise those errors of `apply` that take no rows to find.
+
+        `dataset` is the latest `Dataset` of the pipeline, or None if its columns are not known.
+        Return the one that later stages should be checked against.
+        """
+        return None if isinstance(dataset, self.gives) else dataset
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        # A stage that an earlier release pickled lacks the settings added since.
+        fields, held = type(self).model_fields.items(), state["__dict__"]
+        added = {n: f.get_default(call_default_factory=True) for n, f in fields if n not in held}
+        super().__setstate__(state | {"__dict__": held | added})
+
+
+def one_of(names: Iterable[str]) -> GetPydanticSchema:
+    """Return an annotation that limits a text setting to `names`, as a `Literal` of them would."""
+    choices = list(names)
+    return GetPydanticSchema(lambda *_: core_schema.literal_schema(choices))
 
 
 class SettingError(ConfigError):

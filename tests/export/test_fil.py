@@ -17,8 +17,8 @@ from tests.train.random_models import (
     split,
 )
 from treemill.device import Device, to_host
-from treemill.export import fil
 from treemill.ingest.schema import Feature
+from treemill.train.model import fil
 
 nvforest = pytest.importorskip("nvforest")
 

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import treemill as tm
 from treemill.device import to_host
 from treemill.ingest.binning.packing import unpack
-from treemill.ingest.encoding.encoder import encode
+from treemill.ingest.encoding.encoder import Encoder
 
 NAN = np.nan
 
@@ -31,9 +31,9 @@ def fitted(source, *stages, **settings):
 
 def encoded(source, **settings):
     """What training makes of each row, with no label in the source."""
-    rows = tm.Read(source, **settings).run().parts[0].source.rows
+    rows = tm.Read(source, **settings).run().streams[0].source.rows
     schema = binned(source, label=np.zeros(rows), **settings).schema
-    return to_host(encode(schema, source))
+    return to_host(Encoder(schema).encode(source))
 
 
 def contents(bins):

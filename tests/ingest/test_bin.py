@@ -12,7 +12,7 @@ import treemill as tm
 from tests.ingest.engine import assert_same_bins, binned, expected_bins, mixed_table, on_workers
 from treemill.device import Device, device_of, to_host
 from treemill.ingest.binning.packing import unpack
-from treemill.ingest.binning.survey import held_out
+from treemill.ingest.dataset.holdouts import held_out
 
 
 def test_numbers_and_categories_get_bins_that_can_be_checked_by_hand(device):
@@ -188,7 +188,7 @@ def test_like_names_a_path_that_holds_no_bins(tmp_path):
 def test_bundling_never_changes_the_model(device, monkeypatch):
     table, settings = mixed_table(600), {"label": "y", "valid": 0.2}
     shared = binned(table, device, **settings)
-    monkeypatch.setattr("treemill.ingest.bin.bundle", lambda matrix, collective: matrix)
+    monkeypatch.setattr("treemill.ingest.bin.merge_exclusive", lambda matrix, collective: matrix)
     apart = binned(table, device, **settings)
     assert len(shared.train.bins.columns) == len(apart.train.bins.columns) - 4
     train = tm.Train(objective="regression", num_iterations=3, min_data_in_leaf=3)

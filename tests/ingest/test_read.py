@@ -279,11 +279,11 @@ def test_relative_paths_start_at_the_folder():
 
 def test_identity_changes_with_any_file_and_is_none_for_memory(tmp_path):
     read = tm.Read(write(tmp_path / "train", TABLE), valid=write(tmp_path / "valid", TABLE))
-    before = read.identity()
-    assert before == read.identity() is not None
+    before = read.cache_identity()
+    assert before == read.cache_identity() is not None
     write(tmp_path / "valid", TABLE[:1])
-    assert read.identity() != before
-    assert tm.Read(tmp_path / "train", valid=TABLE).identity() is None
+    assert read.cache_identity() != before
+    assert tm.Read(tmp_path / "train", valid=TABLE).cache_identity() is None
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [("group", "query"), ("base_margin", "offset")])

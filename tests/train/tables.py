@@ -8,15 +8,15 @@ import treemill as tm
 from tests.ingest.engine import on_workers, pack, survey
 from treemill.collective import Collective
 from treemill.device import CPU, Device, to_host
-from treemill.ingest.binning.binned import BinnedDataset, BinnedRows
-from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.binning.binned import BinnedDataset
+from treemill.ingest.binning.exclusive_features import merge_exclusive
+from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.schema import Feature, Schema
 from treemill.train.boosting.gradients import Gradients
-from treemill.train.boosting.shape import infer_task
+from treemill.train.boosting.problem import Problem
 from treemill.train.model.engines import NativeEngine
 from treemill.train.sets.labels import Labels
-from treemill.train.sets.scored import ScoredSet
 from treemill.train.sets.worker import Worker
 
 
@@ -95,7 +95,7 @@ def binned(train, valid=None, *, device="cpu", max_bin=255, collective=None, sha
         own = whole[starts[first] : starts[last]]
         matrix = pack(view_matrix(own.x), tuple(cuts), "cpu", categories=train.categories)
         rows = BinnedRows(
-            bins=bundle(matrix, collective),
+            bins=merge_exclusive(matrix, collective),
             labels=_by_column(own.y),
             weights=None if own.weight is None else own.weight.astype(np.float32),
             offsets=None if own.offset is None else _by_column(own.offset),
@@ -146,17 +146,18 @@ def raw_scores(model, x, rounds=None):
 
 
 def scored(rows, scores, device="cpu", **settings):
-    """The learner's view of `rows` at the given scores, for tests that grow no tree."""
+    """The problem, and its view of `rows` at the given scores, for tests that grow no tree."""
     data, train = binned(rows, device=device, max_bin=2), tm.Train(**settings)
     labels = Labels(None, data.train, data.schema, Worker(Device(device), Collective()))
-    view = ScoredSet(labels, infer_task(train, labels, None))
+    problem = Problem.pose(train, labels)
+    view = problem.scored(labels)
     view.scores[...] = Device(device).put(_by_column(scores))
-    return view
+    return problem, view
 
 
 def gradients_at(rows, scores, device="cpu", **settings):
     """The gradients and the hessians, each shaped as `scores`."""
-    gradients = Gradients(scored(rows, scores, device, **settings))
+    gradients = Gradients(*scored(rows, scores, device, **settings))
     gradients.fill(0)
     gradient, hessian = gradients.values.gradient, gradients.values.hessian
     pair = to_host(gradient), np.ones(gradient.shape) if hessian is None else to_host(hessian)

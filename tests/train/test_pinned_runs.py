@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.train.pinned_runs import PINS, RUNS, pin, train
-from treemill.train.objectives.objective import OBJECTIVES
+from treemill.train.objectives.table import OBJECTIVES
 
 
 @pytest.mark.parametrize("name", RUNS)

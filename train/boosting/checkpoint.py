@@ -10,13 +10,13 @@ from treemill.errors import DataError, TreemillWarning
 from treemill.train.model.forest import Forest, require
 from treemill.train.model.model import Model
 
-FORMAT = FileKind("checkpoint", version=1)
+CHECKPOINT_FILE = FileKind("checkpoint", version=1)
 
 
 def dumps(model: Model, start: Model) -> bytes:
     """Store `model`, which a run that began with `start` has reached."""
     document = {"run": _identity(start), "history": model.history}
-    return FORMAT.dumps(document, model.forest.to_arrays())
+    return CHECKPOINT_FILE.dumps(document, model.forest.to_arrays())
 
 
 def loads(state: bytes, start: Model, last_round: int) -> Model | None:
@@ -40,7 +40,7 @@ def loads(state: bytes, start: Model, last_round: int) -> Model | None:
         return model
 
     try:
-        return FORMAT.loads(state, "The checkpoint", build)
+        return CHECKPOINT_FILE.loads(state, "The checkpoint", build)
     except DataError as error:
         reason = str(error).split(". ")[0]
         warnings.warn(f"{reason}. Training starts afresh.", TreemillWarning, stacklevel=2)

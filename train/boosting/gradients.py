@@ -1,56 +1,37 @@
 """Each round's gradients: the values that set the leaves, and those that choose the splits."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from treemill.device import Array
-from treemill.errors import ConfigError
-from treemill.train.boosting.callbacks import by_row, returned_pair
-from treemill.train.sets.queries import lambdarank
-from treemill.train.sets.scored import ScoredSet
-
-
-class Pair:
-    """Gradients and hessians, shaped (columns, rows). No hessians means that all are 1."""
-
-    def __init__(self, rows: ScoredSet, columns: int, *, unit_hessian: bool = False) -> None:
-        xp, shape = rows.worker.xp, (columns, rows.rows)
-        self.gradient: Array = xp.empty(shape, np.float32)
-        self.hessian: Array = None if unit_hessian else xp.empty(shape, np.float32)
-        self.native = rows.worker.native.GradientArrays(columns, self.gradient, self.hessian)
-
-    def assign(self, gradient: Array, hessian: Array, who: str) -> None:
-        """Take over what a user's function returned."""
-        if len(gradient) != len(self.gradient):
-            raise ConfigError(
-                f"{who} returned {len(gradient)} column(s) of gradients; return "
-                f"{len(self.gradient)} in every round."
-            )
-        self.gradient[...], self.hessian[...] = gradient, hessian
+from treemill.train.boosting.problem import Problem
+from treemill.train.sets.scored import GradientPair, ScoredSet
+from treemill.train.sets.user_functions import by_row, returned_pair
 
 
 class Gradients:
-    """The arrays that the grower reads. `splits` is None where it would equal `values`."""
+    """The arrays that the grower reads: `values` set the leaves, and `splits` choose the splits.
 
-    def __init__(self, rows: ScoredSet) -> None:
-        task, native = rows.task, rows.worker.native
-        complete = rows.weights is None and not rows.source.survey.missing
-        unit = task.objective.unit_hessian and complete
-        self._rows = rows
-        self.values = Pair(rows, task.outputs, unit_hessian=unit)
-        self.splits: Pair | None = None
-        self._fill_values = _value_filler(rows, self.values)
-        self._reduce = task.settings.split_gradients
+    `splits` is None where it would equal `values`.
+    """
+
+    def __init__(self, problem: Problem, rows: ScoredSet) -> None:
+        settings, outputs, native = problem.settings, problem.outputs.count, rows.worker.native
+        complete = rows.weights is None and not rows.source.value_range.missing
+        unit = problem.objective.unit_hessian and complete
+        self._rows, self._has_vector_leaves = rows, problem.leaf_width == outputs
+        self.values = GradientPair(rows, outputs, unit_hessian=unit)
+        self.splits: GradientPair | None = None
+        self._fill_values = problem.objective.gradient_filler(rows, self.values)
+        self._reduce = settings.split_gradients
         self._projection = None
-        if (columns := task.settings.split_outputs) and columns < task.outputs:
-            self.splits = Pair(rows, columns, unit_hessian=unit)
+        if (columns := settings.split_outputs) and columns < outputs:
+            self.splits = GradientPair(rows, columns, unit_hessian=unit)
             padded = columns + -columns % native.Projection.BLOCK
-            matrix = rows.worker.xp.empty(task.outputs * padded, np.float32)
+            matrix = rows.worker.xp.empty(outputs * padded, np.float32)
             self._projection = native.Projection(
-                rows.rows, task.settings.seed, self.values.native, self.splits.native, matrix
+                rows.rows, settings.seed, self.values.native, self.splits.native, matrix
             )
 
     def fill(self, round: int) -> None:
@@ -70,19 +51,6 @@ class Gradients:
         returned = reduce(by_row(gradient), by_row(hessian), round)
         pair = returned_pair(returned, "split_gradients", rows.worker.device, rows.rows)
         if self.splits is None:
-            free = rows.task.leaf_width == rows.task.outputs
-            self.splits = Pair(rows, len(pair[0]) if free else rows.task.outputs)
+            columns = len(pair[0]) if self._has_vector_leaves else rows.outputs.count
+            self.splits = GradientPair(rows, columns)
         self.splits.assign(*pair, "split_gradients")
-
-
-def _value_filler(rows: ScoredSet, out: Pair) -> Callable[[], None]:
-    objective, native = rows.task.settings.objective, rows.worker.native
-    if objective == "lambdarank":
-        return partial(native.fill_lambdas, lambdarank(rows, out.native))
-    if not callable(objective):
-        loss = rows.task.loss(str(rows.task.objective.loss), native)
-        return partial(native.fill_gradients, loss, rows.native, out.native)
-    scores, data, who = by_row(rows.scores), rows.for_users(), "The objective"
-    return lambda: out.assign(
-        *returned_pair(objective(scores, data), who, rows.worker.device, rows.rows), who
-    )

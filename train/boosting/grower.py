@@ -1,24 +1,21 @@
 """The backend's tree grower, set up from the settings, with its trees as a `Forest`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.errors import ConfigError, DataError, suggestion
-from treemill.ingest.binning.binned import BinnedDataset, Cuts
-from treemill.ingest.schema import Schema
+from treemill import _cpu
+from treemill.errors import DataError
+from treemill.ingest.binning.binning import Binning
 from treemill.limits import MOST_LEAVES
+from treemill.train.boosting.constraints import feature_rules
 from treemill.train.boosting.gradients import Gradients
-from treemill.train.boosting.shape import Task
+from treemill.train.boosting.problem import Problem
 from treemill.train.model.forest import Forest
-from treemill.train.sets.quantiles import Quantiles
 from treemill.train.sets.queries import number_queries
-from treemill.train.sets.scored import ScoredSet, joined_cuts
-
-if TYPE_CHECKING:
-    from treemill.train.stage import Train
+from treemill.train.sets.scored import ScoredSet
+from treemill.train.sets.worker import Worker
 
 _RULES = (
     *("num_leaves", "max_depth", "min_data_in_leaf", "min_sum_hessian_in_leaf", "learning_rate"),
@@ -29,15 +26,17 @@ _RULES = (
 """The settings that the backend's `GrowthRules` takes as they are."""
 
 
-class Growth:
+class Grower:
     """Grows rounds of trees, and keeps all sets' scores up to date."""
 
-    def __init__(self, data: BinnedDataset, train: ScoredSet, valid: Sequence[ScoredSet]) -> None:
-        self._train, self._valid = train, valid
-        self._constraints = feature_constraints(train.task.settings, data.schema)
-        self._thresholds = _thresholds_by_bin(data.cuts, self._constraints["categorical"])
-        self._gradients = Gradients(train)
-        self._grower: Any = None
+    def __init__(
+        self, problem: Problem, binning: Binning, train: ScoredSet, valid: Sequence[ScoredSet]
+    ) -> None:
+        self._problem, self._train, self._valid = problem, train, valid
+        self._features = feature_rules(problem.settings, binning.schema)
+        self._thresholds = _thresholds_by_bin(binning, self._features.categorical)
+        self._gradients = Gradients(problem, train)
+        self._grower: _cpu.Grower | None = None
 
     def grow(self, round: int) -> None:
         """Add a round. The GPU may finish it after this returns."""
@@ -48,7 +47,7 @@ class Growth:
 
     def take(self) -> Forest:
         """Wait, and return the trees grown since the last call."""
-        width = self._train.task.leaf_width
+        width = self._problem.leaf_width
         if self._grower is None:
             return Forest.empty(width)
         arrays = self._grower.take()
@@ -62,83 +61,47 @@ class Growth:
         arrays["value"] = arrays["value"].reshape(-1, width)
         return Forest(**arrays)
 
-    def _make_grower(self) -> Any:
-        train, worker, settings = self._train, self._train.worker, self._train.task.settings
+    def _make_grower(self) -> _cpu.Grower:
+        train, worker, settings = self._train, self._train.worker, self._problem.settings
         binned, values, splits = train.binned, self._gradients.values, self._gradients.splits
-        query_of_row = refit = None
+        query_of_row = None
         if binned.query_starts is not None and settings.bagging_fraction < 1:
             query_of_row = number_queries(worker, binned.query_starts, binned.first_query)
-        if train.task.objective.refits:
-            leaf_of_row = worker.xp.empty(train.rows, np.int32)
-            quantiles = Quantiles(train, min(settings.num_leaves, MOST_LEAVES), leaf_of_row)
-            refit = (leaf_of_row, quantiles.values, quantiles.select)
         return worker.native.Grower(
-            _rules(train.task, worker.native),
-            **self._constraints,
+            _rules(self._problem, worker),
+            categorical=self._features.categorical,
+            monotone=self._features.monotone,
+            interactions=self._features.interactions,
             train=(train.bins, train.scores),
             valid=[(rows.bins, rows.scores) for rows in self._valid],
             values=(values.gradient, values.hessian),
-            splits=splits and (splits.gradient, splits.hessian),
+            splits=(splits.gradient, splits.hessian) if splits else None,
             query_of_row=query_of_row,
             first_row=binned.first_row,
             total_rows=binned.total_rows,
             all_reduce=worker.reduce_in_place if worker.collective.size > 1 else None,
-            refit=refit,
+            refit=self._problem.objective.refit(train, min(settings.num_leaves, MOST_LEAVES)),
         )
 
 
 def _thresholds_by_bin(
-    cuts: Cuts, categorical: list[bool]
+    binning: Binning, categorical: list[bool]
 ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     """Return the thresholds of all features' bins end to end, and where each feature's start.
 
     Bin 0 parts missing from present values. It is also the bin of a categorical split and of a
     leaf, which have no threshold; a leaf's feature, -1, finds the last entry.
     """
-    joined, starts = joined_cuts(cuts)
+    joined, starts = binning.joined_cuts()
     at_zero = np.where([*categorical, True], 0, np.nan)
     return np.insert(joined, starts, at_zero), starts + np.arange(len(starts))
 
 
-def _rules(task: Task, native: Any) -> Any:
-    rules, settings = native.GrowthRules(), task.settings
+def _rules(problem: Problem, worker: Worker) -> _cpu.GrowthRules:
+    rules, settings = worker.native.GrowthRules(), problem.settings
     for name in _RULES:
         setattr(rules, name, getattr(settings, name))
     rules.gradient_bits = 0 if settings.gradient_bits == "auto" else settings.gradient_bits
     rules.float32_gain = settings.gain_precision == "float32"
-    rules.vector_leaves = task.leaf_width == task.outputs
+    rules.vector_leaves = problem.leaf_width == problem.outputs.count
     return rules
-
-
-def feature_constraints(settings: "Train", schema: Schema) -> dict[str, Any]:
-    """Return what the grower must know of each feature."""
-    names = {name: position for position, name in enumerate(schema.names)}
-    categorical = [feature.kind == "category" for feature in schema.features]
-
-    def position(feature: str | int, setting: str) -> int:
-        if isinstance(feature, str) and feature not in names:
-            hint = suggestion(feature, names) or " Name one of the features."
-            raise ConfigError(f"{setting} names {feature!r}, which is not a feature.{hint}")
-        if isinstance(feature, int) and not 0 <= feature < len(names):
-            raise ConfigError(f"{setting} has position {feature}; choose 0 to {len(names) - 1}.")
-        return names[feature] if isinstance(feature, str) else feature
-
-    given, monotone = settings.monotone_constraints or {}, [0] * len(names)
-    if isinstance(given, tuple) and len(given) != len(names):
-        raise ConfigError(
-            f"monotone_constraints has {len(given)} entries for {len(names)} features. Give one "
-            "for each, or a mapping from names."
-        )
-    for feature, direction in given.items() if isinstance(given, dict) else enumerate(given):
-        index = position(feature, "monotone_constraints")
-        if direction and categorical[index]:
-            raise ConfigError(
-                f"monotone_constraints orders {schema.names[index]!r}, but categories have no "
-                "order. Leave that feature out."
-            )
-        monotone[index] = direction
-    interactions = [
-        [position(feature, "interaction_constraints") for feature in group]
-        for group in settings.interaction_constraints or ()
-    ]
-    return {"categorical": categorical, "monotone": monotone, "interactions": interactions}

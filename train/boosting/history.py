@@ -4,8 +4,7 @@ import math
 from typing import TypeAlias
 
 from treemill.errors import DataError
-from treemill.train.objectives.metrics import build_metrics
-from treemill.train.sets.scored import ScoredSet
+from treemill.train.objectives.metrics import Metric
 from treemill.train.sets.worker import Ledger, Worker
 
 Curves: TypeAlias = dict[str, dict[str, list[float]]]
@@ -16,8 +15,8 @@ _LEDGER_SLOTS = 4096
 class History:
     """Measures rounds without waiting for the device, and reads many rounds' sums at once."""
 
-    def __init__(self, sets: dict[str, ScoredSet], worker: Worker) -> None:
-        metrics = {name: build_metrics(rows) for name, rows in sets.items()}
+    def __init__(self, metrics: dict[str, dict[str, Metric]], worker: Worker) -> None:
+        """`metrics` holds each validation set's metrics by name."""
         self.curves: Curves = {name: {m: [] for m in own} for name, own in metrics.items()}
         """Complete up to the last call of `settle`."""
         self._columns = [

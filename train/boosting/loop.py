@@ -4,48 +4,43 @@ A round only queues work on the GPU. The host waits when it needs a number: a fe
 for the progress bar, and at the first round in which early stopping could end the run.
 """
 
-from __future__ import annotations
-
 import math
 import time
 import warnings
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from treemill.context import Advance, Context
 from treemill.errors import ConfigError, TreemillWarning
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.schema import Schema
-from treemill.stage import Advance, Context
 from treemill.train.boosting import checkpoint
 from treemill.train.boosting.callbacks import Round
-from treemill.train.boosting.grower import Growth, feature_constraints
+from treemill.train.boosting.constraints import feature_rules
+from treemill.train.boosting.grower import Grower
 from treemill.train.boosting.history import EarlyStopping, History
-from treemill.train.boosting.shape import check_continuation, infer_task
+from treemill.train.boosting.problem import Problem, check_continuation
+from treemill.train.boosting.replay import Replay
 from treemill.train.model.forest import Forest
-from treemill.train.model.model import Model, load
+from treemill.train.model.model import Model
 from treemill.train.sets.labels import Labels
-from treemill.train.sets.quantiles import base_scores
-from treemill.train.sets.scored import Replay, ScoredSet
 from treemill.train.sets.worker import Worker
-
-if TYPE_CHECKING:
-    from treemill.train.stage import Train
+from treemill.train.settings import TrainSettings
 
 _SECONDS_BETWEEN_READINGS = 0.2
 
 
-def check_settings(settings: Train, schema: Schema, *, validated: bool) -> None:
+def check_settings(settings: TrainSettings, schema: Schema, *, validated: bool) -> None:
     """Refuse settings that do not fit the columns, or that need a validation set."""
-    feature_constraints(settings, schema)
+    feature_rules(settings, schema)
     if settings.early_stopping_round and not validated:
         raise ConfigError("early_stopping_round needs a validation set; give Read valid=0.1, say.")
     if settings.metric and not validated:
         _warn("No metric is computed without a validation set; give Read valid=0.1, say.")
 
 
-def boost(settings: Train, data: BinnedDataset, context: Context) -> Model:
+def boost(settings: TrainSettings, data: BinnedDataset, context: Context) -> Model:
     """Train a model on the device that holds `data`. Every worker returns the same one."""
     check_settings(settings, data.schema, validated=bool(data.valid))
     booster = Booster(settings, data, context)
@@ -66,8 +61,9 @@ def boost(settings: Train, data: BinnedDataset, context: Context) -> Model:
 
 
 def _loses_steps(model: Model) -> bool:
-    """Say whether the first round's leaves are within a few roundings of an output's base score.
+    """Say whether the trees' steps are too small to move float32 scores as large as the base.
 
+    It looks at the first round, whose mean leaf must be at least 8 roundings of the base score.
     Later leaves are smaller, and one below half a rounding changes nothing.
     """
     first = model.forest.slice(0, model.trees_per_round)
@@ -81,32 +77,33 @@ def _loses_steps(model: Model) -> bool:
 class Booster:
     """One worker's part of one training run."""
 
-    def __init__(self, settings: Train, data: BinnedDataset, context: Context) -> None:
+    def __init__(self, settings: TrainSettings, data: BinnedDataset, context: Context) -> None:
         self._settings, self._checkpoints = settings, context.checkpoints
         self._worker = worker = Worker(data.device, context.collective)
-        given = settings.init_model
-        initial = given if given is None or isinstance(given, Model) else load(given)
+        initial = settings.initial_model()
 
         valid = data.valid if settings.metrics else {}
         sets = [(None, data.train), *valid.items()]
         labels = [Labels(name, rows, data.schema, worker) for name, rows in sets]
         for each in labels:
             each.require_finite()
-        task = infer_task(settings, labels[0], initial)
+        problem = Problem.pose(settings, labels[0], initial)
         if initial:
-            check_continuation(initial, task, data)
-        self._train, *self._valid = (ScoredSet(each, task) for each in labels)
-        self._history = History(dict(zip(valid, self._valid, strict=True)), worker)
-        self._growth = Growth(data, self._train, self._valid)
+            check_continuation(initial, problem, data)
+        self._train, *self._valid = map(problem.scored, labels)
+        self._history = History(
+            dict(zip(valid, map(problem.metrics, self._valid), strict=True)), worker
+        )
+        self._grower = Grower(problem, data.binning, self._train, self._valid)
 
         self._start = Model(
             schema=data.schema,
             cuts=data.cuts,
-            forest=initial.forest if initial else Forest.empty(task.leaf_width),
-            base_scores=initial.base_scores if initial else base_scores(self._train),
+            forest=initial.forest if initial else Forest.empty(problem.leaf_width),
+            base_scores=initial.base_scores if initial else problem.base_scores(self._train),
             objective=settings.objective_name,
-            link=task.objective.link,
-            classes=task.classes,
+            link=problem.objective.link,
+            classes=problem.outputs.classes,
             parameters=settings.plain_values(),
             history=self._history.curves,
         )
@@ -126,7 +123,7 @@ class Booster:
         saving = self._checkpoints if collective.rank == 0 else None
         next_reading, status = 0.0, ""
         for round in range(first, self._last):
-            self._growth.grow(round)
+            self._grower.grow(round)
             history.measure()
             # Workers read together, so the clock cannot decide for them.
             if collective.size > 1 or round + 1 >= deadline or time.monotonic() >= next_reading:
@@ -145,7 +142,10 @@ class Booster:
         return model.first_rounds(stopping.best()) if stopping else model
 
     def _catch_up(self) -> int:
-        """Bring the scores and curves to the checkpoint or the initial model; count its rounds."""
+        """Bring the scores and curves up to the checkpoint, or else to the initial model.
+
+        Returns the number of rounds that are thereby done.
+        """
         start, train = self._start, self._train
         for rows in (train, *self._valid):
             rows.start_from(start.base_scores)
@@ -156,7 +156,7 @@ class Booster:
             self._history.restore(resumed.history)
         if not self._forest.trees:
             return 0
-        replay = Replay(self._forest, start.cuts, train.task, self._worker)
+        replay = Replay(self._forest, start.binning, start.outputs, self._worker)
         for rows in (train, *self._valid) if resumed else (train,):
             replay.add(0, replay.rounds, rows)
         # The initial model may have been validated on other rows, so its curves are drawn anew.
@@ -168,7 +168,7 @@ class Booster:
         return replay.rounds
 
     def _model(self) -> Model:
-        grown = self._growth.take()
+        grown = self._grower.take()
         self._forest = Forest.concatenate([self._forest, grown]) if self._forest.trees else grown
         history = {
             name: {metric: list(curve) for metric, curve in curves.items()}

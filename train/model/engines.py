@@ -57,10 +57,6 @@ class NativeEngine(Engine):
         return leaves
 
 
-ENGINES: dict[str, type[Engine]] = {"native": NativeEngine}
-"""The choices of `Model.predict`. export/fil.py adds its own, as this folder may not import it."""
-
-
 def apply_link(link: Link, scores: Array) -> Array:
     """Turn raw `scores`, shaped (rows, outputs), into predictions in place, and return them."""
     if link != "identity":

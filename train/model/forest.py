@@ -1,7 +1,7 @@
 """Trees as flat arrays on the host."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -102,6 +102,19 @@ class Forest:
             categories=self.categories[category_starts[0] : category_starts[-1]],
             **{name: getattr(self, name)[first:last] for name in _NODE_TYPES},
         )
+
+    def with_base_scores(self, base_scores: NDArray[np.float32]) -> Self:
+        """Return at least one round of trees, the first of which has the base scores added in.
+
+        LightGBM has no base score, older FIL refuses unequal ones, and nvForest refuses no trees.
+        Adding in float32 is the first step of our own sum, so no bit changes.
+        """
+        first_round = base_scores.reshape(-1, self.width)
+        forest = self if self.trees else self.of_leaves(np.zeros_like(first_round))
+        sizes = np.diff(forest.tree_starts[: len(first_round) + 1])
+        value = forest.value.copy()
+        value[: sizes.sum()] += np.repeat(first_round, sizes, axis=0)
+        return replace(forest, value=value)
 
     @classmethod
     def empty(cls, width: int = 1) -> Self:

@@ -2,33 +2,71 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
 
-from treemill.device import CUDA, Array, DeviceName, check_threads, choose_device, device_of
-from treemill.ingest.encoding.encoder import encode_pieces
+import numpy as np
+
+from treemill.device import (
+    CUDA,
+    Array,
+    Device,
+    DeviceName,
+    check_threads,
+    choose_device,
+    cupy,
+    device_of,
+)
+from treemill.ingest.encoding.encoder import Encoder
 from treemill.ingest.encoding.features import Unseen
-from treemill.ingest.encoding.float_matrix import is_plain_matrix
-from treemill.ingest.sources import open_source
+from treemill.ingest.encoding.float_matrix import (
+    FloatMatrixEncoder,
+    encodes_float_matrices,
+    is_plain_matrix,
+)
+from treemill.ingest.sources.opening import open_source
+from treemill.train.model.contents import ModelContents
 from treemill.train.model.engines import Engine
 
-if TYPE_CHECKING:
-    from treemill.train.model.model import Model
-
+T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
 
 
-@dataclass
-class Job(Generic[E]):
-    """What to make of encoded rows: `width` values of `dtype` for each."""
+@dataclass(frozen=True)
+class Prediction(Generic[E]):
+    """What is wanted of each row: the `width` values of `dtype` that `work` gets from an engine."""
 
     engine: type[E]
     work: Callable[[E, Array], Array]
     width: int
-    dtype: type
+    dtype: type[np.generic]
+
+
+class Predictor:
+    """Runs one model's predictions, and keeps the encoders and engines that they build."""
+
+    def __init__(self, model: ModelContents) -> None:
+        self._model, self.takes_floats = model, encodes_float_matrices(model.schema)
+        self._built: dict[tuple[type, object], object] = {}
+
+    def encoder(self, unseen: Unseen) -> Encoder:
+        """Return the encoder that treats unseen categories so."""
+        return self._kept(Encoder, repr(unseen), lambda: Encoder(self._model.schema, unseen))
+
+    def engine(self, kind: type[E], device: Device) -> E:
+        """Return an engine for encoded matrices on `device`."""
+
+        def build() -> E:
+            model = self._model
+            model.validate()
+            choose_device(device.kind)  # Data can be on a GPU that this build cannot use.
+            return kind(model.forest, model.base_scores, len(model.cuts), device)
+
+        return self._kept(kind, _card(device), build)
 
     def run(
         self,
-        model: "Model",
+        wanted: Prediction[E],
         data: Any,
         unseen: Unseen,
         device: DeviceName | None,
@@ -36,33 +74,47 @@ class Job(Generic[E]):
     ) -> Array:
         """Return the result for every row of `data`, on the device that holds it."""
         check_threads(threads)
-        source = None
+        schema, source = self._model.schema, None
         if not (
-            unseen == "missing" and model.has_shortcut and is_plain_matrix(data, len(model.cuts))
+            unseen == "missing"
+            and self.takes_floats
+            and is_plain_matrix(data, len(schema.features))
         ):
-            source = open_source(data, text=model.schema.text_columns, threads=threads)
+            source = open_source(data, text=schema.text_columns, threads=threads)
         where = home = device_of(data) if source is None else source.device
         if device is None and home != CUDA:
-            device = self.engine.default_device
-        if device not in (None, home.kind):
+            device = wanted.engine.default_device
+        if device is not None and device != home.kind:
             where = choose_device(device)
         with where.active(threads):
-            engine = model.engine(self.engine, where)
+            engine = self.engine(wanted.engine, where)
             if source is None and where == home:
-                rows, pieces = len(data), model.shortcut(where).pieces(data)
+                rows, pieces = len(data), self.float_encoder(where).pieces(data)
             else:
                 source = source or open_source(data)
-                rows, pieces = (
-                    source.rows,
-                    encode_pieces(model.schema, source, where, unseen=unseen),
-                )
+                rows, pieces = source.rows, self.encoder(unseen).pieces(source, where)
             result, done = None, 0
             for matrix in pieces:
-                piece = home.put(self.work(engine, matrix))
+                piece = home.put(wanted.work(engine, matrix))
                 if len(piece) == rows:
                     return piece
                 if result is None:
-                    result = home.xp.empty((rows, self.width), self.dtype)
+                    result = home.xp.empty((rows, wanted.width), wanted.dtype)
                 result[done : done + len(piece)] = piece
                 done += len(piece)
-            return home.xp.empty((0, self.width), self.dtype) if result is None else result
+            return home.xp.empty((0, wanted.width), wanted.dtype) if result is None else result
+
+    def float_encoder(self, device: Device) -> FloatMatrixEncoder:
+        """Return the quick encoder of float32 matrices, which works if `takes_floats`."""
+        build = partial(FloatMatrixEncoder, self._model.schema, device)
+        return self._kept(FloatMatrixEncoder, _card(device), build)
+
+    def _kept(self, kind: type[T], variant: object, build: Callable[[], T]) -> T:
+        if (kind, variant) not in self._built:
+            # Threads that race here each build one, which needs no lock for a fork to inherit.
+            self._built[kind, variant] = build()
+        return cast(T, self._built[kind, variant])
+
+
+def _card(device: Device) -> int | None:
+    return cupy().cuda.Device().id if device == CUDA else None

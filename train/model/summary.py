@@ -1,17 +1,14 @@
 """A model in a few lines, for a terminal, a notebook and the report."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from treemill.markup import first_few, literal
-
-if TYPE_CHECKING:
-    from treemill.train.model.model import Model
+from treemill.train.model.contents import ModelContents
 
 _LEADERS = 5
 
 
-def one_line(model: "Model") -> str:
+def one_line(model: ModelContents) -> str:
     """Return the model's `repr`."""
     parts = [model.objective, *[counted(model.outputs, "output")] * (model.outputs > 1)]
     parts += [counted(len(model.schema.features), "feature"), counted(model.rounds, "round")]
@@ -19,7 +16,7 @@ def one_line(model: "Model") -> str:
     return f"<Model {model.fingerprint[:12]}: {', '.join(parts)}>"
 
 
-def facts(model: "Model") -> list[tuple[str, str]]:
+def facts(model: ModelContents) -> list[tuple[str, str]]:
     """Return (heading, text) pairs."""
     forest = model.forest
     kinds = Counter(feature.kind for feature in model.schema.features)
@@ -49,7 +46,7 @@ def aligned(title: str, lines: list[tuple[str, str]]) -> str:
     return "\n".join([title, *(f"  {heading:{width}}  {text}" for heading, text in lines)])
 
 
-def leading_features(model: "Model") -> dict[str, float]:
+def leading_features(model: ModelContents) -> dict[str, float]:
     """Return the percentage of the total gain of each feature that has any, the largest first."""
     gains = {name: gain for name, gain in model.feature_importance().items() if gain > 0}
     total = sum(gains.values())
@@ -62,7 +59,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
-def _metrics(model: "Model") -> list[tuple[str, str]]:
+def _metrics(model: ModelContents) -> list[tuple[str, str]]:
     return [
         (f"{name} {metric}", f"{value:.6g}")
         for name, metrics in model.metrics.items()

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill import _cpu
 from treemill.device import Array, to_host
 from treemill.errors import ConfigError, DataError
-from treemill.train.boosting.callbacks import by_row, name_of
-from treemill.train.objectives.objective import metric_kind
 from treemill.train.sets.queries import GradedSet, sortable_queries
 from treemill.train.sets.scored import ScoredSet
+from treemill.train.sets.user_functions import by_row, function_name, rows_for_users
 from treemill.train.sets.worker import Ledger
 
 
@@ -27,7 +27,7 @@ class Metric(ABC):
     higher_is_better = False
 
     @abstractmethod
-    def measure(self, ledger: Any, slot: int) -> None:
+    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
         """Queue the sums for the current scores, from `slot` on."""
 
     @abstractmethod
@@ -38,15 +38,15 @@ class Metric(ABC):
 class MeanLoss(Metric):
     """A loss's weighted mean over the labels that are present."""
 
-    def __init__(self, rows: ScoredSet, name: str) -> None:
-        self._root, self._rows, self._sum = name == "rmse", rows.native, rows.worker.native.sum_loss
-        self._loss = rows.task.loss("l2" if self._root else name, rows.worker.native)
+    def __init__(self, rows: ScoredSet, loss: _cpu.Loss, *, root: bool = False) -> None:
+        self._loss, self._root = loss, root
+        self._rows, self._sum = rows.native, rows.worker.native.sum_loss
         weights = [weight for _, weight in rows.label_sums]
-        self._weight = weights[0] if rows.task.score_per_class else math.fsum(weights)
+        self._weight = weights[0] if rows.outputs.score_per_class else math.fsum(weights)
         if not self._weight:
             raise DataError(f"No row of {rows.source.where} has both a label and any weight.")
 
-    def measure(self, ledger: Any, slot: int) -> None:
+    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
         self._sum(self._loss, self._rows, ledger, slot)
 
     def value(self, sums: Sequence[float]) -> float:
@@ -55,9 +55,15 @@ class MeanLoss(Metric):
 
 
 class _RocArea:
-    """One output's part of the AUC, as the backend's `RocArea` describes."""
+    """Counts the pairs of a positive and a negative row that one output's scores order rightly.
 
-    def __init__(self, rows: ScoredSet, output: int, labels: NDArray[Any], weights: Any) -> None:
+    Only the rarer class is sorted, on every worker; each row of the other class then finds its rank
+    there.
+    """
+
+    def __init__(
+        self, rows: ScoredSet, output: int, labels: NDArray[Any], weights: NDArray[np.int64] | None
+    ) -> None:
         self._worker = worker = rows.worker
         sides = [np.flatnonzero(labels <= 0), np.flatnonzero(labels > 0)]
         own = [[len(s), len(s) if weights is None else int(weights[s].sum())] for s in sides]
@@ -74,13 +80,19 @@ class _RocArea:
             )
             self._sorted, self._running = worker.xp.empty((2, size), np.int64)
         self._native = worker.native.RocArea(
-            *(rows.native, output, self.rare_is_positive, worker.device.put(rare, np.int32)),
-            *(int(shares[: worker.collective.rank].sum()), self._scores),
-            *(sortable_queries(worker, np.array([0, size])), rare_weights),
-            *(self._sorted, self._running),
+            rows=rows.native,
+            output=output,
+            rare_is_positive=self.rare_is_positive,
+            rare_rows=worker.device.put(rare, np.int32),
+            first=int(shares[: worker.collective.rank].sum()),
+            rare_scores=self._scores,
+            rare=sortable_queries(worker, np.array([0, size])),
+            rare_weights=rare_weights,
+            sorted_weights=self._sorted,
+            running_weights=self._running,
         )
 
-    def measure(self, ledger: Any, slot: int) -> None:
+    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
         worker = self._worker
         worker.native.collect_rare_scores(self._native)
         worker.collective.sum(self._scores.view(np.int32))
@@ -108,7 +120,7 @@ class Auc(Metric):
                 "more rows, or choose another metric."
             )
 
-    def measure(self, ledger: Any, slot: int) -> None:
+    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
         for index, area in enumerate(self._areas):
             area.measure(ledger, slot + index)
 
@@ -127,21 +139,21 @@ class Ndcg(Metric):
 
     def __init__(self, graded: GradedSet, depth: int, *, sorts: bool) -> None:
         self._graded, self._sorts, self._native = graded, sorts, graded.worker.native
-        self._task = self._native.Ndcg(graded.native, depth, graded.inverse_ideal_dcg(depth))
+        self._ndcg = self._native.Ndcg(graded.native, depth, graded.inverse_ideal_dcg(depth))
         ledger = Ledger(graded.worker, 2)
-        self._native.weigh_queries(self._task, ledger.native)
+        self._native.weigh_queries(self._ndcg, ledger.native)
         self._weight, self._irrelevant = ledger.take()
 
-    def measure(self, ledger: Any, slot: int) -> None:
+    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
         if self._sorts:
             self._native.sort_by_score(self._graded.native)
-        self._native.sum_ndcg(self._task, ledger, slot)
+        self._native.sum_ndcg(self._ndcg, ledger, slot)
 
     def value(self, sums: Sequence[float]) -> float:
         return min((sums[0] + self._irrelevant) / self._weight, 1.0)
 
 
-class Custom(Metric):
+class CustomMetric(Metric):
     """A user's function. On a cluster, the first worker calls it on all the set's rows."""
 
     slots = 0
@@ -155,7 +167,7 @@ class Custom(Metric):
             ends = self._collective.gather(starts[1:] + rows.binned.first_row)
             starts = np.concatenate([[0], *ends])
         self._data = replace(
-            rows.for_users(),
+            rows_for_users(rows),
             labels=self._whole(rows.labels),
             weights=None if rows.weights is None else self._whole(rows.weights[None]),
             query_starts=starts,
@@ -168,37 +180,17 @@ class Custom(Metric):
             array = self._rows.worker.device.put(np.concatenate(shares, axis=1))
         return by_row(array)
 
-    def measure(self, ledger: Any, slot: int) -> None:
+    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
         scores = self._whole(self._rows.scores)
         found = self._function(scores, self._data) if self._collective.rank == 0 else 0
         try:
             number = float(found)
         except (TypeError, ValueError):
             raise ConfigError(
-                f"The metric {name_of(self._function)!r} must return one number; it returned "
+                f"The metric {function_name(self._function)!r} must return one number; it returned "
                 f"{found!r:.80}."
             ) from None
         self._values.append(self._collective.gather(number)[0])
 
     def value(self, sums: Sequence[float]) -> float:
         return self._values.popleft()
-
-
-def build_metrics(rows: ScoredSet) -> dict[str, Metric]:
-    """Return the settings' metrics for one validation set, to be measured in order."""
-    built: dict[str, Metric] = {}
-    graded = None
-    for name, metric in rows.task.settings.metrics.items():
-        if callable(metric):
-            built[name] = Custom(rows, metric)
-            continue
-        kind = metric_kind(name)
-        if kind.startswith("multi_") != rows.task.score_per_class:
-            fault = "needs num_class" if kind.startswith("multi_") else "cannot judge classes"
-            raise ConfigError(f"The metric {name!r} {fault}; choose another, or write your own.")
-        if kind == "ndcg":
-            first, graded = graded is None, graded or GradedSet(rows, name)
-            built[name] = Ndcg(graded, int(name.removeprefix("ndcg@")), sorts=first)
-        else:
-            built[name] = Auc(rows) if kind == "auc" else MeanLoss(rows, name)
-    return built

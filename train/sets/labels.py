@@ -9,16 +9,29 @@ from numpy.typing import NDArray
 
 from treemill.cached import cached_property
 from treemill.device import Array, to_host
-from treemill.errors import DataError
-from treemill.ingest.binning.binned import BinnedRows
+from treemill.errors import ConfigError, DataError
+from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.schema import Schema
 from treemill.limits import MOST_OUTPUTS
-from treemill.train.sets.worker import Survey, Worker
+from treemill.train.sets.worker import ValueRange, Worker
 
 Classes: TypeAlias = tuple[str | int | float | bool, ...]
 
 _LARGEST_CLASS = 2**24 - 1
 """Labels are float32, in which larger whole numbers run together."""
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """How many scores a model gives each row, and the classes that they are about, if any."""
+
+    count: int
+    classes: Classes | None = None
+
+    @property
+    def score_per_class(self) -> bool:
+        """Whether a row has one label but several scores."""
+        return self.classes is not None and self.count > 1
 
 
 @dataclass(frozen=True)
@@ -38,24 +51,32 @@ class Labels:
         return "the training set" if name is None else f"the validation set {name!r}"
 
     @cached_property
-    def survey(self) -> Survey:
+    def value_range(self) -> ValueRange:
         """The labels' range over all workers."""
-        return self.worker.survey(self.binned.labels)
+        return self.worker.value_range(self.binned.labels)
 
     def require_finite(self) -> None:
         """Refuse an empty set, infinities, and a missing label where there is only one target."""
         if not self.binned.total_rows:
             raise DataError(f"There are no rows in {self.where}. Check the source and any filter.")
-        found, single = self.survey, len(self.schema.labels) == 1
+        found, single = self.value_range, len(self.schema.labels) == 1
         if np.isinf([found.lowest, found.highest]).any() or (single and found.missing):
             self._refuse(
                 lambda y: np.isinf(y) | (np.isnan(y) & single),
                 "Labels must be finite; correct such rows or filter them out.",
             )
 
+    def require_one(self, user: str) -> None:
+        """Refuse several labels a row, which `user` cannot take."""
+        if len(self.schema.labels) > 1:
+            raise ConfigError(
+                f"{user} takes one label, and there are {len(self.schema.labels)}. Train a model "
+                "for each, or choose 'regression' or 'binary'."
+            )
+
     def require_from_zero(self, user: str, *, strictly: bool) -> None:
         """Refuse negative labels, and zeros too if `strictly`."""
-        if self.survey.lowest < 0 or (strictly and self.survey.lowest == 0):
+        if self.value_range.lowest < 0 or (strictly and self.value_range.lowest == 0):
             self._refuse(
                 lambda y: (y < 0) | ((y == 0) & strictly),
                 f"{user!r} needs labels {'above' if strictly else 'of at least'} 0; filter out "
@@ -64,20 +85,20 @@ class Labels:
 
     def require_whole(self, lowest: int, highest: int, remedy: str) -> None:
         """Refuse anything but whole numbers from `lowest` to `highest`."""
-        found = self.survey
+        found = self.value_range
         if found.fractional or found.lowest < lowest or found.highest > highest:
             self._refuse(lambda y: (y % 1 > 0) | (y < lowest) | (y > highest), remedy)
 
     @cached_property
     def classes(self) -> dict[int, str | int | bool]:
-        """For each stored value that occurs, in rising order, the class that it stands for."""
+        """Each stored label that occurs, in rising order, with the class that users know it as."""
         self.require_whole(
             -_LARGEST_CLASS,
             _LARGEST_CLASS,
             f"Classes must be text, booleans or whole numbers up to {_LARGEST_CLASS:,}; store "
             "them as text, or choose a regression objective.",
         )
-        lowest, highest = int(self.survey.lowest), int(self.survey.highest)
+        lowest, highest = int(self.value_range.lowest), int(self.value_range.highest)
         stored = [lowest, highest]
         if highest - lowest > 1:
             present = self.worker.xp.zeros(highest - lowest + 1, np.int32)
@@ -114,6 +135,7 @@ class Labels:
         return recoded
 
     def _refuse(self, is_wrong: Callable[[NDArray[Any]], NDArray[Any]], remedy: str) -> NoReturn:
+        """Raise the same error on every worker, naming the first row whose label `is_wrong`."""
         labels = to_host(self.binned.labels)
         own = [
             (self.binned.first_row + int(row), int(target), float(labels[target, row]))

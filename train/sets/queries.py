@@ -1,10 +1,11 @@
 """Rows in queries, laid out for the backend's LambdaRank and NDCG."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill import _cpu
 from treemill.device import Array
 from treemill.errors import ConfigError
 from treemill.train.sets.scored import ScoredSet
@@ -20,7 +21,7 @@ def number_queries(worker: Worker, starts: NDArray[np.int64], first: int = 0) ->
     return query_of_row
 
 
-def sortable_queries(worker: Worker, starts: NDArray[np.int64]) -> Any:
+def sortable_queries(worker: Worker, starts: NDArray[np.int64]) -> _cpu.Queries:
     """Return the backend's `Queries`, with room to sort each one's rows."""
     rows, queries = int(starts[-1]), len(starts) - 1
     return worker.native.Queries(
@@ -35,15 +36,15 @@ def sortable_queries(worker: Worker, starts: NDArray[np.int64]) -> Any:
 class GradedSet:
     """A set whose labels grade the rows of each query."""
 
-    def __init__(self, rows: ScoredSet, user: str) -> None:
+    def __init__(self, rows: ScoredSet, user: str, label_gain: Sequence[float] | None) -> None:
         worker, starts = rows.worker, rows.binned.query_starts
         if starts is None:
             raise ConfigError(
                 f"{user!r} needs queries, and {rows.source.where} has none. Give Read a query."
             )
-        if rows.task.outputs > 1:
+        if rows.outputs.count > 1:
             raise ConfigError(f"{user!r} needs one score a row; choose another metric.")
-        gains = rows.task.settings.label_gain or _DEFAULT_GAINS
+        gains = label_gain or _DEFAULT_GAINS
         rows.source.require_whole(
             0,
             len(gains) - 1,
@@ -55,7 +56,7 @@ class GradedSet:
             rows.native,
             sortable_queries(worker, starts),
             worker.device.put(np.array(gains, np.float32)),
-            worker.device.put(worker.native.cumulative_discounts(self.sizes.max(initial=0))),
+            worker.device.put(worker.native.cumulative_discounts(int(self.sizes.max(initial=0)))),
         )
 
     def inverse_ideal_dcg(self, depth: int) -> Array:
@@ -63,26 +64,3 @@ class GradedSet:
         inverses = self.worker.xp.empty(len(self.sizes), np.float64)
         self.worker.native.invert_ideal_dcg(self.native, depth, inverses)
         return inverses
-
-
-def lambdarank(rows: ScoredSet, out: Any) -> Any:
-    """Return the backend's `LambdaRank`, which writes to the `GradientArrays` in `out`."""
-    worker, settings = rows.worker, rows.task.settings
-    graded, truncation = GradedSet(rows, "lambdarank"), settings.lambdarank_truncation_level
-    chunk = worker.native.LambdaRank.CHUNK
-    chunks = -(-graded.sizes // chunk)
-    chunk_query = np.repeat(np.arange(len(chunks)), chunks)
-    chunk_rank = (np.arange(len(chunk_query)) - (np.cumsum(chunks) - chunks)[chunk_query]) * chunk
-    sums = 1 + 2 * np.minimum(graded.sizes, truncation)
-    return worker.native.LambdaRank(
-        graded.native,
-        out,
-        truncation,
-        settings.lambdarank_norm,
-        graded.inverse_ideal_dcg(truncation),
-        worker.device.put(chunk_query, np.int32),
-        worker.device.put(chunk_rank, np.int32),
-        worker.device.put(np.cumsum(sums) - sums, np.int64),
-        worker.xp.empty(int(sums.sum()), np.int64),
-        worker.xp.empty(len(sums), np.float32),
-    )

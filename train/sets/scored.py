@@ -1,34 +1,32 @@
-"""A set's rows with their running scores, and the scores that training starts from."""
+"""A set's rows with their running scores, and the gradients at those scores."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treemill.cached import cached_property
-from treemill.errors import DataError
-from treemill.ingest.binning.binned import Cuts
-from treemill.train.boosting.callbacks import Rows, by_row
-from treemill.train.boosting.shape import Task
-from treemill.train.model.forest import Forest
-from treemill.train.sets.labels import Labels
-from treemill.train.sets.worker import Ledger, Worker
+from treemill.device import Array
+from treemill.errors import ConfigError, DataError
+from treemill.train.sets.labels import Labels, Outputs
+from treemill.train.sets.worker import Ledger
 
 
 class ScoredSet:
     """This worker's share of the training rows or of a validation set. Scores start at zero."""
 
-    def __init__(self, source: Labels, task: Task) -> None:
-        self.source, self.task = source, task
+    def __init__(self, source: Labels, outputs: Outputs) -> None:
+        self.source, self.outputs = source, outputs
         self.worker, self.binned = source.worker, source.binned
         self.rows, self.weights = self.binned.bins.rows, self.binned.weights
-        self.labels = task.encode(source)
-        self.scores = self.worker.xp.zeros((task.outputs, self.rows), np.float32)
+        self.labels = (
+            source.positions_in(outputs.classes) if outputs.classes else self.binned.labels
+        )
+        self.scores = self.worker.xp.zeros((outputs.count, self.rows), np.float32)
         self.bins = self.binned.bins.native()
         self.weight_scale = self._weight_scale()
         self.native = self.worker.native.LabelledRows(
-            self.rows, task.outputs, self.scores, self.labels, self.weights, self.weight_scale
+            self.rows, outputs.count, self.scores, self.labels, self.weights, self.weight_scale
         )
 
     def start_from(self, base_scores: NDArray[np.float32]) -> None:
@@ -44,27 +42,17 @@ class ScoredSet:
     @cached_property
     def label_sums(self) -> list[tuple[float, float]]:
         """For each output, the sums over all workers of the weighted labels and of the weights."""
-        outputs, by_class = self.task.outputs, self.task.score_per_class
+        outputs, by_class = self.outputs.count, self.outputs.score_per_class
         ledger = Ledger(self.worker, 2 * outputs)
         self.worker.native.sum_labels(self.native, outputs, by_class, ledger.native)
         sums = ledger.take()
         return list(zip(sums[::2], sums[1::2], strict=True))
 
-    def for_users(self) -> Rows:
-        """Return the `data` of a custom function."""
-        return Rows(
-            name=self.source.valid_name or "train",
-            labels=by_row(self.labels),
-            weights=None if self.weights is None else by_row(self.weights[None]),
-            query_starts=self.binned.query_starts,
-            first_row=self.binned.first_row,
-        )
-
     def _weight_scale(self) -> float:
         """A power of two that turns weights into integers whose total is below 2 ** 61."""
         if self.weights is None:
             return 1.0
-        heaviest = self.worker.survey(self.weights).highest
+        heaviest = self.worker.value_range(self.weights).highest
         if not heaviest > 0:
             raise DataError(
                 f"Every weight in {self.source.where} is 0. Give some rows a weight above zero."
@@ -72,28 +60,21 @@ class ScoredSet:
         return math.ldexp(1, 61 - math.frexp(heaviest * self.binned.total_rows)[1])
 
 
-class Replay:
-    """Adds stored trees to scores exactly as growing them did."""
+class GradientPair:
+    """Gradients and hessians, shaped (columns, rows). No hessians means that all are 1."""
 
-    def __init__(self, forest: Forest, cuts: Cuts, task: Task, worker: Worker) -> None:
-        arrays = (
-            *(forest.tree_starts, forest.category_starts, forest.feature, forest.right),
-            *(forest.categories, forest.missing_left.view(np.uint8), forest.threshold),
-            *(forest.value, *joined_cuts(cuts)),
-        )
-        self._native, self._per_round = worker.native, task.outputs // forest.width
-        self._trees: Any = worker.native.StoredTrees(
-            *map(worker.device.put, arrays), task.outputs, forest.width
-        )
-        self.rounds = forest.trees // self._per_round
+    def __init__(self, rows: ScoredSet, columns: int, *, unit_hessian: bool = False) -> None:
+        xp, shape = rows.worker.xp, (columns, rows.rows)
+        self.gradient = xp.empty(shape, np.float32)
+        self.hessian = None if unit_hessian else xp.empty(shape, np.float32)
+        self.native = rows.worker.native.GradientArrays(columns, self.gradient, self.hessian)
 
-    def add(self, start: int, stop: int, rows: ScoredSet) -> None:
-        """Add the rounds from `start` up to `stop`."""
-        each = self._per_round
-        self._native.add_trees(self._trees, start * each, stop * each, rows.bins, rows.scores)
-
-
-def joined_cuts(cuts: Cuts) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Return all features' cuts end to end, and where each feature's start, then their number."""
-    starts = np.cumsum([0, *map(len, cuts)], dtype=np.int64)
-    return np.concatenate(cuts, dtype=np.float32), starts
+    def assign(self, gradient: Array, hessian: Array, who: str) -> None:
+        """Take over what a user's function returned."""
+        if len(gradient) != len(self.gradient):
+            raise ConfigError(
+                f"{who} returned {len(gradient)} column(s) of gradients; return "
+                f"{len(self.gradient)} in every round."
+            )
+        assert self.hessian is not None
+        self.gradient[...], self.hessian[...] = gradient, hessian

@@ -11,8 +11,8 @@ from treemill.device import CUDA, Array, Device, to_host
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What all workers' values have in common. With no values, the ends are NaN."""
+class ValueRange:
+    """The ends of all workers' values, NaN if there are none, and counts of two sorts of value."""
 
     lowest: float
     highest: float
@@ -27,14 +27,16 @@ class Worker:
         self.device, self.collective = device, collective
         self.xp, self.native = device.xp, device.native
 
-    def survey(self, values: Array) -> Survey:
+    def value_range(self, values: Array) -> ValueRange:
         """Describe float32 `values` over all workers."""
         found = self.xp.zeros(4, np.int64)
         self.native.survey_values(values, found)
         shares = np.array(self.collective.gather(to_host(found).tolist()))
         highest, complement = shares[:, :2].max(axis=0).tolist()
-        ends = map(self.native.from_sortable_bits, (complement ^ 0xFFFFFFFF, highest))
-        return Survey(*ends, *shares[:, 2:].sum(axis=0).tolist())
+        real = self.native.from_sortable_bits
+        return ValueRange(
+            real(complement ^ 0xFFFFFFFF), real(highest), *shares[:, 2:].sum(axis=0).tolist()
+        )
 
     def reduce_in_place(self, how: str, address: int, count: int, width: int) -> None:
         """Take the 'sum' or the 'max' over all workers of integers that the grower holds."""

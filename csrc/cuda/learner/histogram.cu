@@ -46,7 +46,7 @@ __device__ __forceinline__ void add_row(uint32_t* tables, uint4 codes, uint32_t 
 // A thread's rows of a chunk. While it adds one batch, the next batch's codes and the entries of
 // the one after that are on their way.
 template <bool kIsRoot>
-class RowStream {
+class RowReader {
  public:
   struct Row {
     Entry entry;
@@ -54,7 +54,7 @@ class RowStream {
     float first, second;
   };
 
-  __device__ RowStream(const Workspace& work, const Assignment& task, int32_t row_bytes)
+  __device__ RowReader(const Workspace& work, const Assignment& task, int32_t row_bytes)
       : work_(work),
         task_(task),
         slot_rows_(work.layout.slot_rows + task.first_slot +
@@ -121,7 +121,7 @@ class RowStream {
 template <bool kIsRoot>
 __device__ void fill(const Workspace& work, const Assignment& task, int32_t row_bytes,
                      uint32_t* tables) {
-  RowStream<kIsRoot> rows(work, task, row_bytes);
+  RowReader<kIsRoot> rows(work, task, row_bytes);
   for (int32_t i = threadIdx.x; i < task.tables() * kTableWords / 4; i += kThreads) {
     reinterpret_cast<uint4*>(tables)[i] = {0, 0, 0, 0};
   }

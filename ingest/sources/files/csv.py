@@ -12,20 +12,20 @@ from pyarrow import csv
 
 from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.sources.files.listing import File
-from treemill.ingest.sources.files.reader import Layout, Map, Wanted
+from treemill.ingest.sources.files.reader import Map, Outline, Wanted
 
 _HEADER = "The first line must name the columns: remove any title or comment above it."
 
 
 @dataclass(frozen=True)
 class CsvReader:
-    """The whole file is one part, and all of its rows decide the types."""
+    """The whole file is one block, and all of its rows decide the types."""
 
     delimiter: str | None
     decimal: str
     text: frozenset[str]
 
-    def scan(self, file: File) -> Layout:
+    def scan(self, file: File) -> Outline:
         table = self._parse(file, self.text)
         names = table.column_names
         if len(names) == 1 and (other := set(names[0]) & set(",;\t|") - {self._delimiter(file)}):
@@ -44,10 +44,10 @@ class CsvReader:
         for field in table.schema:
             if pa.types.is_binary(field.type):
                 raise DataError(f"Column {field.name!r} of {file.path} is not UTF-8. Save it so.")
-        return Layout(pa.schema([field for field in table.schema if field.name]), [len(table)])
+        return Outline(pa.schema([field for field in table.schema if field.name]), [len(table)])
 
     def read(
-        self, file: File, parts: range, columns: Wanted, spread: Map = map
+        self, file: File, blocks: range, columns: Wanted, spread: Map = map
     ) -> Iterator[pa.Table]:
         yield self._parse(file, columns.text).select(columns.names)
 

@@ -8,22 +8,23 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 
 import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.errors import DataError
 from treemill.ingest.sources.files.csv import CsvReader
+from treemill.ingest.sources.files.ipc import ArrowReader
 from treemill.ingest.sources.files.listing import File, FileFormat, hive_keys
-from treemill.ingest.sources.files.parquet import SHORT_PART_PIECES, ParquetReader
-from treemill.ingest.sources.files.reader import ArrowReader, Layout, Map, Reader, Wanted
-from treemill.ingest.sources.partitions import own_share
+from treemill.ingest.sources.files.parquet import SHORT_BLOCK_PIECES, ParquetReader
+from treemill.ingest.sources.files.reader import Map, Outline, Reader, Wanted
 from treemill.ingest.sources.source import (
     Source,
     SourceFile,
     check_width,
     clip,
+    own_share,
     read_ahead,
     thread_count,
 )
@@ -61,9 +62,12 @@ class FilesSource(Source):
             "arrow": ArrowReader(),
             "csv": csv,
         }
-        self.layouts = self._scan(collective)
-        self.starts = [0, *accumulate(sum(layout.part_rows) for layout in self.layouts)]
-        self.boundaries = [0, *accumulate(n for layout in self.layouts for n in layout.part_rows)]
+        self.outlines = self._scan(collective)
+        self.starts = [0, *accumulate(sum(outline.block_rows) for outline in self.outlines)]
+        self.boundaries = [
+            0,
+            *accumulate(n for outline in self.outlines for n in outline.block_rows),
+        ]
         self.rows = self.starts[-1]
         self.file_keys = [hive_keys(file.partition) for file in files]
         self.keys = _typed_keys(self.file_keys, self.csv.text)
@@ -71,7 +75,7 @@ class FilesSource(Source):
         if conflicts := [field.name for field in self.schema if has_conflict(field)]:
             own = own_share(range(len(files)), collective)
             shares = collective.gather([self._without_guesses(i, conflicts) for i in own])
-            self.layouts = [layout for share in shares for layout in share]
+            self.outlines = [outline for share in shares for outline in share]
             self.schema = self._unify()
 
     @property
@@ -127,55 +131,57 @@ class FilesSource(Source):
 
         def readers(spread: Map) -> Iterator[Callable[[], Iterator[pa.Table]]]:
             stored = None
-            for index, layout in enumerate(self.layouts):
-                for parts, rows in self._runs(index, wanted, step):
-                    if layout.schema is not stored:
-                        stored, found = layout.schema, self._find(schema, layout.schema)
-                    yield partial(self._read, index, parts, rows, wanted, schema, *found, spread)
+            for index, outline in enumerate(self.outlines):
+                for blocks, rows in self._runs(index, wanted, step):
+                    if outline.schema is not stored:
+                        stored, found = outline.schema, self._find(schema, outline.schema)
+                    yield partial(self._read, index, blocks, rows, wanted, schema, *found, spread)
 
         with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
             yield from read_ahead(readers(pool.map), *self._reach(step, width, len(schema)))
 
     def _reach(self, step: int, row_size: int, columns: int) -> tuple[int, int]:
-        """Return how many parts to decode at once, and how many pieces of each to hold ready."""
-        # Only a reader with room for all of its part decodes it while an earlier one is consumed.
+        """Return how many blocks to decode at once, and how many pieces of each to hold ready."""
+        # Only a reader with room for all of its block decodes it while an earlier one is consumed.
         budget = self.threads * 3 * PIECE_BYTES // 2
         held = max(1, budget // (step * row_size))
         longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
         depth = max(1, min(round(longest / step), held // 2))
         decoding = max(budget // (step * columns * _DECODING_BYTES), 1 + self.threads // 8)
         readers = min(self.threads, held // depth, decoding)
-        # A short part is decoded about as fast as the next is opened, so it takes more of them.
-        fewest = 1 + self.threads // 4 if longest <= SHORT_PART_PIECES * step else 1
+        # A short block is decoded about as fast as the next is opened, so it takes more of them.
+        fewest = 1 + self.threads // 4 if longest <= SHORT_BLOCK_PIECES * step else 1
         return max(readers, fewest), depth
 
-    def _scan(self, collective: Collective) -> list[Layout]:
-        def scan(file: File) -> Layout:
+    def _scan(self, collective: Collective) -> list[Outline]:
+        def scan(file: File) -> Outline:
             if file.size == 0 and file.format == "csv":
-                return Layout(pa.schema([]), [])
+                return Outline(pa.schema([]), [])
             with _explained(file):
-                layout = self.readers[file.format].scan(file)
-            check_width(len(layout.schema), file.path)
-            return layout
+                outline = self.readers[file.format].scan(file)
+            check_width(len(outline.schema), file.path)
+            return outline
 
-        layouts: list[Layout] = []
+        outlines: list[Outline] = []
         holds_rows = any(file.format == "csv" for file in self.listing)
         with ThreadPoolExecutor(1 if holds_rows else min(self.threads * 2, 16)) as pool:
-            for layout in pool.map(scan, own_share(self.listing, collective)):
-                same = layouts and layout.schema.equals(layouts[-1].schema)
-                layouts.append(Layout(layouts[-1].schema, layout.part_rows) if same else layout)
-        shares = collective.gather((layouts, len(self.paths)))
+            for outline in pool.map(scan, own_share(self.listing, collective)):
+                same = outlines and outline.schema.equals(outlines[-1].schema)
+                outlines.append(
+                    Outline(outlines[-1].schema, outline.block_rows) if same else outline
+                )
+        shares = collective.gather((outlines, len(self.paths)))
         if any(count != len(self.paths) for _, count in shares):
             raise DataError(
                 f"The workers see different files in {self.name}. Use a filesystem that they "
                 "share, and wait until the files are written."
             )
-        return [layout for share, _ in shares for layout in share]
+        return [outline for share, _ in shares for outline in share]
 
     def _unify(self) -> pa.Schema:
         every, joined = [], {}
-        for file, layout, keys in zip(self.listing, self.layouts, self.file_keys, strict=True):
-            schema, shape = layout.schema, (id(layout.schema), *keys)
+        for file, outline, keys in zip(self.listing, self.outlines, self.file_keys, strict=True):
+            schema, shape = outline.schema, (id(outline.schema), *keys)
             if shape not in joined:
                 for name in keys:
                     if not schema.get_all_field_indices(name):
@@ -184,37 +190,43 @@ class FilesSource(Source):
             every.append((file.path, joined[shape]))
         # A writer with no rows to go by may have guessed its types.
         filled = (start < stop for start, stop in pairwise(self.starts))
-        self.part_schemas = [part for part, full in zip(every, filled, strict=True) if full]
-        return unify(self.part_schemas or every)
+        self.file_schemas = list(compress(every, filled))
+        return unify(self.file_schemas or every)
 
-    def _without_guesses(self, index: int, names: Sequence[str]) -> Layout:
-        """Return a file's layout with no type for those of the columns that have no value in it."""
-        file, layout = self.listing[index], self.layouts[index]
-        schema, parts = layout.schema, range(len(layout.part_rows))
-        for name in set(names).intersection(schema.names if sum(layout.part_rows) else ()):
+    def _without_guesses(self, index: int, names: Sequence[str]) -> Outline:
+        """Return a file's outline, with the null type for the named columns that have no value.
+
+        A writer must guess the type of such a column, and its guess should not clash with other
+        files.
+        """
+        file, outline = self.listing[index], self.outlines[index]
+        schema, blocks = outline.schema, range(len(outline.block_rows))
+        for name in set(names).intersection(schema.names if sum(outline.block_rows) else ()):
             with _explained(file):
-                tables = self.readers[file.format].read(file, parts, Wanted(select(schema, [name])))
+                tables = self.readers[file.format].read(
+                    file, blocks, Wanted(select(schema, [name]))
+                )
                 if all(is_all_missing(table[name]) for table in tables):
                     schema = schema.set(schema.get_field_index(name), pa.field(name, pa.null()))
-        return Layout(schema, layout.part_rows)
+        return Outline(schema, outline.block_rows)
 
     def _runs(self, index: int, wanted: range, step: int) -> Iterator[tuple[range, range]]:
-        """Yield (parts, their rows) for a file's wanted parts, joining the small ones."""
-        edges = list(accumulate(self.layouts[index].part_rows, initial=self.starts[index]))
+        """Yield (blocks, their rows) for a file's wanted blocks, joining the small ones."""
+        edges = list(accumulate(self.outlines[index].block_rows, initial=self.starts[index]))
         needed = [
-            part
-            for part, (first, last) in enumerate(pairwise(edges))
+            block
+            for block, (first, last) in enumerate(pairwise(edges))
             if max(first, wanted.start) < min(last, wanted.stop)
         ]
         begin = None
-        for part in needed:
-            begin = part if begin is None else begin
-            if part == needed[-1] or edges[part + 2] - edges[begin] > step:
-                yield range(begin, part + 1), range(edges[begin], edges[part + 1])
+        for block in needed:
+            begin = block if begin is None else begin
+            if block == needed[-1] or edges[block + 2] - edges[begin] > step:
+                yield range(begin, block + 1), range(edges[begin], edges[block + 1])
                 begin = None
 
     def _find(self, schema: pa.Schema, stored: pa.Schema) -> tuple[Wanted, list[str]]:
-        """Return the columns of `schema` that a file holds, and those that its path may give."""
+        """Split the columns of `schema` into those stored in a file and those from hive keys."""
         known = {field.name for field in stored if not pa.types.is_null(field.type)}
         keys = [name for name in self.keys if name not in known and name in schema.names]
         return Wanted(pa.schema([field for field in schema if field.name in known])), keys
@@ -222,7 +234,7 @@ class FilesSource(Source):
     def _read(
         self,
         index: int,
-        parts: range,
+        blocks: range,
         rows: range,
         wanted: range,
         schema: pa.Schema,
@@ -239,7 +251,7 @@ class FilesSource(Source):
             count = 0
             with _explained(file):
                 file.check_unchanged()
-                for table in self.readers[file.format].read(file, parts, present, spread):
+                for table in self.readers[file.format].read(file, blocks, present, spread):
                     count += table.num_rows
                     if count > len(rows):
                         break

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import takewhile
-from pathlib import Path
 from typing import Any, Literal, TypeAlias
 from urllib.parse import unquote
 
 from pyarrow import fs
 
 from treemill.errors import DataError, TreemillWarning
+from treemill.paths import URL_SCHEME, is_url
 
 FileFormat: TypeAlias = Literal["parquet", "arrow", "csv"]
 
@@ -24,7 +24,6 @@ _FORMATS: dict[str, FileFormat] = {
     **dict.fromkeys(("csv", "tsv"), "csv"),
 }
 _COMPRESSION = re.compile(r"\.(gz|bz2|zst|lz4)$")
-_SCHEME = re.compile(r"([A-Za-z][\w+.:-]*)://")
 _ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss", "file")
 _WILDCARD = re.compile(r"[*?[]")
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
@@ -66,35 +65,9 @@ def hive_keys(folders: str) -> dict[str, str | None]:
     return {unquote(k): None if v in (_HIVE_NULL, "") else unquote(v) for k, v in pairs}
 
 
-def as_paths(source: object) -> list[str] | None:
-    """Return the paths that `source` consists of, or None if it is something else."""
-    items: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
-    if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return [os.fspath(item) for item in items]
-    return None
-
-
-def is_url(path: str) -> bool:
-    """Say whether a path names its filesystem."""
-    return _SCHEME.match(path) is not None
-
-
 def without_secrets(path: str) -> str:
     """Return a path for a message, which must not repeat a URL's password or token."""
     return re.sub(r"(?<=://)[^?]*@|\?.*", "", path) if is_url(path) else path
-
-
-def relative_source(source: Any, folder: os.PathLike[str]) -> Any:
-    """Return `source` with any relative paths in it starting at `folder`."""
-
-    def rebase(path: Any) -> Any:
-        if not isinstance(path, str):
-            return Path(folder, Path(path).expanduser())
-        return path if is_url(path) or not path else os.path.join(folder, os.path.expanduser(path))
-
-    if as_paths(source) is None:
-        return source
-    return type(source)(map(rebase, source)) if isinstance(source, list | tuple) else rebase(source)
 
 
 def list_files(paths: Sequence[str], filesystem: Any = None) -> list[File]:
@@ -125,7 +98,7 @@ def _hive_folders(path: str, depth: int) -> str:
 
 
 def _resolve(path: str, filesystem: Any) -> tuple[fs.FileSystem, str]:
-    scheme = _SCHEME.match(path)
+    scheme = URL_SCHEME.match(path)
     if isinstance(filesystem, fs.FileSystem):
         return filesystem, path[scheme.end() :] if scheme else path
     if filesystem is not None:

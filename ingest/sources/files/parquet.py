@@ -18,13 +18,13 @@ from pyarrow import fs
 
 from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
-from treemill.ingest.sources.files.reader import Layout, Map, Wanted
+from treemill.ingest.sources.files.reader import Map, Outline, Wanted
 from treemill.ingest.tables.frames import piece_rows, spans
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
 _Band: TypeAlias = list[pa.ChunkedArray]
 
-SHORT_PART_PIECES = 4
+SHORT_BLOCK_PIECES = 4
 """A row group of up to this many pieces is fetched whole, and if it is wide, decoded whole."""
 _BAND_COLUMNS = 64
 _INT96_MICROSECONDS = range(-62_135_683_200 * 10**6, 253_402_387_200 * 10**6)
@@ -32,7 +32,7 @@ _INT96_MICROSECONDS = range(-62_135_683_200 * 10**6, 253_402_387_200 * 10**6)
 
 
 class ParquetReader:
-    """A part is a row group."""
+    """A block is a row group."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -42,7 +42,7 @@ class ParquetReader:
         self._described: tuple[Any, pa.Schema] | None = None
         self._describing = threading.Lock()
 
-    def scan(self, file: File) -> Layout:
+    def scan(self, file: File) -> Outline:
         footer = self._footer(file)
         stored = pq.ParquetSchema(footer), (footer.metadata or {}).get(b"ARROW:schema")
         with self._describing:
@@ -50,16 +50,16 @@ class ParquetReader:
                 with _ParquetFile(file, self._indexes, metadata=footer) as parquet:
                     self._described = stored, parquet.schema_arrow.remove_metadata()
             schema = self._described[1]
-        return Layout(schema, [footer.row_group(g).num_rows for g in range(footer.num_row_groups)])
+        return Outline(schema, [footer.row_group(g).num_rows for g in range(footer.num_row_groups)])
 
     def read(
-        self, file: File, parts: range, columns: Wanted, spread: Map = map
+        self, file: File, blocks: range, columns: Wanted, spread: Map = map
     ) -> Iterator[pa.Table]:
         footer, names = self._footer(file), columns.names
-        text, int96 = _special_columns(footer, parts, columns)
-        rows = sum(footer.row_group(part).num_rows for part in parts)
+        text, int96 = _special_columns(footer, blocks, columns)
+        rows = sum(footer.row_group(block).num_rows for block in blocks)
         step = max(1, -(-rows // max(1, round(rows / piece_rows(columns.row_bytes)))))
-        large = rows > SHORT_PART_PIECES * step
+        large = rows > SHORT_BLOCK_PIECES * step
         fetch_whole = not large and not isinstance(file.filesystem, fs.LocalFileSystem)
         with _ParquetFile(
             file,
@@ -71,11 +71,11 @@ class ParquetReader:
             page_checksum_verification=True,
         ) as parquet:
             tables: Iterable[pa.Table]
-            decode = partial(parquet.iter_batches, step, parts)
+            decode = partial(parquet.iter_batches, step, blocks)
             if len(names) < 2 * _BAND_COLUMNS or fetch_whole:
                 tables = map(pa.table, decode(names, min(self.threads, pa.cpu_count()) > 1))
             else:
-                whole = partial(parquet.read_row_groups, parts)
+                whole = partial(parquet.read_row_groups, blocks)
                 pieces = (
                     _stream_bands(decode, names, rows, step, spread)
                     if large
@@ -153,7 +153,7 @@ def _read_footer(indexes: _Indexes, file: File) -> pq.FileMetaData:
 
 
 def _special_columns(
-    footer: pq.FileMetaData, parts: range, columns: Wanted
+    footer: pq.FileMetaData, blocks: range, columns: Wanted
 ) -> tuple[list[str], list[str]]:
     """Return the text columns that can be read as dictionaries, and the INT96 timestamps."""
     text, int96 = [], []
@@ -162,7 +162,7 @@ def _special_columns(
             int96.append(leaf.path)
         if leaf.path in columns.text and leaf.physical_type == "BYTE_ARRAY":
             # Arrow cannot decode the delta encodings into a dictionary.
-            encodings = {e for g in parts for e in footer.row_group(g).column(number).encodings}
+            encodings = {e for g in blocks for e in footer.row_group(g).column(number).encodings}
             if not any(encoding.startswith("DELTA") for encoding in encodings):
                 text.append(leaf.path)
     return text, int96

@@ -1,6 +1,6 @@
-"""What each file format's reader does, and Arrow IPC's. A file's parts decode independently."""
+"""What a file format's reader does. A file is made of blocks, which decode independently."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -13,11 +13,11 @@ Map: TypeAlias = Callable[..., Iterator[Any]]
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What a file holds."""
+class Outline:
+    """A file's columns, and the number of rows in each of its blocks."""
 
     schema: pa.Schema
-    part_rows: list[int]
+    block_rows: list[int]
 
 
 class Wanted:
@@ -36,42 +36,13 @@ class Wanted:
 class Reader(Protocol):
     """Reads the files of one format."""
 
-    def scan(self, file: File) -> Layout:
-        """Learn a file's columns and its parts' sizes."""
+    def scan(self, file: File) -> Outline:
+        """Learn a file's columns and its blocks' sizes."""
 
     def read(
-        self, file: File, parts: range, columns: Wanted, spread: Map = map
+        self, file: File, blocks: range, columns: Wanted, spread: Map = map
     ) -> Iterator[pa.Table]:
-        """Yield the parts' rows. `columns` exist in the file, perhaps with narrower types.
+        """Yield the blocks' rows. `columns` exist in the file, perhaps with narrower types.
 
         `spread` maps a function over the threads that all the files being read share.
         """
-
-
-class ArrowReader:
-    """Arrow IPC, as a file or a stream. The whole file is one part."""
-
-    def scan(self, file: File) -> Layout:
-        with file.filesystem.open_input_file(file.path) as stream:
-            schema = self._open(stream, []).schema.remove_metadata()
-        first = Wanted(pa.schema([schema.field(0)] if len(schema) else []))
-        return Layout(schema, [sum(table.num_rows for table in self.read(file, range(1), first))])
-
-    def read(
-        self, file: File, parts: range, columns: Wanted, spread: Map = map
-    ) -> Iterator[pa.Table]:
-        with file.filesystem.open_input_file(file.path) as stream:
-            wanted, names = set(columns.names), self._open(stream, []).schema.names
-            batches = self._open(stream, [i for i, name in enumerate(names) if name in wanted])
-            if isinstance(batches, pa.ipc.RecordBatchFileReader):
-                batches = map(batches.get_batch, range(batches.num_record_batches))
-            for batch in batches:
-                # Unlike Parquet's, this format's offsets and codes reach us unchecked.
-                batch.validate(full=True)
-                yield pa.table(batch)
-
-    @staticmethod
-    def _open(stream: pa.NativeFile, fields: Sequence[int]) -> Any:
-        opener = pa.ipc.open_file if stream.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
-        stream.seek(0)
-        return opener(stream, options=pa.ipc.IpcReadOptions(included_fields=list(fields)))

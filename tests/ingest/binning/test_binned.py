@@ -8,7 +8,7 @@ import pytest
 import treemill as tm
 from tests.ingest.engine import assert_same_bins, binned, mixed_table
 from treemill.device import Device, device_of
-from treemill.ingest.binning.binned import FORMAT
+from treemill.ingest.binning.file import BINS_FILE
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +64,8 @@ def test_a_damaged_file_is_refused_by_name(change, message, data, tmp_path):
 def test_arrays_that_do_not_fit_together_are_refused(name, data, tmp_path):
     path = tmp_path / "data.bins"
     data.save(path)
-    document, arrays = FORMAT.load(path, lambda *parts: parts)
-    FORMAT.save(path, document, arrays | {name: arrays[name][..., :-1]})
+    document, arrays = BINS_FILE.load(path, lambda *parts: parts)
+    BINS_FILE.save(path, document, arrays | {name: arrays[name][..., :-1]})
     with pytest.raises(tm.DataError, match="damaged"):
         tm.BinnedDataset.load(path, device="cpu")
 

@@ -8,7 +8,7 @@ from tests.ingest.engine import expected_bins, on_workers, pack, stored_codes, s
 from treemill.collective import Collective
 from treemill.device import to_host
 from treemill.ingest.binning import exclusive_features as bundles
-from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.binning.exclusive_features import merge_exclusive
 from treemill.ingest.binning.packing import unpack
 from treemill.ingest.encoding.column_views import view_matrix
 
@@ -20,7 +20,7 @@ def one_hot(rows, levels, seed=0):
 
 def bundled(table, device):
     cuts, _ = survey(view_matrix(table))
-    matrix = bundle(pack(view_matrix(table), cuts, device), Collective())
+    matrix = merge_exclusive(pack(view_matrix(table), cuts, device), Collective())
     assert_array_equal(unpack(matrix), expected_bins(table, cuts))
     return matrix
 
@@ -38,7 +38,7 @@ def test_each_one_hot_group_becomes_one_column(device):
 def test_dense_data_is_left_as_it_is(device):
     table = np.random.default_rng(0).integers(0, [2, 2, 5, 5, 3, 2], (3000, 6))
     matrix = pack(view_matrix(table), survey(view_matrix(table))[0], device)
-    assert bundle(matrix, Collective()) is matrix
+    assert merge_exclusive(matrix, Collective()) is matrix
 
 
 def test_defaults_may_be_missing_or_lie_between_other_bins(device):
@@ -71,7 +71,7 @@ def test_one_workers_conflict_parts_the_features_on_all(device, monkeypatch):
 
     def work(collective):
         rows = table[edges[collective.rank] : edges[collective.rank + 1]]
-        matrix = bundle(pack(view_matrix(rows), cuts, device), collective)
+        matrix = merge_exclusive(pack(view_matrix(rows), cuts, device), collective)
         return matrix.features, unpack(matrix)
 
     layouts, bins = zip(*on_workers(3, work), strict=True)

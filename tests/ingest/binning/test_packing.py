@@ -31,7 +31,7 @@ def test_columns_take_the_fewest_bits_and_are_padded_with_zeros(device):
 @pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8"])
 @pytest.mark.parametrize("order", "CF")
 def test_batches_of_any_size_give_the_same_bytes(dtype, order, device, monkeypatch):
-    monkeypatch.setattr(staging, "SLOT_BYTES", 1 << 15)
+    monkeypatch.setattr(staging, "BUFFER_BYTES", 1 << 15)
     table = np.asarray(table_of(2100, [2, 5, 30, 250] * 9, dtype), order=order)
     if dtype[0] == "f":
         table[::11] = np.nan
@@ -100,7 +100,7 @@ def test_a_categorys_bin_is_its_code_plus_one(count, device):
 
 @pytest.mark.parametrize("dtype", ["i1", "f4"])
 def test_only_kept_rows_are_packed(dtype, device, monkeypatch):
-    monkeypatch.setattr(staging, "SLOT_BYTES", 2048)
+    monkeypatch.setattr(staging, "BUFFER_BYTES", 2048)
     table, kept = table_of(3000, [2, 9, 99], dtype), np.r_[3:900:2, 2500:3000]
     cuts, _ = survey(view_matrix(table))
     for columns in view_matrix(table), view_on(device, table):

@@ -11,7 +11,8 @@ from tests.ingest.engine import cuts_of, on_workers, survey, view_on
 from treemill.collective import Collective
 from treemill.device import CPU, Device, to_host
 from treemill.ingest.binning import survey as survey_module
-from treemill.ingest.binning.survey import Survey, held_out
+from treemill.ingest.binning.survey import Survey
+from treemill.ingest.dataset.holdouts import held_out
 from treemill.ingest.encoding.column_views import view_arrow, view_matrix
 
 ZERO, LARGEST = np.float32(1e-35), np.finfo(np.float32).max

@@ -32,7 +32,7 @@ LAYOUTS = {
 @pytest.fixture(autouse=True)
 def small_slots(monkeypatch):
     """Makes a few hundred rows go round the ring several times."""
-    monkeypatch.setattr(staging, "SLOT_BYTES", 2048)
+    monkeypatch.setattr(staging, "BUFFER_BYTES", 2048)
 
 
 def floats(columns, device):

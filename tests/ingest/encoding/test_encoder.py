@@ -13,10 +13,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treemill as tm
-from tests.ingest.reading import NAN, binned, contents, encoded, fitted
+from tests.ingest.reading import NAN, binned, contents, encoded, fitted, trained
 from treemill.device import Device, to_host
 from treemill.ingest.binning import categories
-from treemill.ingest.encoding import encoder as encoding
+from treemill.ingest.encoding.encoder import Encoder
 from treemill.ingest.schema import Schema
 
 
@@ -25,7 +25,7 @@ def schema_of(values, **settings):
 
 
 def encode(schema, values, **options):
-    return encoding.encode(schema, {"x": values}, **options).ravel()
+    return Encoder(schema, **options).encode({"x": values}).ravel()
 
 
 def test_the_most_frequent_categories_are_kept_and_ties_go_by_value():
@@ -203,7 +203,7 @@ def test_a_matrix_keeps_the_columns_that_training_excluded():
 
 def test_no_rows_encode_to_no_rows():
     table = pa.table({"a": [1], "b": ["u"], "y": [0]})
-    assert encoding.encode(binned(table).schema, table[:0]).shape == (0, 2)
+    assert Encoder(binned(table).schema).encode(table[:0]).shape == (0, 2)
 
 
 def test_odd_column_names_train_and_export(tmp_path):
@@ -220,14 +220,17 @@ def test_a_schema_survives_json():
     assert Schema.from_json(json.loads(json.dumps(schema.to_json()))) == schema
 
 
-def test_a_schemas_lookups_go_when_it_does():
-    encode(schema_of(["a"]), ["a"])
+def test_a_models_lookups_go_when_it_does():
+    def encoders():
+        return sum(type(thing) is Encoder for thing in gc.get_objects())
+
     gc.collect()
-    before = len(encoding._viewers)
-    for word in "bcd":
-        assert encode(schema_of([word]), [word]) == 0
+    before, model = encoders(), trained(binned({"x": ["a", "b"] * 30, "y": [0, 1] * 30}))
+    assert [model.encode({"x": [word]}) for word in "ab"] == [0, 1]
+    assert encoders() == before + 1
+    del model
     gc.collect()
-    assert len(encoding._viewers) == before
+    assert encoders() == before
 
 
 def test_like_matches_columns_by_name_and_warns_of_new_ones():

@@ -16,8 +16,8 @@ from scipy import sparse
 import treemill as tm
 from tests.ingest.reading import NAN, binned, contents, encoded, fitted, trained, write
 from treemill.device import Device, to_host
-from treemill.ingest.binning.passes import Scan
-from treemill.ingest.sources import partitions
+from treemill.ingest.binning.passes import Passes
+from treemill.ingest.sources import streams
 from treemill.ingest.sources.partitions import Partitions
 from treemill.ingest.tables import frames
 
@@ -98,8 +98,8 @@ def test_every_container_type_and_split_gives_one_fingerprint(seed, device, tmp_
     model = trained(expected)
     if seed % 2:
         monkeypatch.setattr(frames, "PIECE_BYTES", 3000)
-        monkeypatch.setattr(partitions, "PIECE_BYTES", 8000)
-        monkeypatch.setattr(partitions, "_HELD_BYTES", 8000)
+        monkeypatch.setattr(streams, "PIECE_BYTES", 8000)
+        monkeypatch.setattr(streams, "_HELD_BYTES", 8000)
     for name, source in containers(table, rng, tmp_path):
         bins = binned(source, device=device, **SETTINGS)
         assert contents(bins) == contents(expected), name
@@ -170,7 +170,7 @@ def test_masked_entries_are_missing():
 
 def test_a_wide_sparse_matrix_is_made_dense_a_few_rows_at_a_time():
     x = sparse.eye(50_000, 2_000, dtype=np.float32, format="csr")
-    source = tm.Read(x).run().parts[0].source
+    source = tm.Read(x).run().streams[0].source
     first = next(iter(source.frames(0, source.rows, list(source.types))))
     assert first.values.nbytes <= 64 << 20 < 4 * 50_000 * 2_000
 
@@ -178,7 +178,7 @@ def test_a_wide_sparse_matrix_is_made_dense_a_few_rows_at_a_time():
 def views_of(source):
     dataset = tm.Read(source, label=np.zeros(len(source))).run()
     seen = []
-    Scan(dataset, tm.Context(requested_device="cpu"), max_categories=9).first_pass(
+    Passes(dataset, tm.Context(requested_device="cpu"), max_categories=9).first_pass(
         lambda columns, first_row: seen.extend(columns.views)
     )
     return seen
@@ -227,7 +227,7 @@ def test_a_polars_categorical_with_huge_codes_keeps_three_values():
     frame = pl.DataFrame({"x": pl.Series(list("cabb"), dtype=pl.Categorical), "y": [1, 2, 3, 4]})
     assert frame["x"].to_physical().min() >= len(pool)
     dataset = tm.Read(frame, label="y").run()
-    assert max(batch.frame.nbytes for batch in dataset.parts[0].batches(["x"], 0, 4)) < 200
+    assert max(batch.frame.nbytes for batch in dataset.streams[0].batches(["x"], 0, 4)) < 200
     bins = tm.Bin().run(dataset, device="cpu")
     assert bins.schema.features[0].categories == ("b", "a", "c")
     assert bins.train.bins.columns[0, 1] == 2

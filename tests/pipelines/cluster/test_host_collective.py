@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import treemill as tm
-from treemill.pipelines.cluster.host_collective import Interrupted, PeerCollective
+from treemill.pipelines.cluster.host_collective import HostCollective, Interrupted
 
 
 def on_ranks(size, work):
@@ -16,7 +16,7 @@ def on_ranks(size, work):
     addresses, listening = [None] * size, threading.Barrier(size)
 
     def run(rank):
-        with closing(PeerCollective(rank, size)) as collective:
+        with closing(HostCollective(rank, size)) as collective:
             with collective.listening("tcp://127.0.0.1", {}) as port:
                 addresses[rank] = f"tcp://127.0.0.1:{port}"
                 listening.wait()

@@ -12,7 +12,7 @@ from tests.ingest.engine import on_workers, pack
 from treemill.collective import Collective
 from treemill.device import Device, to_host
 from treemill.errors import DataError
-from treemill.ingest.binning.exclusive_features import bundle
+from treemill.ingest.binning.exclusive_features import merge_exclusive
 from treemill.ingest.encoding.column_views import view_matrix
 from treemill.train.sets.worker import Worker
 
@@ -109,7 +109,9 @@ def grow(case, device, collective=None, share=slice(None), spoil=None):
     first, last, _ = share.indices(case.rows)
 
     def scored(rows):
-        bins = bundle(pack(view_matrix(rows), cuts, device.kind, None, categories), collective)
+        bins = merge_exclusive(
+            pack(view_matrix(rows), cuts, device.kind, None, categories), collective
+        )
         return bins.native(), device.xp.zeros((case.outputs, len(rows)), np.float32)
 
     def pair(columns):

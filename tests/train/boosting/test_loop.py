@@ -289,12 +289,12 @@ def test_a_checkpoint_with_any_number_changed_never_crashes():
     rows = table(categories=(9,))
     data, stage = binned(rows, rows), tm.Train(num_iterations=3, min_data_per_group=5)
     state, rng = with_saves(stage, data)[1][1], np.random.default_rng(0)
-    document, arrays = checkpoint.FORMAT.loads(state, "It", lambda *parts: parts)
+    document, arrays = checkpoint.CHECKPOINT_FILE.loads(state, "It", lambda *parts: parts)
     with pytest.warns(tm.TreemillWarning, match="damaged"):
         for name in ("tree_starts", "category_starts", "categories", "feature", "right") * 12:
             changed = arrays[name].copy()
             changed[rng.integers(len(changed))] = rng.choice([-2, -1, 0, 1, 5, 70, 2**31 - 1])
-            altered = checkpoint.FORMAT.dumps(document, {**arrays, name: changed})
+            altered = checkpoint.CHECKPOINT_FILE.dumps(document, {**arrays, name: changed})
             model = with_saves(stage, data, altered)[0]
             model.validate()
             assert model.rounds == 3

@@ -9,7 +9,7 @@ import pytest
 import treemill as tm
 from tests.train.random_models import KINDS, edge_rows, leaf, model_of, random_model, split
 from treemill.archive import FileKind
-from treemill.model_format import MODEL_FORMAT as FORMAT
+from treemill.model_format import MODEL_FILE as FORMAT
 
 STORED = Path(__file__).parent / "stored_models"
 

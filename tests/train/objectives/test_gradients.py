@@ -9,8 +9,7 @@ from tests.train.boosting import reference
 from tests.train.tables import Table, fit, gradients_at, scored, table
 from treemill.device import CPU, CUDA, to_host
 from treemill.train.boosting.history import History
-from treemill.train.objectives.objective import OBJECTIVES
-from treemill.train.sets.quantiles import base_scores
+from treemill.train.objectives.table import OBJECTIVES
 
 # Each row's loss, and by what the objective multiplies its second derivative (None: it takes 1).
 LOSSES = {
@@ -55,7 +54,8 @@ def test_the_base_score_is_the_exact_weighted_quantile(device, alpha, weigh):
     y = (rng.standard_normal(40_000) * 10.0 ** rng.integers(-20, 20, 40_000)).astype(np.float32)
     weight = rng.integers(0, 4, len(y)).astype(float) if weigh else None
     rows = Table(np.zeros((len(y), 1), np.float32), y, weight)
-    found = base_scores(scored(rows, 0 * y, device, objective="quantile", alpha=alpha))
+    problem, view = scored(rows, 0 * y, device, objective="quantile", alpha=alpha)
+    found = problem.base_scores(view)
     assert found.tolist() == [np.quantile(y, alpha, weights=weight, method="inverted_cdf")]
 
 
@@ -103,8 +103,10 @@ def test_metrics_have_the_same_bits_on_both_devices():
 
     def curves(device):
         names = ["ndcg@10", "ndcg@300", "auc", "rmse", "huber"]
-        view = scored(rows, rows.x.sum(1).round(1), device, objective="lambdarank", metric=names)
-        history = History({"valid": view}, view.worker)
+        problem, view = scored(
+            rows, rows.x.sum(1).round(1), device, objective="lambdarank", metric=names
+        )
+        history = History({"valid": problem.metrics(view)}, view.worker)
         history.measure()
         return history.settle(), to_host(view.scores).tolist()
 
@@ -164,7 +166,7 @@ def test_ranking_without_queries_is_refused():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("name", sorted(set(OBJECTIVES) - {"multiclass", "lambdarank", "custom"}))
+@pytest.mark.parametrize("name", sorted(set(OBJECTIVES) - {"multiclass", "lambdarank"}))
 def test_each_loss_gives_both_devices_the_same_derivatives_with_missing_labels(name, weighted):
     scores, labels, weights = np.random.default_rng(0).random((3, 700), np.float32)
     labels[::7] = np.nan
@@ -172,7 +174,7 @@ def test_each_loss_gives_both_devices_the_same_derivatives_with_missing_labels(n
     def derivatives(device):
         native, out = device.native, device.xp.empty((2, 700), np.float32)
         arrays = device.put(scores), device.put(labels), device.put(weights) if weighted else None
-        loss = native.Loss(OBJECTIVES[name].loss, "identity", 0.5)
+        loss = native.Loss(OBJECTIVES[name].loss.name, "identity", 0.5)
         rows = native.LabelledRows(700, 1, *arrays, 1)
         native.fill_gradients(loss, rows, native.GradientArrays(1, out[0], out[1]))
         return to_host(out)

@@ -151,7 +151,7 @@ def test_wide_files_are_read_by_name_whatever_the_order_of_their_columns(tmp_pat
     table, rng = pa.table(columns), np.random.default_rng(0)
     shuffled = [table.select(rng.permutation(len(columns)).tolist()) for _ in range(3)]
     write(tmp_path, table, *shuffled, *reversed(shuffled))
-    source = tm.Read(tmp_path, exclude="a").run().parts[0].source
+    source = tm.Read(tmp_path, exclude="a").run().streams[0].source
     for names in (list(columns)[::-1], [name for name in columns if name != "a"]):
         read = pa.concat_tables(source.tables(0, source.rows, names))
         assert read.to_pydict() == {name: columns[name] * 7 for name in names}

@@ -76,7 +76,7 @@ def test_a_bucket_gives_the_same_bins_as_the_table(url, path):
 
 
 def test_objects_have_an_identity_for_the_cache(url):
-    (files,) = tm.Read(url("lake")).identity()
+    (files,) = tm.Read(url("lake")).cache_identity()
     assert [path for path, _, _ in files] == [f"bucket/lake/k={k}/0.parquet" for k in "ab"]
 
 

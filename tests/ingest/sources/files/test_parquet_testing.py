@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from tests.ingest.reading import NAN, binned, encoded
 from treemill.ingest.binning.packing import unpack
-from treemill.ingest.encoding.encoder import encode
+from treemill.ingest.encoding.encoder import Encoder
 
 REFUSED = {
     "datapage_v2.snappy.parquet": ["e"],
@@ -50,7 +50,7 @@ def test_every_file_gives_its_values_or_names_the_column_it_refuses(shared):
         if refused == table.column_names:
             continue
         bins = binned(path, exclude=refused, **settings)
-        matrix, packed = encode(bins.schema, path), unpack(bins.train.bins)
+        matrix, packed = Encoder(bins.schema).encode(path), unpack(bins.train.bins)
         assert bins.schema.names == [name for name in table.column_names if name not in refused]
         for i, feature in enumerate(bins.schema.features):
             expected = plainly_encoded(feature, table[feature.name].to_pylist())

@@ -1,0 +1,94 @@
+"""Saved bins: writing them, and checking what is read, since kernels trust every size."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from treemill.archive import Arrays, FileKind
+from treemill.device import Array, to_host
+from treemill.ingest.binning.binning import Binning, require_fit
+from treemill.ingest.binning.rows import ROW_ARRAYS, BinMatrix, BinnedRows
+from treemill.ingest.dataset.stream import TRAINING, SetName
+from treemill.paths import FilePath
+
+BINS_FILE = FileKind("binned data", version=1)
+
+
+_COUNTS = ("first_row", "first_query", "total_rows")
+
+
+Sets: TypeAlias = dict[SetName, BinnedRows]
+
+
+def save_bins(path: FilePath, binning: Binning, sets: Sets) -> None:
+    """Write the sets in order, the training rows first."""
+    arrays, entries = binning.cut_arrays(), []
+    for number, (name, rows) in enumerate(sets.items()):
+        counts = {key: int(getattr(rows, key)) for key in _COUNTS}
+        entries.append({"name": name, "rows": int(rows.bins.rows), **counts})
+        arrays |= {f"{number}.{key}": to_host(array) for key, array in _stored(rows).items()}
+    BINS_FILE.save(path, {"schema": binning.schema.to_json(), "sets": entries}, arrays)
+
+
+def load_bins(path: FilePath) -> tuple[Binning, Sets]:
+    """Return what `save_bins` was given, on the host, as read-only views of the file's bytes."""
+
+    def build(document: Any, arrays: Arrays) -> tuple[Binning, Sets]:
+        binning = Binning.from_stored(document, arrays)
+        sets = {
+            entry["name"]: _restored(entry, _with_prefix(arrays, f"{number}."), binning)
+            for number, entry in enumerate(document["sets"])
+        }
+        require_fit(TRAINING in sets, "sets")
+        return binning, sets
+
+    return BINS_FILE.load(path, build)
+
+
+def _stored(rows: BinnedRows) -> dict[str, Array]:
+    bins = rows.bins
+    queries = {} if rows.query_starts is None else {"query_starts": rows.query_starts}
+    layout = {"bins": bins.data, "columns": bins.columns, "features": bins.features}
+    return layout | rows.arrays() | queries
+
+
+def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
+def _restored(entry: dict[str, Any], arrays: Arrays, binning: Binning) -> BinnedRows:
+    """Return one set, as views of the file, having checked every size that kernels rely on."""
+    schema, rows, starts = binning.schema, entry["rows"], arrays.get("query_starts")
+    require_fit(all(type(entry[k]) is int and 0 <= entry[k] < 2**48 for k in _COUNTS), "row counts")
+    require_fit(entry["first_row"] + rows <= entry["total_rows"], "row counts")
+    bins = BinMatrix(rows, arrays["bins"], arrays["columns"].copy(), arrays["features"].copy())
+    require_fit(bins.columns.dtype == bins.features.dtype == np.int64, "layout's types")
+    bins.native()
+    require_fit(np.array_equal(bins.features[:, 1], binning.bin_counts), "bins")
+    require_fit(all(_codes_fit(bins, *column) for column in bins.columns.tolist()), "codes")
+    if starts is not None:
+        starts = starts.astype(np.int64)
+        require_fit(
+            starts[0] == 0 and starts[-1] == rows and (np.diff(starts) > 0).all(), "queries"
+        )
+    values: dict[str, Any] = {name: arrays[name] for name in ROW_ARRAYS if name in arrays}
+    for name, array in values.items():
+        shaped = array.ndim == (1 if name == "weights" else 2) and array.shape[-1] == rows
+        require_fit(shaped and array.dtype == np.float32, name)
+        require_fit(name == "labels" or np.isfinite(array).all(), name)
+    require_fit(0 < len(values["labels"]) == len(schema.labels), "labels")
+    require_fit("weights" not in values or (values["weights"] >= 0).all(), "weights")
+    if schema.label_values is not None:
+        named = np.isin(values["labels"], range(len(schema.label_values)))
+        require_fit((named | np.isnan(values["labels"])).all(), "labels")
+    counts = {key: entry[key] for key in _COUNTS}
+    return BinnedRows(bins=bins, query_starts=starts, **values, **counts)
+
+
+def _codes_fit(bins: BinMatrix, offset: int, bits: int, codes: int) -> bool:
+    """Say whether a column holds only its own codes, which kernels index with unchecked."""
+    words = bins.data[offset : offset + -(-bins.rows * bits // 16) * 2]
+    if bits >= 8:
+        return bool(words.view(f"u{bits // 8}").max(initial=0) < codes)
+    mask = (1 << bits) - 1
+    return all((words & mask << at).max(initial=0) >> at < codes for at in range(0, 8, bits))

@@ -1,0 +1,61 @@
+"""One set's rows as training reads them: bins, labels and weights on one device."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill import _cpu
+from treemill.device import Array, Device, device_of
+from treemill.ingest.encoding.allocation import moved
+
+ROW_ARRAYS = ("labels", "weights", "offsets")
+
+
+@dataclass(frozen=True, eq=False)
+class BinMatrix:
+    """Bins packed by column, as the backend's bin_matrix.hpp describes."""
+
+    rows: int
+    data: Array
+    columns: NDArray[np.int64]
+    """(offset, bits, codes) for each stored column; every worker has the same bits and codes."""
+    features: NDArray[np.int64]
+    """(column, bins, first_code, default_bin) for each feature; the same on every worker."""
+
+    def native(self) -> _cpu.BinMatrix:
+        """Return the backend's view of these bins."""
+        backend = device_of(self.data).native
+        return backend.BinMatrix(self.rows, self.data, self.columns, self.features)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BinnedRows:
+    """This worker's share of the training rows, or of one validation set."""
+
+    bins: BinMatrix
+    labels: Array
+    """float32, shaped (targets, rows). NaN marks a missing label, if there are several targets."""
+    weights: Array | None = None
+    """float32, finite and not negative."""
+    offsets: Array | None = None
+    """float32, shaped (1 or outputs, rows)."""
+    query_starts: NDArray[np.int64] | None = None
+    """Where each query's contiguous rows start, then the row count. No query spans workers."""
+    first_row: int = 0
+    """How many rows the workers of lower rank hold."""
+    first_query: int = 0
+    total_rows: int
+    """The rows of all workers."""
+
+    def arrays(self) -> dict[str, Array]:
+        """Return the labels, and the weights and offsets if there are any."""
+        return {name: a for name in ROW_ARRAYS if (a := getattr(self, name)) is not None}
+
+    def on(self, device: Device) -> Self:
+        """Return a copy on `device`."""
+        arrays: dict[str, Any] = {
+            name: moved(array, device) for name, array in self.arrays().items()
+        }
+        return replace(self, bins=replace(self.bins, data=moved(self.bins.data, device)), **arrays)

@@ -1,0 +1,32 @@
+"""Finding a model's input columns in new data."""
+
+from treemill.errors import DataError
+from treemill.ingest.schema import Schema
+from treemill.ingest.sources.source import NamedMatrix, Source
+from treemill.ingest.tables.arrow_types import require_columns
+
+
+def match_columns(schema: Schema, source: Source) -> Source:
+    """Return `source` with the schema's inputs: a table's by name, and a matrix's by position."""
+    if not source.named:
+        width = len(source.types)
+        if width != schema.matrix_columns:
+            source = _name_matrix(schema, source, width)
+    if absent := [name for name in schema.inputs if name not in source.types]:
+        source = source.with_outer_keys(absent)
+        require_columns(absent, source.types, "The feature", source.name)
+    if source.file_schemas:
+        source.check_columns(schema.inputs)
+    return source
+
+
+def _name_matrix(schema: Schema, source: Source, width: int) -> Source:
+    expected = schema.matrix_columns or len(schema.features)
+    if schema.derived and schema.matrix_columns is None:
+        raise DataError("Derived columns need their inputs by name. Give a table, not a matrix.")
+    if width != expected:
+        raise DataError(
+            f"The matrix has {width} columns, but training had {expected}. Give the same "
+            "columns, in the same order."
+        )
+    return NamedMatrix(source, schema.names)

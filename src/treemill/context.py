@@ -1,0 +1,61 @@
+"""What a stage may use while it runs, besides its settings and its input."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from treemill.cached import cached_property
+from treemill.collective import Collective
+from treemill.device import Device, DeviceName, check_device_name, check_threads, choose_device
+
+Advance = Callable[[int, str], None]
+"""Takes how many more units are done, and a short status such as the latest metric."""
+
+
+@contextmanager
+def _no_progress(title: str, total: int | None) -> Iterator[Advance]:
+    yield lambda done, status: None
+
+
+class Checkpoints(Protocol):
+    """Where a long stage keeps the state that it can resume from."""
+
+    def load(self) -> bytes | None:
+        """Return the latest state; every worker gets the same."""
+
+    def due(self) -> bool:
+        """Say whether it is time to save. Only rank 0's answer counts."""
+
+    def save(self, state: bytes) -> None:
+        """Keep `state`. Only rank 0 calls this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """The device, the other workers, and where progress and checkpoints go."""
+
+    requested_device: DeviceName = "auto"
+    chosen_device: Device | None = None
+    """Set by a pipeline, which chooses once for all its stages and reports the choice itself."""
+    threads: int | None = None
+    collective: Collective = field(default_factory=Collective)
+    progress: Callable[[str, int | None], AbstractContextManager[Advance]] = _no_progress
+    checkpoints: Checkpoints | None = None
+    definition: str = ""
+    """The pipeline that the stage is part of, as YAML."""
+    timings: Mapping[str, float] = field(default_factory=dict)
+    """The seconds that the pipeline's earlier stages took, by name."""
+
+    def __post_init__(self) -> None:
+        check_device_name(self.requested_device)
+        check_threads(self.threads)
+
+    @cached_property
+    def device(self) -> Device:
+        """The device to work on, chosen on first use."""
+        device = self.chosen_device or choose_device(self.requested_device)
+        if self.requested_device == "auto" and not self.chosen_device:
+            logging.getLogger("treemill").info("device 'auto' chose %s", device)
+        return device

@@ -1,0 +1,49 @@
+"""Monotone and interaction constraints, from users' names for features to their positions."""
+
+from typing import NamedTuple
+
+from treemill.errors import ConfigError, suggestion
+from treemill.ingest.schema import Schema
+from treemill.train.settings import TrainSettings
+
+
+class FeatureRules(NamedTuple):
+    """What the grower must know of the features."""
+
+    categorical: list[bool]
+    monotone: list[int]
+    interactions: list[list[int]]
+
+
+def feature_rules(settings: TrainSettings, schema: Schema) -> FeatureRules:
+    """Resolve the settings' constraints, refusing those that do not fit the schema."""
+    names = {name: position for position, name in enumerate(schema.names)}
+    categorical = [feature.kind == "category" for feature in schema.features]
+
+    def position(feature: str | int, setting: str) -> int:
+        if isinstance(feature, str) and feature not in names:
+            hint = suggestion(feature, names) or " Name one of the features."
+            raise ConfigError(f"{setting} names {feature!r}, which is not a feature.{hint}")
+        if isinstance(feature, int) and not 0 <= feature < len(names):
+            raise ConfigError(f"{setting} has position {feature}; choose 0 to {len(names) - 1}.")
+        return names[feature] if isinstance(feature, str) else feature
+
+    given, monotone = settings.monotone_constraints or {}, [0] * len(names)
+    if isinstance(given, tuple) and len(given) != len(names):
+        raise ConfigError(
+            f"monotone_constraints has {len(given)} entries for {len(names)} features. Give one "
+            "for each, or a mapping from names."
+        )
+    for feature, direction in given.items() if isinstance(given, dict) else enumerate(given):
+        index = position(feature, "monotone_constraints")
+        if direction and categorical[index]:
+            raise ConfigError(
+                f"monotone_constraints orders {schema.names[index]!r}, but categories have no "
+                "order. Leave that feature out."
+            )
+        monotone[index] = direction
+    interactions = [
+        [position(feature, "interaction_constraints") for feature in group]
+        for group in settings.interaction_constraints or ()
+    ]
+    return FeatureRules(categorical, monotone, interactions)
