@@ -21,7 +21,7 @@ from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.roles import ROLES, resolve_roles
 from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources.files.listing import list_files
+from treemill.ingest.sources.files.listing import source_stamps
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
@@ -29,7 +29,7 @@ from treemill.ingest.tables.arrow_types import (
     family,
     require_columns,
 )
-from treemill.paths import as_paths, rebased
+from treemill.paths import rebased
 from treemill.stage import Stage
 from treemill.version import __version__
 
@@ -136,16 +136,10 @@ class Read(Stage):
         return self.model_copy(update=update)
 
     def cache_identity(self) -> list[Any] | None:
-        """Return the path, size and time of every file read; None if any rows are in memory."""
-        stamps = []
-        for read in (self, *self._validation_reads().values()):
-            if (paths := as_paths(read.source)) is None:
-                return None
-            files = list_files(paths, read.filesystem)
-            if any(file.modified is None for file in files):
-                return None
-            stamps.append([[file.path, file.size, file.modified] for file in files])
-        return stamps
+        """Return values that change with every file read; None if any rows are in memory."""
+        reads = (self, *self._validation_reads().values())
+        stamps = [source_stamps(read.source, read.filesystem) for read in reads]
+        return None if None in stamps else stamps
 
     identity = cache_identity  # Its name in the first release.
 

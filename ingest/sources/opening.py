@@ -6,7 +6,10 @@ from treemill.collective import Collective
 from treemill.errors import DataError
 from treemill.ingest.sources.files.csv import CsvReader
 from treemill.ingest.sources.files.file_set import FilesSource
-from treemill.ingest.sources.files.listing import list_files, without_secrets
+from treemill.ingest.sources.files.lake_source import LakeSource
+from treemill.ingest.sources.files.lakes.formats import as_snapshot
+from treemill.ingest.sources.files.listing import list_files, list_table
+from treemill.ingest.sources.files.stores import without_secrets
 from treemill.ingest.sources.foreign_columns import library_of
 from treemill.ingest.sources.in_memory import open_memory
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource
@@ -35,7 +38,12 @@ def open_source(
     if (paths := as_paths(data)) is not None:
         csv = CsvReader(delimiter, decimal, text)
         name = ", ".join(map(without_secrets, paths[:2])) + ", ..." * (len(paths) > 2)
-        return FilesSource(name, list_files(paths, filesystem), csv, collective, threads)
+        files = list_files(paths, filesystem, csv=delimiter is not None or decimal != ".")
+        kind = LakeSource if any(file.table for file in files) else FilesSource
+        return kind(name, files, csv, collective, threads)
+    if table := as_snapshot(data):
+        csv = CsvReader(delimiter, decimal, text)
+        return LakeSource(table.name, list_table(table), csv, collective, threads)
     if isinstance(data, Partitions):
         return PartitionsSource(data, collective)
     if library_of(data) == "dask":

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -51,8 +53,28 @@ def local_path(path: FilePath) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def file_stamps(path: FilePath) -> list[tuple[str, int, int]]:
-    """Return the name, size and time of the local file at `path`, or of those below it."""
-    root = Path(path).expanduser().absolute()
-    files = sorted(file for file in (root, *root.rglob("*")) if file.is_file())
-    return [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+def status_stamp(status: os.stat_result) -> tuple[int, ...]:
+    """Return what tells a local file from one that takes its place, or from itself rewritten.
+
+    Size and time can be set to any value, and an inode's number is used again once it is free.
+    The time of the inode's last change cannot be set.
+    """
+    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns
+
+
+def file_stamps(path: FilePath) -> list[tuple[str | int, ...]]:
+    """Return the name, real path and stamp of the local file at `path`, or of those below it."""
+    stamps: list[tuple[str | int, ...]] = []
+
+    def visit(name: str, above: tuple[str, ...]) -> None:
+        # Whoever reads a path that is absent or closed to us will say so.
+        with suppress(OSError, ValueError):
+            real, status = os.path.realpath(name), os.stat(name)
+            if stat.S_ISREG(status.st_mode):
+                stamps.append((name, real, *status_stamp(status)))
+            elif stat.S_ISDIR(status.st_mode) and real not in above:
+                for child in sorted(os.listdir(name)):
+                    visit(os.path.join(name, child), (*above, real))
+
+    visit(os.path.join(os.getcwd(), os.path.expanduser(path)), ())
+    return stamps

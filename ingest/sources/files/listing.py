@@ -1,174 +1,227 @@
-"""From paths, globs and URLs to an ordered list of files with their hive keys."""
+"""From paths, globs, URLs and tables to an ordered list of files with their hive keys."""
 
-import os
 import posixpath
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import takewhile
-from typing import Any, Literal, TypeAlias
-from urllib.parse import unquote
+from typing import Any
 
+import pyarrow as pa
 from pyarrow import fs
 
 from treemill.errors import DataError, TreemillWarning
-from treemill.paths import URL_SCHEME, is_url
+from treemill.ingest.sources.files.lakes import iceberg
+from treemill.ingest.sources.files.lakes.formats import as_snapshot, load_table
+from treemill.ingest.sources.files.lakes.snapshot import Snapshot
+from treemill.ingest.sources.files.names import FileFormat as FileFormat
+from treemill.ingest.sources.files.names import hive_keys as hive_keys
+from treemill.ingest.sources.files.names import named_format, natural_order
+from treemill.ingest.sources.files.stores import Listed, Store, locate, store_of, without_secrets
+from treemill.ingest.sources.files.walk import Found, Walk, check_reachable, whole_table
+from treemill.paths import as_paths
 
-FileFormat: TypeAlias = Literal["parquet", "arrow", "csv"]
-
-_FORMATS: dict[str, FileFormat] = {
-    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
-    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
-    **dict.fromkeys(("csv", "tsv"), "csv"),
-}
-_COMPRESSION = re.compile(r"\.(gz|bz2|zst|lz4)$")
-_ARROW_SCHEMES = ("s3", "gs", "gcs", "hdfs", "abfs", "abfss", "file")
 _WILDCARD = re.compile(r"[*?[]")
-_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PARQUET_MAGIC = b"PAR1"
+_REQUESTS = 16
 
 
 @dataclass(frozen=True)
 class File:
     """One data file."""
 
-    filesystem: fs.FileSystem = field(compare=False)
-    path: str
-    size: int
-    modified: int | None
+    store: Store = field(compare=False)
+    entry: Listed
+    format: FileFormat
     partition: str
     """The hive folders between the source's root and the file."""
+    table: Snapshot | None = None
+    """The table that it is a live file of."""
+    values: Mapping[str, pa.Scalar] = field(default_factory=dict, compare=False)
+    """The table's value for each column that the file may lack."""
+    outer_keys: frozenset[str] = frozenset()
+    """The table's partition columns that the source's own path fixes, and so leaves out."""
 
     @property
-    def format(self) -> FileFormat:
-        """The format that the name promises. Hive and Impala give Parquet files no suffix."""
-        return _named_format(self.path) or "parquet"
+    def filesystem(self) -> fs.FileSystem:
+        """What opens `path`."""
+        return self.store.system
+
+    @property
+    def path(self) -> str:
+        """The file's path within its filesystem."""
+        return self.entry.path
+
+    @property
+    def size(self) -> int:
+        """The number of bytes when it was listed."""
+        return self.entry.size
 
     def check_unchanged(self) -> None:
-        """Refuse a file that was rewritten after it was listed."""
-        now = self.filesystem.get_file_info(self.path)
-        # An object store's listing may give an object's time more finely than the object does.
-        is_local = isinstance(self.filesystem, fs.LocalFileSystem)
-        if now.size != self.size or (is_local and now.mtime_ns != self.modified):
-            raise self.changed()
+        """Refuse a file that was rewritten, replaced or removed after it was listed.
+
+        The first call notes an ETag or samples of the bytes, which make the later ones surer.
+        """
+        try:
+            if self.store.has_changed(self.entry):
+                raise self.changed()
+        except FileNotFoundError as error:
+            raise self.changed() from error
 
     def changed(self) -> DataError:
         """Return the error for a file that is not what it was."""
         return DataError(f"{self.path} changed while it was being read. Run the job again.")
 
 
-def hive_keys(folders: str) -> dict[str, str | None]:
-    """Return the keys of a path of folders such as 'month=1/day=2', as text."""
-    pairs = (folder.split("=", 1) for folder in folders.split("/") if "=" in folder[1:])
-    return {unquote(k): None if v in (_HIVE_NULL, "") else unquote(v) for k, v in pairs}
+def list_files(paths: Sequence[str], filesystem: Any = None, *, csv: bool = False) -> list[File]:
+    """Return the data files of each path in turn; those of a folder or glob sort naturally.
 
-
-def without_secrets(path: str) -> str:
-    """Return a path for a message, which must not repeat a URL's password or token."""
-    return re.sub(r"(?<=://)[^?]*@|\?.*", "", path) if is_url(path) else path
-
-
-def list_files(paths: Sequence[str], filesystem: Any = None) -> list[File]:
-    """Return the data files of each path in turn; those of a folder or glob sort naturally."""
+    A name with no known ending is Parquet, as Hive's and Impala's are. With `csv` it is CSV,
+    unless the file's bytes are Parquet's.
+    """
     found, roots = [], []
+    tables: dict[str, Snapshot] = {}
     for given in paths:
         if not (shown := without_secrets(given)):
             raise DataError("The source's path is empty. Give a file or a folder, such as '.'.")
-        try:
-            system, path = _resolve(given, filesystem)
-            root, infos = _expand(system, path, shown)
-        except (ImportError, OSError, ValueError) as error:
-            raise DataError(
-                f"Cannot list {shown}: {str(error).replace(given, shown)}. Check the path, and "
-                "the access to it."
-            ) from error
+        with _explained(given):
+            root, own = _expand(*locate(given, filesystem), shown, tables)
+            found += [(file, _format(file, csv)) for file in own]
         roots.append(root.split("/"))
-        found += [(system, info) for info in infos]
     depth = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*roots, strict=False))))
-    return [
-        File(system, info.path, info.size, info.mtime_ns, _hive_folders(info.path, depth))
-        for system, info in found
-    ]
+    return [_file(file, format, depth) for file, format in found]
 
 
-def _hive_folders(path: str, depth: int) -> str:
-    return "/".join(folder for folder in path.split("/")[depth:-1] if "=" in folder[1:])
+def list_table(table: Snapshot) -> list[File]:
+    """Return a table's live files, in the order that its folder would give."""
+    with _explained(table.name):
+        found = list(whole_table(table, store_of(table.filesystem), table.root))
+    if not found:
+        raise DataError(f"The {table.kind} table {table.name} has no rows. Check its version.")
+    depth = len(table.root.split("/")) if table.root else 0
+    return [_file(file, "parquet", depth) for file in sorted(found, key=_order)]
 
 
-def _resolve(path: str, filesystem: Any) -> tuple[fs.FileSystem, str]:
-    scheme = URL_SCHEME.match(path)
-    if isinstance(filesystem, fs.FileSystem):
-        return filesystem, path[scheme.end() :] if scheme else path
-    if filesystem is not None:
-        return fs.PyFileSystem(fs.FSSpecHandler(filesystem)), filesystem._strip_protocol(path)
-    if scheme is None:
-        return fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(path))
-    if scheme[1] in _ARROW_SCHEMES:
-        system, inner = fs.FileSystem.from_uri(path)
-        return system, inner
-    import fsspec
+def source_stamps(source: Any, filesystem: Any = None) -> list[list[Any]] | None:
+    """Return each file's path, size, and values that change with it or with its table.
 
-    system, inner = fsspec.core.url_to_fs(path)
-    return fs.PyFileSystem(fs.FSSpecHandler(system)), inner
+    None says that a change could go unseen: the rows are in memory, or their store keeps no track.
+    """
+    if table := as_snapshot(source):
+        files = list_table(table)
+    elif paths := as_paths(source):
+        files = list_files(paths, filesystem)
+    else:
+        return None
+
+    def stamp(file: File) -> list[Any] | None:
+        if file.table:
+            return [file.table.version, file.entry.status and file.store.stamp(file.entry)]
+        with _explained(file.path):
+            return file.store.stamp(file.entry)
+
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        is_local = all(file.entry.status for file in files)
+        stamps = list((map if is_local else pool.map)(stamp, files))
+    if None in stamps:
+        return None
+    return [[file.path, file.size, own] for file, own in zip(files, stamps, strict=True)]
 
 
-def _expand(system: fs.FileSystem, path: str, shown: str) -> tuple[str, list[fs.FileInfo]]:
+def _expand(
+    store: Store, spellings: Sequence[str], shown: str, tables: dict[str, Snapshot]
+) -> tuple[str, list[Found]]:
     """Return the folder below which hive keys count, and the files."""
-    info = system.get_file_info(path)
-    if info.type == fs.FileType.File:
-        return posixpath.dirname(path), [info]
-    root, pattern = path.rstrip("/"), []
-    if info.type != fs.FileType.Directory:
-        if not (wildcard := _WILDCARD.search(path)):
-            raise DataError(f"There is no file or folder {shown}. Check the path.")
-        root = path[: wildcard.start()].rpartition("/")[0]
-        pattern = path[len(root) :].strip("/").split("/")
-    files = {}
-    for info in system.get_file_info(fs.FileSelector(root, allow_not_found=True, recursive=True)):
-        parts = info.path[len(root) :].strip("/").split("/")
-        if not pattern and parts[0] in _TABLE_LOGS:
-            raise DataError(
-                f"{shown} is a {_TABLE_LOGS[parts[0]]} table, whose files may include deleted "
-                "rows. Give the list of its current files, or an Arrow dataset of it."
-            )
-        if info.is_file and not any(map(_is_hidden, parts)) and _matches(parts, pattern):
-            files[info.path] = info
-    if not files:
-        raise DataError(f"There are no data files in {shown}. Check the path.")
-    named = [path for path in files if _named_format(path)]
-    if named and len(named) < len(files):
-        skipped = sorted(files.keys() - named)
+    lack = f"There is no file or folder {shown}. Check the path."
+    for path in spellings:
+        entry = store.entry(path)
+        if entry and not entry.is_folder:
+            check_reachable(entry)
+            if not iceberg.METADATA_FILE.fullmatch(entry.name):
+                return posixpath.dirname(path), [Found(store, entry, entry.path)]
+            table = load_table(iceberg.KIND, store, store.real_path(path))
+            root, found = table.root, list(whole_table(table, store, table.root))
+        else:
+            root, pattern = (path.rstrip("/") or path, []) if entry else _split_glob(store, path)
+            if not (entry or pattern):
+                continue
+            if top := entry or (store.entry(root) if root else Listed(root, is_folder=True)):
+                check_reachable(top)
+            found = Walk(store, pattern, tables).files(root) if top and top.is_folder else []
+        if found:
+            return root, sorted(_data_files(found, shown), key=_order)
+        lack = f"There are no data files in {shown}. Check the path."
+    raise DataError(lack)
+
+
+def _split_glob(store: Store, path: str) -> tuple[str, list[str]]:
+    """Return the folder at which a glob starts, and its pattern, which is empty if it is no glob.
+
+    A folder that exists is meant as it is written, even if it is called 'run [1]'.
+    """
+    parts = path.rstrip("/").split("/")
+    for depth, name in enumerate(parts):
+        if _WILDCARD.search(name) and not store.entry("/".join(parts[: depth + 1])):
+            return "/".join(parts[:depth]) or "/" * path.startswith("/"), parts[depth:]
+    return path, []
+
+
+def _data_files(found: Sequence[Found], shown: str) -> list[Found]:
+    """Leave out the files with no known ending, with a warning, if others have one."""
+    live = {file.entry.path for file in found if file.table}
+    found = [file for file in found if file.table or file.entry.path not in live]
+    named = [file for file in found if file.table or named_format(file.entry.path)]
+    if named and len(named) < len(found):
+        skipped = {file.entry.path for file in found} - {file.entry.path for file in named}
         warnings.warn(
             f"Skipping {len(skipped)} file(s) in {shown} that are not named as Parquet, Arrow or "
-            f"CSV, such as {skipped[0]}. To read such files, list their paths.",
+            f"CSV, such as {min(skipped)}. To read such files, list their paths.",
             TreemillWarning,
             stacklevel=2,
         )
-    return root, [files[path] for path in sorted(named or files, key=_natural_order)]
+    return named or found
 
 
-def _is_hidden(name: str) -> bool:
-    marker = name.endswith((".crc", "_$folder$"))
-    return marker or name.startswith(".") or (name.startswith("_") and "=" not in name)
+def _order(file: Found) -> Any:
+    return natural_order(file.entry.path)
 
 
-def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Say whether the pattern matches the file, or a folder above it."""
-    if not pattern or not parts:
-        return not pattern
-    if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+def _format(file: Found, csv: bool) -> FileFormat:
+    named = "parquet" if file.table else named_format(file.entry.path)
+    if named or not csv:
+        return named or "parquet"
+    with file.store.system.open_input_file(file.entry.path) as stream:
+        start = stream.read(len(_PARQUET_MAGIC))
+        stream.seek(max(file.entry.size - len(_PARQUET_MAGIC), 0))
+        return "parquet" if start == stream.read() == _PARQUET_MAGIC else "csv"
 
 
-def _named_format(path: str) -> FileFormat | None:
-    return _FORMATS.get(posixpath.splitext(_COMPRESSION.sub("", path.lower()))[1][1:])
+def _file(found: Found, format: FileFormat, depth: int) -> File:
+    folders, table = found.place.split("/")[:-1], found.table
+    partition = [folder for folder in folders[depth:] if "=" in folder[1:]]
+    if table is None or found.live is None:
+        return File(found.store, found.entry, format, "/".join(partition))
+    own = found.live.path.removeprefix(table.root).split("/")[:-1]
+    outer: frozenset[str] = frozenset()
+    if table.has_hive_folders:
+        fixed = hive_keys("/".join(folder for folder in folders[:depth] if folder in own))
+        outer = frozenset(fixed).intersection(found.live.values)
+    else:
+        partition = [folder for folder in partition if folder not in own]
+    values = found.live.values
+    return File(found.store, found.entry, format, "/".join(partition), table, values, outer)
 
 
-def _natural_order(path: str) -> list[tuple[list[str | int], str]]:
-    def key(name: str) -> list[str | int]:
-        return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"([0-9]+)", name))]
-
-    return [(key(name), name) for name in path.split("/")]
+@contextmanager
+def _explained(given: str) -> Iterator[None]:
+    try:
+        yield
+    except (ImportError, OSError, ValueError) as error:
+        shown = without_secrets(given)
+        raise DataError(
+            f"Cannot list {shown}: {str(error).replace(given, shown)}. Check the path, and the "
+            "access to it."
+        ) from error

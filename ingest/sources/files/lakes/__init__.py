@@ -1,0 +1,1 @@
+"""Table formats, whose logs say which files are live and what their columns are now."""
