@@ -1,6 +1,7 @@
 """When a long stage saves its state, and where that goes."""
 
 import time
+from collections.abc import Callable
 
 from treemill.pipelines.cache.store import Cache
 from treemill.pipelines.events import Checkpointed, Notice, Report
@@ -11,9 +12,20 @@ _WORK_PER_SAVE = 25
 
 
 class Checkpointer:
-    """Keeps a stage's state in the cache, if there is one, and reports it to a cluster's client."""
+    """Keeps a stage's state in the cache, if there is one, and reports it to a cluster's client.
 
-    def __init__(self, key: str, state: bytes | None, cache: Cache | None, report: Report) -> None:
+    `confirm` says whether `key` is still that of the files which the stage has read.
+    """
+
+    def __init__(
+        self,
+        key: str,
+        confirm: Callable[[], bool],
+        state: bytes | None,
+        cache: Cache | None,
+        report: Report,
+    ) -> None:
+        self._confirm = confirm
         self._key, self._state, self._cache, self._report = key, state, cache, report
         self._asked = time.monotonic()
         self._next = self._asked + _LEAST_SECONDS
@@ -34,8 +46,9 @@ class Checkpointer:
 
     def save(self, state: bytes) -> None:
         """Keep `state`. What it cost to build, since `due`, counts as part of the saving."""
-        if self._cache:
-            self._cache.put_checkpoint(self._key, state)
-        self._report(Checkpointed(self._key, state))
+        if self._confirm():
+            if self._cache:
+                self._cache.put_checkpoint(self._key, state)
+            self._report(Checkpointed(self._key, state))
         now = time.monotonic()
         self._next = now + max(_LEAST_SECONDS, _WORK_PER_SAVE * (now - self._asked))

@@ -5,6 +5,7 @@ without locks.
 """
 
 import logging
+import os
 import re
 import time
 from collections.abc import Callable
@@ -37,6 +38,7 @@ class Cache:
         self._collective = context.collective
         try:
             folder.mkdir(parents=True, exist_ok=True)
+            os.stat(os.path.join(folder, os.curdir))  # Fails if the folder cannot be entered.
         except OSError as error:
             raise ConfigError(
                 f"Cannot use {folder} as the cache: {error.strerror}. Choose a folder that you "
@@ -88,12 +90,13 @@ class Cache:
         return self._collective.gather(None if self._collective.rank else self._read(path, read))[0]
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T | None:
-        if not path.exists():
+        if not os.path.exists(path):
             return None
         try:
             value = read(path)
         except DataError:
-            self._report(Notice(f"Rebuilding the damaged cache entry {path}.", logging.WARNING))
+            fault = "damaged" if os.access(path, os.R_OK) else "unreadable"
+            self._report(Notice(f"Rebuilding the {fault} cache entry {path}.", logging.WARNING))
             return None
         with suppress(OSError):
             path.touch()
@@ -113,8 +116,18 @@ def prune(folder: Path, *, days: float | None, max_bytes: int | None) -> tuple[l
 
     Returns the size of each file deleted and the bytes kept. Other files are left alone.
     """
-    if not folder.is_dir():
-        raise ConfigError(f"There is no cache at {folder}. Give the folder passed to --cache.")
+    try:
+        if not folder.is_dir():
+            raise ConfigError(f"There is no cache at {folder}. Give the folder passed to --cache.")
+        return _prune(folder, days, max_bytes)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot prune the cache {folder}: {error}. Run this as a user who may read the "
+            "folder and write to it."
+        ) from error
+
+
+def _prune(folder: Path, days: float | None, max_bytes: int | None) -> tuple[list[int], int]:
     files = []
     for path in folder.iterdir():
         if _ENTRY.fullmatch(path.name) or _DRAFT.fullmatch(path.name):

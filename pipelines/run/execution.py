@@ -17,7 +17,7 @@ from treemill.errors import ConfigError, ExportError
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.model_format import MODEL_FILE_NAME
 from treemill.pipelines.cache.checkpoints import Checkpointer
-from treemill.pipelines.cache.keys import Key, stage_keys
+from treemill.pipelines.cache.keys import Key, RunKeys
 from treemill.pipelines.cache.store import Cache
 from treemill.pipelines.events import Notice, Progress, Report, StageFinished, StageStarted, Started
 from treemill.pipelines.run.record import results_of
@@ -59,20 +59,24 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
         for stage in job.stages:
             stage.check_target()
     cache = Cache(job.cache, context, report) if job.cache else None
-    keys = _agreed_keys(job, collective, report)
+    # Rank 0 makes the keys for all, in case a file is changing.
+    is_keying = collective.rank == 0 and (job.cache or job.run_id)
+    keys = RunKeys(job.stages if is_keying else (), job.cache_key, job.run_id)
     timings: dict[str, float] = {}
-    skipped, value = _resume(job, keys, cache, report)
+    skipped, value = _resume(job, _agreed_keys(job, keys, collective, report), cache, report)
 
     for index, stage in list(enumerate(job.stages))[skipped:]:
-        name, key, began = type(stage).__name__, keys.get(index), time.perf_counter()
+        name, began = type(stage).__name__, time.perf_counter()
         if isinstance(value, Dataset) and not issubclass(stage.gives, Dataset):
             check_ahead(job.stages[index:], value, context)
         report(StageStarted(name))
+        key = collective.gather(keys.begin(index, isinstance(value, Dataset)))[0]
+        confirm = partial(keys.confirm, index)
         store = cache if key and not key.obstacle else None
         checkpoints = None
         if key and (store or job.run_id):
             state = job.states.get(key.digest)
-            checkpoints = Checkpointer(key.digest, state, store, report)
+            checkpoints = Checkpointer(key.digest, confirm, state, store, report)
         with _rescuing(None if collective.rank else value):
             value = stage.run_in(
                 replace(context, checkpoints=checkpoints, timings=dict(timings)), value
@@ -82,20 +86,21 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
                 f"{name} gave {describe_types(type(value))}, but declares that it gives "
                 f"{describe_types(stage.gives)}. Correct its `apply` or its `gives`."
             )
-        if key and store:
-            store.put(key.digest, value)
+        if key and (store or job.run_id) and not isinstance(value, Dataset):
+            if not collective.gather(confirm())[0]:
+                text = f"Nothing is kept from {name} on: a file changed while the run used it."
+                report(Notice(text, logging.WARNING if store else logging.INFO))
+            elif store:
+                store.put(key.digest, value)
         seconds = time.perf_counter() - began
         timings[name] = timings.get(name, 0.0) + seconds
         report(StageFinished(name, seconds, False, results_of(value)))
     return value
 
 
-def _agreed_keys(job: Job, collective: Collective, report: Report) -> dict[int, Key]:
-    """Return the cache keys by stage. Rank 0 computes them for all, in case a file is changing."""
-    if not (job.cache or job.run_id):
-        return {}
-    own = {} if collective.rank else stage_keys(job.stages, job.cache_key, job.run_id)
-    keys = collective.gather(own)[0]
+def _agreed_keys(job: Job, own: RunKeys, collective: Collective, report: Report) -> dict[int, Key]:
+    """Return rank 0's keys by stage, and say why any will not be cached."""
+    keys = collective.gather(own.keys)[0]
     if job.cache and (obstacles := [key.obstacle for key in keys.values() if key.obstacle]):
         remedy = "Give a cache key (--cache-key), and change it whenever that changes."
         text = f"Nothing is cached from here on: {obstacles[0]}. {remedy}"
