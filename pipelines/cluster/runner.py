@@ -16,7 +16,8 @@ from distributed import Client, KilledWorker, Queue
 
 from treemill.errors import ClusterError, ConfigError
 from treemill.ingest import BinnedDataset, Dataset
-from treemill.pipelines.cluster.collections import check_partitions, detach_partitions, publishing
+from treemill.ingest.sources.files.lakes.formats import as_snapshot
+from treemill.pipelines.cluster.collections import Detached, check_partitions, publishing
 from treemill.pipelines.cluster.worker import (
     POLL_SECONDS,
     Exited,
@@ -25,6 +26,7 @@ from treemill.pipelines.cluster.worker import (
     this_process,
     work,
 )
+from treemill.pipelines.definition.plain_settings import replace_values
 from treemill.pipelines.events import Checkpointed, Notice, Report
 from treemill.pipelines.run.execution import Job
 
@@ -40,21 +42,21 @@ class _WorkerLost(Exception):
 def run_on_cluster(job: Job, client: Any, restarts: int, report: Report) -> Any:
     """Run `job` on all of the client's workers, starting again at most `restarts` times."""
     _check(job, client)
-    job, partitions = detach_partitions(replace(job, run_id=uuid.uuid4().hex), client)
+    # A table's object may hold connections, which cannot be sent.
+    stages = replace_values(job.stages, lambda value: as_snapshot(value) or value)
+    detached = Detached(replace(job, stages=stages, run_id=uuid.uuid4().hex), client)
     try:
-        return _keep_trying(job, client, partitions, restarts, report)
+        return _keep_trying(detached, client, restarts, report)
     finally:
-        for partition in partitions:
-            partition.release()
+        detached.release()
 
 
-def _keep_trying(
-    job: Job, client: Any, partitions: list[Any], restarts: int, report: Report
-) -> Any:
+def _keep_trying(detached: Detached, client: Any, restarts: int, report: Report) -> Any:
     listener = _Listener(report)
     for remaining in range(restarts, -1, -1):
         try:
-            return _attempt(replace(job, states=listener.states), client, partitions, listener)
+            job = replace(detached.job, states=listener.states)
+            return _attempt(job, client, detached.futures, listener)
         except _WorkerLost as loss:
             if not remaining:
                 raise ClusterError(
@@ -62,6 +64,7 @@ def _keep_trying(
                     "workers' logs. If they ran out of memory, use more or larger workers."
                 ) from None
             report(Notice(f"{loss}; going on with the workers that remain.", logging.WARNING))
+            detached.recover()
     raise ConfigError(f"restarts is {restarts}; choose 0 or more.")
 
 

@@ -264,3 +264,11 @@ def test_threads_of_the_clients_process_serve_as_workers_until_none_is_left(data
         monkeypatch.setattr(runner, "WORKER_WAIT_SECONDS", 0)
         with pytest.raises(tm.ClusterError, match="no workers"):
             pipeline(data).run(client=client)
+
+
+def test_a_delta_table_is_shared_out_by_its_path_or_as_an_object(client, table, tmp_path):
+    deltalake = pytest.importorskip("deltalake")
+    for rows in (table[:100], table):
+        deltalake.write_deltalake(tmp_path, rows, partition_by=["colour"], mode="overwrite")
+    for source in (tmp_path, deltalake.DeltaTable(tmp_path)):
+        compare(client, pipeline(source))
