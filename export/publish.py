@@ -11,6 +11,7 @@ import fcntl
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -85,6 +86,12 @@ class FolderKind:
             nearest = next(parent for parent in target.parents if parent.exists())
             if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
                 raise ExportError(f"Cannot write {path}: {nearest} is not a writable folder.")
+            for folder in self._folders_to_change(target):
+                if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                    raise ExportError(
+                        f"Cannot replace {path}: {folder} is read-only. Make it writable, or "
+                        "choose another folder."
+                    )
 
     @contextmanager
     def publishing(self, path: Path) -> Iterator[Path]:
@@ -112,6 +119,18 @@ class FolderKind:
         manifest = self.read_manifest(folder)
         return {self.manifest, *manifest["files"]} if manifest else set()
 
+    def _folders_to_change(self, target: Path) -> Iterator[Path]:
+        """Yield our folders, which are emptied, and others' within them, which are moved.
+
+        Moving a folder writes to it. `_retire` sees to that for those of this user.
+        """
+        ours = {target, *(target / p for n in self._own_files(target) for p in Path(n).parents)}
+        for folder in filter(_is_folder, sorted(ours)):
+            yield folder
+            for entry in filter(_is_folder, folder.iterdir()):
+                if entry.stat().st_uid != os.geteuid():
+                    yield entry
+
     def _check_clashes(self, draft: Path, target: Path) -> None:
         for name in sorted(self._own_files(draft) - self._own_files(target)):
             if os.path.lexists(target / name):
@@ -125,25 +144,29 @@ class FolderKind:
         """
         if previous.exists() and not target.exists():
             previous.rename(target)
-        for folder in (draft, previous):
+        for folder in filter(_is_folder, (draft, previous)):
+            _unlock(folder)
             if own := self._own_files(folder):
                 parents = {str(parent) for name in own for parent in Path(name).parents}
                 self._retire(folder, Path(), own, parents, target)
-            if folder.exists():  # An unfinished draft, or nothing but the manifest.
-                shutil.rmtree(folder)
+            shutil.rmtree(folder)  # An unfinished draft, or nothing but the manifest.
 
     def _retire(self, old: Path, at: Path, own: set[str], parents: set[str], target: Path) -> None:
         """Delete our files below `old / at`, but for the manifest, and move the rest."""
         for name in [at / entry for entry in os.listdir(old / at)]:
             entry = old / name
-            if str(name) in parents and entry.is_dir() and not entry.is_symlink():
+            if str(name) in parents and _is_folder(entry):
+                _unlock(entry)
                 self._retire(old, name, own, parents, target)
                 entry.rmdir()
             elif str(name) not in own:
                 if os.path.lexists(target / name):
                     raise ExportError(f"{entry} cannot return to {target}; move it away.")
                 (target / at).mkdir(parents=True, exist_ok=True)
+                mode = _unlock(entry) if _is_folder(entry) else None
                 entry.rename(target / name)
+                if mode is not None:
+                    (target / name).chmod(mode)
             elif str(name) != self.manifest:
                 entry.unlink()
 
@@ -182,6 +205,19 @@ def _workspace(target: Path) -> Iterator[Path]:
                 with suppress(OSError):  # The next writer may have moved in.
                     workspace.rmdir()
             return
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _unlock(folder: Path) -> int | None:
+    """Let ourselves change a folder in the workspace. Return its old mode, if that forbade it."""
+    if os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        return None
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    folder.chmod(mode | stat.S_IRWXU)
+    return mode
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

@@ -1,6 +1,7 @@
 import itertools
 import os
 import resource
+import shutil
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 
 import treemill as tm
 from tests.train.random_models import random_model
+from tests.unprivileged import run_unprivileged
 from treemill.export import publish
 
 KIND = publish.FolderKind("a test's output", "list.json", version=1)
@@ -143,3 +145,32 @@ def test_writers_to_one_folder_take_turns(tmp_path):
         list(pool.map(lambda n: write(tmp_path / "out", str(n)), range(24)))
     assert len(set(contents(tmp_path / "out").values())) == 1
     assert os.listdir(tmp_path) == ["out"]
+
+
+@pytest.mark.parametrize("locked", ["out", "out/triton/model"])
+def test_a_read_only_folder_is_refused_and_replaced_once_it_is_writable(tmp_path, locked):
+    random_model(rounds=1).save(tmp_path / "model")
+    code = f"""
+        export, model = tm.Export("out", formats=["triton"]), tm.load("model")
+        export.run(model)
+        os.chmod({locked!r}, 0o555)
+        with pytest.raises(tm.ExportError, match="{locked} is read-only"):
+            export.run(model)
+        os.chmod({locked!r}, 0o755)
+        export.run(model)
+        assert sorted(os.listdir()) == ["model", "out"]
+    """
+    run_unprivileged(code, tmp_path)
+
+
+def test_read_only_folders_in_the_workspace_or_of_others_do_not_stop_us(tmp_path):
+    out = tm.Export(tmp_path / "out", formats=["triton"]).run(random_model(rounds=1)).path
+    draft = shutil.copytree(out, tmp_path / ".out.treemill" / "draft")
+    (out / "notes").mkdir()
+    (out / "notes" / "x").write_text("mine")
+    for folder in (draft / "triton", draft, out / "notes"):
+        folder.chmod(0o555)
+    run_unprivileged("tm.Export('out', formats=[]).run(tm.load('out'))", tmp_path)
+    assert os.listdir(tmp_path) == ["out"] and not (out / "triton").exists()
+    assert (out / "notes" / "x").read_text() == "mine"
+    assert (out / "notes").stat().st_mode & 0o777 == 0o555
