@@ -70,7 +70,9 @@ class FolderKind:
     def check_target(self, path: Path) -> None:
         """Refuse a place that cannot be published to, without writing anything."""
         with write_errors_explained(path):
-            target = path.resolve()
+            target = Path(os.path.realpath(path))
+            if target.is_symlink():
+                raise ExportError(f"{path} is a link that leads back to itself; remove it.")
             if target.exists() and not target.is_dir():
                 raise ExportError(f"{path} is a file; choose a folder.")
             if target.exists() and any(target.iterdir()) and not self.read_manifest(target):
@@ -100,7 +102,7 @@ class FolderKind:
         Files that others have added to the old folder move to the new one.
         """
         self.check_target(path)
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         with write_errors_explained(path), _workspace(target) as workspace:
             draft, previous = workspace / "draft", workspace / "previous"
             self._tidy(draft, previous, target)

@@ -134,8 +134,10 @@ def test_a_link_to_the_folder_stays_a_link(tmp_path):
 def test_impossible_places_are_explained(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     (tmp_path / "here").mkdir()
+    (tmp_path / "loop").symlink_to("loop")
     monkeypatch.chdir(tmp_path / "here")
-    for path, cause in [("../file", "is a file"), ("../file/out", "writable"), (".", "working")]:
+    causes = {"../file": "is a file", "../file/out": "writable", ".": "working", "../loop": "link"}
+    for path, cause in causes.items():
         with pytest.raises(tm.ExportError, match=cause):
             tm.Export(path).check_target()
 
