@@ -46,10 +46,10 @@ def assert_learns(model, expected=PROBE.x, probe=PROBE):
     np.testing.assert_allclose(model.predict(probe), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("method", ["p2p", "tasks"])
+@pytest.mark.parametrize("method", ["p2p", "tasks", "disk", "broadcast"])
 def test_a_label_from_a_join_stays_with_its_row(client, sides, method):
-    with dask.config.set({"dataframe.shuffle.method": method}):
-        m = sides[0].merge(sides[1])
+    with dask.config.set({"dataframe.shuffle.method": method.replace("broadcast", "p2p")}):
+        m = sides[0].merge(sides[1], broadcast=method == "broadcast")
         assert_learns(fit(client, tm.Read(m[["x"]], label=m["y"])))
 
 
