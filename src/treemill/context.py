@@ -47,6 +47,8 @@ class Context:
     """The pipeline that the stage is part of, as YAML."""
     timings: Mapping[str, float] = field(default_factory=dict)
     """The seconds that the pipeline's earlier stages took, by name."""
+    warnings: tuple[str, ...] = ()
+    """What the pipeline's earlier stages warned of."""
 
     def __post_init__(self) -> None:
         check_device_name(self.requested_device)

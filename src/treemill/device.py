@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from treemill.errors import ConfigError, DeviceError
+from treemill.threads import MOST_THREADS, default_threads
 
 if TYPE_CHECKING:
     from treemill._backend import Backend
@@ -23,8 +24,6 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 Shape: TypeAlias = int | tuple[int, ...]
 
 DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
-
-_MOST_THREADS = 4096
 
 
 class ArrayModule(Protocol):
@@ -79,8 +78,10 @@ class Device:
     def active(self, threads: int | None = None) -> Iterator[None]:
         """Order CuPy's work with the backend's, cap the threads, and explain a lack of memory."""
         with ExitStack() as stack:
-            if threads:
-                stack.callback(CPU.native.set_threads, CPU.native.set_threads(threads))
+            set_threads = CPU.native.set_threads
+            outer = set_threads(0)
+            stack.callback(set_threads, outer)
+            set_threads(threads or outer or default_threads())
             if self.kind == "cuda":
                 stack.enter_context(_default_stream())
             try:
@@ -161,9 +162,9 @@ def check_device_name(name: object) -> None:
 
 def check_threads(threads: int | None) -> None:
     """Refuse anything but None and a sensible number of threads."""
-    if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= _MOST_THREADS):
+    if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= MOST_THREADS):
         raise ConfigError(
-            f"threads is {threads!r}; choose 1 to {_MOST_THREADS}, or None for all cores."
+            f"threads is {threads!r}; choose 1 to {MOST_THREADS}, or None for all cores."
         )
 
 

@@ -1,6 +1,9 @@
 """The errors and the warning that treemill raises. Each message names its cause and a remedy."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 
@@ -30,6 +33,26 @@ class ClusterError(TreemillError):
 
 class TreemillWarning(UserWarning):
     """The work goes on, but the result may not be what was meant."""
+
+
+_listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+
+
+def warn(message: str) -> None:
+    """Issue a `TreemillWarning`, and tell the run that this thread is part of, if there is one."""
+    warnings.warn(message, TreemillWarning, stacklevel=3)
+    if listener := _listener.get():
+        listener(message)
+
+
+@contextmanager
+def hearing_warnings(listener: Callable[[str], None]) -> Iterator[None]:
+    """Pass `listener` this thread's calls of `warn`, even those that Python's filters hide."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_core import core_schema
 
 from treemill.context import Context
@@ -59,6 +68,15 @@ class Stage(PickledByExportedName, BaseModel):
             super().__init__(**leading, **settings)
         except ValidationError as error:
             raise SettingError(type(self), error) from None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _without_numpy(cls, value: Any, info: ValidationInfo) -> Any:
+        """Take NumPy's numbers, as grids and samplers of settings give them, for Python's."""
+        takes_anything = cls.model_fields[str(info.field_name)].annotation is Any
+        if isinstance(value, np.generic) or not takes_anything:
+            return _plain(value)
+        return value
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
@@ -142,6 +160,14 @@ class Stage(PickledByExportedName, BaseModel):
         fields, held = type(self).model_fields.items(), state["__dict__"]
         added = {n: f.get_default(call_default_factory=True) for n, f in fields if n not in held}
         super().__setstate__(state | {"__dict__": held | added})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.bool_ | np.integer | np.floating | np.str_):
+        return value.item()
+    if type(value) is dict:
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
 def one_of(names: Iterable[str]) -> GetPydanticSchema:

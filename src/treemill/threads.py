@@ -1,0 +1,38 @@
+"""How many threads to use when the caller does not say."""
+
+import math
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+MOST_THREADS = 4096
+
+
+def default_threads() -> int:
+    """Return OMP_NUM_THREADS if that is set, or else the cores that this process may keep busy."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return min(int(asked), MOST_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cpu_quota()))
+
+
+@cache
+def cpu_quota(root: Path = Path("/")) -> float:
+    """Return how many cores' time the control groups above this process allow it, as in Docker."""
+    quota, lines = math.inf, []
+    with suppress(OSError):
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 2 names no controllers. A container sees its own group as the top one.
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path(group.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / controllers / g for g in (own, *own.parents)):
+            with suppress(OSError, ValueError):
+                time, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+                quota = min(quota, time / period) if time > 0 else quota
+    return quota
