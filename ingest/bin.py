@@ -1,21 +1,22 @@
 """The Bin stage."""
 
 import os
-import warnings
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from treemill.context import Context
-from treemill.errors import ConfigError, TreemillWarning
+from treemill.errors import ConfigError, warn
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.binning.early_packing import EarlyPacking
 from treemill.ingest.binning.exclusive_features import merge_exclusive
 from treemill.ingest.binning.file import BINS_FILE, Sets
+from treemill.ingest.binning.losses import merged_by_rounding, with_presence
 from treemill.ingest.binning.packing import Packer, take_rows
-from treemill.ingest.binning.passes import Passes
+from treemill.ingest.binning.passes import ClassesHeldOut, Passes
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.survey import Survey
 from treemill.ingest.dataset.dataset import Dataset
@@ -25,8 +26,6 @@ from treemill.limits import MOST_BINS
 from treemill.model_format import MODEL_FILE, model_path
 from treemill.stage import Stage
 from treemill.version import __version__
-
-_MOST_NAMES_LISTED = 5
 
 
 class Bin(Stage):
@@ -58,6 +57,18 @@ class Bin(Stage):
 
     def apply(self, value: Dataset, context: Context) -> BinnedDataset:
         """Bin this worker's rows. Only training rows shape the bins, which all workers share."""
+        binned = None
+        while binned is None:
+            try:
+                binned = self._bin(value, context)
+            except ClassesHeldOut as rare:
+                training, *others = value.streams
+                value = replace(value, streams=(replace(training, spared=rare.spared), *others))
+        for loss in binned.schema.losses if context.collective.rank == 0 else ():
+            warn(loss)
+        return binned
+
+    def _bin(self, value: Dataset, context: Context) -> BinnedDataset:
         device, collective = context.device, context.collective
         reused = None if self.like is None else self.reused()
         like = reused.schema if reused else None
@@ -69,7 +80,7 @@ class Bin(Stage):
                 survey = Survey(len(passes.numeric), self.max_bin, device, passes.row_numbers)
                 early = EarlyPacking(survey, passes.count_rows, device)
                 schema, targets = passes.first_pass(survey.add, early)
-                cuts = _finish(survey, list(passes.numeric), schema, context)
+                schema, cuts = _finish(survey, list(passes.numeric), schema, context)
                 packers, packed_from = early.take(cuts)
             else:
                 (schema, targets), cuts = passes.first_pass(None), reused.cuts
@@ -91,6 +102,7 @@ class Bin(Stage):
                 if target.order is not None:
                     bins = take_rows(bins, target.order)
                 sets[name] = BinnedRows(bins=bins, **target.fields())
+            schema = with_presence(schema, sets, collective, reused=reused is not None)
         return BinnedDataset.of_sets(Binning(schema, cuts), sets)
 
     def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
@@ -125,21 +137,15 @@ class Bin(Stage):
         return binning
 
 
-def _finish(survey: Survey, numeric: list[int], schema: Schema, context: Context) -> Cuts:
-    """Return every feature's cuts, and warn of the features that lost bins by rounding."""
+def _finish(
+    survey: Survey, numeric: list[int], schema: Schema, context: Context
+) -> tuple[Schema, Cuts]:
+    """Return every feature's cuts, and the schema with any loss of bins by rounding."""
     found, merged = survey.finish(context.collective)
     cuts = [np.zeros(0, np.float32)] * len(schema.features)
     for position, own in zip(numeric, found, strict=True):
         cuts[position] = own
-    if merged and context.collective.rank == 0:
-        names = [repr(schema.features[numeric[column]].name) for column in merged]
-        rest = len(names) - _MOST_NAMES_LISTED
-        listed = ", ".join(names[:_MOST_NAMES_LISTED]) + (f" and {rest} more" if rest > 0 else "")
-        warnings.warn(
-            f"Different values of {listed} are equal as float32, which is how features are "
-            "compared, so they share a bin. Subtract a constant to bring them near zero, or list "
-            "the column in `categorical` if its values are codes.",
-            TreemillWarning,
-            stacklevel=2,
-        )
-    return tuple(cuts)
+    if merged:
+        loss = merged_by_rounding([schema.features[numeric[column]].name for column in merged])
+        schema = replace(schema, losses=(*schema.losses, loss))
+    return schema, tuple(cuts)

@@ -17,7 +17,7 @@ from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.binning.categories import ValueCounts, most_frequent
 from treemill.ingest.binning.packing import bits_for
 from treemill.ingest.binning.text_checks import check_text
-from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.features import draft_features, spell
 from treemill.ingest.dataset.roles import ROLES, resolve_roles
 from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.encoding.features import time_ticks, view_numbers
@@ -25,7 +25,7 @@ from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.read import Read, column_names
 from treemill.ingest.schema import Feature
 from treemill.ingest.sources.source import Source
-from treemill.ingest.tables.arrow_types import has_conflict, select, value_type
+from treemill.ingest.tables.arrow_types import has_conflict, select
 from treemill.ingest.tables.frames import Piece, pieces, to_arrow
 
 _SAMPLE_CELLS = 1 << 24
@@ -96,7 +96,7 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
     features: list[Feature] = []
     for name, dtype in source.types.items():
         spelled = "mixed" if source.file_schemas and has_conflict(source.schema.field(name)) else ""
-        spelled = spelled or f"{value_type(dtype)!s:.24}"
+        spelled = spelled or f"{spell(dtype):.24}"
         reports[name] = ColumnReport(name, spelled, played.get(name, "left out"))
     for name in read.feature_names(RowStream(source, roles=roles, arrays=arrays)):
         try:

@@ -5,10 +5,11 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import pyarrow as pa
 from pydantic import field_validator, model_validator
 
 from treemill.context import Context
-from treemill.errors import ConfigError, DataError
+from treemill.errors import ConfigError, DataError, warn
 from treemill.ingest.dataset.checks import (
     check_kinds,
     check_leaks,
@@ -25,6 +26,7 @@ from treemill.ingest.sources.files.listing import source_stamps
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
+from treemill.ingest.tables.annotations import is_unnamed_index
 from treemill.ingest.tables.arrow_types import (
     family,
     require_columns,
@@ -32,8 +34,6 @@ from treemill.ingest.tables.arrow_types import (
 from treemill.paths import rebased
 from treemill.stage import Stage
 from treemill.version import __version__
-
-_PANDAS_INDEX = "__index_level_"
 
 
 class Read(Stage):
@@ -69,7 +69,7 @@ class Read(Stage):
     valid: Any = None
     """A fraction of the rows, a source, a `Read`, or a mapping of names to those."""
     delimiter: Delimiter = None
-    """What separates a CSV file's fields. By default a comma, or a tab in a .tsv file."""
+    """What separates a CSV file's fields. By default what its header shows: , ; | or a tab."""
     decimal: Literal[".", ","] = "."
     """A CSV file's decimal mark."""
     filesystem: Filesystem = None
@@ -152,10 +152,14 @@ class Read(Stage):
         source.check_columns(names + [name for name in roles.names if name not in arrays])
         if self.features is None:
             check_leaks({role: getattr(self, role) for role in ROLES}, set(names) if arrays else ())
+            doubtful = source.guessed_columns([name for name in names if name not in declared])
+            for doubt in doubtful if context.collective.rank == 0 else ():
+                warn(doubt)
         schema = Schema(
             draft_features(names, source.types, declared),
             roles.labels,
             matrix_columns=None if source.named else len(source.types),
+            offsets=roles.offsets,
         )
         reads = self._validation_reads()
         others = [read._validation_stream(n, schema, stream, context) for n, read in reads.items()]
@@ -177,11 +181,16 @@ class Read(Stage):
             collective=context.collective,
             threads=context.threads,
         )
+        roles = [getattr(self, role) for role in ROLES if _is_names(getattr(self, role))]
+        named = [name for own in roles for name in ([own] if isinstance(own, str) else own)]
+        named += [*(self.features or ()), *self.exclude, *self.categorical]
+        source = source.with_hidden_columns([name for name in named if isinstance(name, str)])
         codes = column_names(
             [c for c in self.categorical if isinstance(c, int)], "categorical", source
         )
         codes += [c for c in (*self.categorical, self.query) if isinstance(c, str)]
-        return source.with_codes(codes)
+        codes += [name for name, dtype in source.types.items() if pa.types.is_dictionary(dtype)]
+        return source.with_codes(codes).with_exact_ids(codes)
 
     def feature_names(self, stream: RowStream) -> list[str]:
         """Return the columns of an opened source that are features."""
@@ -189,7 +198,9 @@ class Read(Stage):
         left_out = set(column_names(self.exclude, "exclude", source))
         if self.features is None:
             left_out.update(roles.names)
-            chosen = [name for name in source.types if not name.startswith(_PANDAS_INDEX)]
+            index = {*source.index_columns, *filter(is_unnamed_index, source.types)}
+            left_out.update(index.difference(self.categorical))
+            chosen = list(source.types)
         else:
             chosen = list(dict.fromkeys(column_names(self.features, "features", source)))
         names = [name for name in chosen if name not in left_out]

@@ -7,6 +7,8 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 Kind: TypeAlias = Literal["number", "category", "time", "duration"]
 Category: TypeAlias = str | int | float
 
+_SINCE_FORMAT_2 = ("order", "present", "exact")
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -20,6 +22,13 @@ class Feature:
     """A time is encoded as the seconds since this many seconds after 1970-01-01T00:00Z."""
     dtype: str = "float"
     """The Arrow type that training read. New data may have another."""
+    order: tuple[int, ...] = ()
+    """The codes of an ordered category, from its least value up."""
+    present: float | None = None
+    """The share of training rows, in a sample, that had a number or one of the categories."""
+    exact: bool = False
+    """False in files of format 1, whose models read ids in decimals or in 128-bit integers
+    through float64, and pandas periods as their ordinals. They go on doing so."""
 
     @property
     def is_text(self) -> bool:
@@ -58,6 +67,10 @@ class Schema:
     derived: tuple[Derived, ...] = ()
     matrix_columns: int | None = None
     """The width of the training matrix, if training's columns had no names."""
+    offsets: tuple[str, ...] = ()
+    """The columns that training added to the raw scores: one for all outputs, or one for each."""
+    losses: tuple[str, ...] = ()
+    """The warnings of what binning could not keep. They stay with the model, for its report."""
 
     @property
     def names(self) -> list[str]:
@@ -78,6 +91,13 @@ class Schema:
             text.update(name for name, dtype in column.inputs if dtype.endswith("string"))
         return frozenset(text)
 
+    @property
+    def id_columns(self) -> list[str]:
+        """The inputs whose numbers are categories, and so must be read exactly."""
+        derived = {column.name for column in self.derived}
+        coded = (f for f in self.features if f.kind == "category" and f.exact and not f.is_text)
+        return [feature.name for feature in coded if feature.name not in derived]
+
     def to_json(self) -> dict[str, Any]:
         """Return plain values that `from_json` turns back into an equal schema."""
         expressions = {column.name: column.expression for column in self.derived}
@@ -90,6 +110,8 @@ class Schema:
             "labels": list(self.labels),
             "label_values": None if self.label_values is None else list(self.label_values),
             "matrix_columns": self.matrix_columns,
+            "offsets": list(self.offsets),
+            "losses": list(self.losses),
         }
 
     @classmethod
@@ -102,6 +124,8 @@ class Schema:
             None if values is None else _all_of(values, str, bool),
             tuple(map(_derived_from_json, document["derived"])),
             None if width is None else _all_of([width], int)[0],
+            _all_of(document.get("offsets", ()), str),
+            _all_of(document.get("losses", ()), str),
         )
 
     def identity(self) -> list[Any]:
@@ -117,6 +141,9 @@ def _feature_to_json(feature: Feature, expression: str | None) -> dict[str, Any]
         document["origin"] = feature.origin
     if expression is not None:
         document["expression"] = expression
+    for key in _SINCE_FORMAT_2:
+        if (value := getattr(feature, key)) != getattr(Feature, key):
+            document[key] = value
     return document
 
 
@@ -130,7 +157,13 @@ def _feature_from_json(document: dict[str, Any]) -> Feature:
         raise ValueError(f"feature {name!r} has an impossible kind or origin")
     if len(set(categories)) < len(categories):
         raise ValueError(f"feature {name!r} repeats a category")
-    return Feature(name, document["kind"], categories, origin, dtype)
+    order, present = _all_of(document.get("order", ()), int), document.get("present")
+    if order and sorted(order) != list(range(len(categories))):
+        raise ValueError(f"feature {name!r} has an order of other categories")
+    if present is not None and not 0 <= present <= 1:
+        raise ValueError(f"feature {name!r} has an impossible share of values")
+    exact = document.get("exact") is True
+    return Feature(name, document["kind"], categories, origin, dtype, order, present, exact)
 
 
 def _derived_from_json(document: dict[str, Any]) -> Derived:

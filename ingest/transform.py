@@ -7,9 +7,9 @@ from typing import ClassVar
 import pyarrow as pa
 
 from treemill.context import Context
-from treemill.errors import ConfigError
+from treemill.errors import ConfigError, DataError
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.expressions import UnknownColumn, define
+from treemill.ingest.dataset.expressions import UnknownColumn, define, words
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.stream import Filter
 from treemill.ingest.schema import Derived
@@ -31,6 +31,15 @@ class Transform(Stage):
     """Features to add or replace, in order. They travel with the model, which derives them too."""
 
     def apply(self, value: Dataset, context: Context) -> Dataset:
+        try:
+            return self._extend(value)
+        except DataError:
+            # An index or an outer hive key is a column only once it is asked for.
+            expressions = filter(None, [*self.columns.values(), self.filter])
+            wider = _with_inputs(value, {word for own in expressions for word in words(own)})
+        return self._extend(wider)
+
+    def _extend(self, value: Dataset) -> Dataset:
         train, schema = value.streams[0], value.schema
         derived_types = dict(value.derived_types)
         steps: list[Derived] = []
@@ -63,6 +72,13 @@ class Transform(Stage):
 
     def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset | None:
         return dataset and self.apply(dataset, context)
+
+
+def _with_inputs(dataset: Dataset, names: set[str]) -> Dataset:
+    streams = (
+        replace(s, source=s.source.with_hidden_columns([*names, *s.types])) for s in dataset.streams
+    )
+    return replace(dataset, streams=tuple(streams))
 
 
 def _define(

@@ -1,6 +1,9 @@
 """Counting a column's values to choose its categories."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from operator import lt
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +11,13 @@ import pyarrow.compute as pc
 
 from treemill.device import Array, to_host
 from treemill.ingest.binning.text_checks import check_not_id
-from treemill.ingest.encoding.features import text_dictionary, view_category_numbers
+from treemill.ingest.encoding.features import (
+    as_categories,
+    is_matched_by_dictionary,
+    value_dictionary,
+    view_category_numbers,
+)
 from treemill.ingest.schema import Category
-from treemill.ingest.tables.arrow_types import family
 from treemill.ingest.tables.frames import Column
 
 _MERGE_ROWS = 1 << 16
@@ -25,11 +32,15 @@ class ValueCounts:
         self.name, self.checked = name, checked
         self._tables: list[pa.Table] = []
         self._waiting = 0
+        self.orders: set[tuple[Category, ...]] = set()
+        """The dictionaries seen that say that their order means something."""
 
     def add(self, column: Column, kept: Array | None) -> None:
         """Count the rows at the positions in `kept`, or else all of them."""
-        if isinstance(column, pa.Array) and family(column.type) == "text":
-            indices, values = text_dictionary(self.name, column)
+        if isinstance(column, pa.DictionaryArray) and column.type.ordered:
+            self.orders.add(as_categories(value_dictionary(self.name, column)[1].drop_null()))
+        if is_matched_by_dictionary(column):
+            indices, values = value_dictionary(self.name, column)
             indices = indices if kept is None else indices.take(to_host(kept))
             counts = np.bincount(indices.drop_null().to_numpy().astype(np.int64), None, len(values))
             table = pa.table({"value": values, "count": counts}).filter(counts > 0).drop_null()
@@ -66,5 +77,28 @@ def most_frequent(counts: pa.Table | None, limit: int) -> tuple[Category, ...]:
     if counts is None:
         return ()
     order = pc.sort_indices(counts, [("count", "descending"), ("value", "ascending")])
-    values = counts["value"].take(order[:limit]).to_pylist()
-    return tuple(int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+    # Decimals with fractions may be one float32.
+    return tuple(dict.fromkeys(as_categories(counts["value"].take(order[:limit]))))
+
+
+def codes_in_order(
+    categories: Sequence[Category], orders: Collection[Sequence[Category]]
+) -> tuple[int, ...]:
+    """Return the codes in the one order that agrees with all of `orders`; () if there is none.
+
+    Numbers that are never listed but in ascending order have that order, gaps and all.
+    """
+    if not orders:
+        return ()
+    codes = {value: code for code, value in enumerate(categories)}
+    pairs = {pair for order in orders for pair in pairwise(filter(codes.__contains__, order))}
+    if not isinstance(categories[0], str) and all(lt(*pair) for pair in pairs):
+        pairs = set(pairwise(sorted(categories)))
+    sorter = TopologicalSorter[Category](dict.fromkeys(categories, ()))
+    for lower, higher in pairs:
+        sorter.add(higher, lower)
+    try:
+        ascending = list(sorter.static_order())
+    except CycleError:
+        return ()
+    return tuple(codes[v] for v in ascending) if pairs.issuperset(pairwise(ascending)) else ()

@@ -11,7 +11,7 @@ from treemill.ingest.binning.rows import ROW_ARRAYS, BinMatrix, BinnedRows
 from treemill.ingest.dataset.stream import TRAINING, SetName
 from treemill.paths import FilePath
 
-BINS_FILE = FileKind("binned data", version=1)
+BINS_FILE = FileKind("binned data", version=2)
 
 
 _COUNTS = ("first_row", "first_query", "total_rows")

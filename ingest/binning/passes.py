@@ -11,8 +11,15 @@ import pyarrow as pa
 from treemill.context import Advance, Context
 from treemill.device import Array, to_host
 from treemill.errors import ConfigError, DataError
-from treemill.ingest.binning.categories import ValueCounts, merge_counts, most_frequent
+from treemill.ingest.binning.categories import (
+    ValueCounts,
+    codes_in_order,
+    merge_counts,
+    most_frequent,
+)
 from treemill.ingest.binning.early_packing import EarlyPacking
+from treemill.ingest.binning.losses import dropped_categories
+from treemill.ingest.binning.rare_classes import held_out_classes, rows_to_spare
 from treemill.ingest.binning.targets import TargetCollector, Targets
 from treemill.ingest.binning.text_checks import check_text
 from treemill.ingest.dataset.dataset import Dataset
@@ -27,6 +34,13 @@ from treemill.limits import MOST_ROWS
 
 _ORIGIN_SAMPLE = 1024
 """A time's origin is the median of this many first values, so it is part of the fingerprint."""
+
+
+class ClassesHeldOut(Exception):
+    """The first pass must be made again, with these rows or queries spared from the fractions."""
+
+    def __init__(self, spared: tuple[int, ...]) -> None:
+        self.spared = spared
 
 
 class Passes:
@@ -95,7 +109,11 @@ class Passes:
                     if early and early.active:
                         valid = {name: _keeping(columns, rows) for name, rows in kept.items()}
                         early.add({TRAINING: training, **valid}, batch.first_row)
-        self._choose_categories(counts)
+        stream, collective = dataset.streams[0], self._context.collective
+        lost = [] if stream.spared else held_out_classes(stream, collectors, collective)
+        if lost and (spared := rows_to_spare(stream, lost, collective)):
+            raise ClassesHeldOut(spared)
+        losses = self._choose_categories(counts, sum(collective.gather(collectors[TRAINING].rows)))
         label_values = self._label_values(collectors)
         targets = {
             name: collectors[name].finish(label_values, self._context.collective)
@@ -109,7 +127,9 @@ class Passes:
                     f"There are no rows {which}. Check the filter, valid and the source; a stream "
                     "can be read only once."
                 )
-        schema = replace(dataset.schema, features=tuple(self._features), label_values=label_values)
+        schema = replace(
+            dataset.schema, features=tuple(self._features), label_values=label_values, losses=losses
+        )
         return schema, targets
 
     def second_pass(self, packed_from: int | None) -> Iterator[tuple[SetName, ColumnViews]]:
@@ -173,13 +193,23 @@ class Passes:
                 origin = int(first[len(first) // 2]) if len(first) else 0
                 self._features[position] = replace(feature, origin=origin)
 
-    def _choose_categories(self, counts: dict[int, ValueCounts]) -> None:
+    def _choose_categories(self, counts: dict[int, ValueCounts], rows: int) -> tuple[str, ...]:
+        """Give the features their categories, and return the warnings of those dropped."""
+        losses = []
         for position, count in counts.items():
-            total = merge_counts(self._context.collective.gather(count.table()))
-            if total is not None and count.checked:
+            tables, orders = zip(
+                *self._context.collective.gather((count.table(), count.orders)), strict=True
+            )
+            if (total := merge_counts(tables)) is None:
+                continue
+            if count.checked:
                 check_text(count.name, total)
             categories = most_frequent(total, self._max_categories)
-            self._features[position] = replace(self._features[position], categories=categories)
+            order = codes_in_order(categories, set().union(*orders))
+            feature = self._features[position]
+            self._features[position] = replace(feature, categories=categories, order=order)
+            losses.append(dropped_categories(count.name, total, self._max_categories, rows))
+        return tuple(filter(None, losses))
 
     def _label_values(self, collectors: dict[SetName, TargetCollector]) -> tuple[Any, ...] | None:
         training, (label, *others) = collectors[TRAINING], self._dataset.schema.labels

@@ -13,9 +13,14 @@ from treemill.device import Array, Device, device_of, to_host
 from treemill.errors import DataError
 from treemill.ingest.dataset.queries import Runs, group
 from treemill.ingest.dataset.stream import Batch, RowStream, SetName
+from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.encoding.features import text_dictionary
+from treemill.ingest.schema import Category
 from treemill.ingest.tables.arrow_types import TEXT, convert, family
 from treemill.ingest.tables.frames import Column, to_arrow
+from treemill.limits import MOST_OUTPUTS
+
+_FIRST_LOOK = 1 << 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +78,19 @@ class TargetCollector:
             counts += np.bincount(to_host(piece[0]).astype(np.int64), minlength=len(counts))
         table = pa.table({"value": pa.array(self._codes, TEXT), "count": counts})
         return table.filter(counts > 0)
+
+    def classes(self) -> set[Category] | None:
+        """Return the values of a single label; None if they cannot be classes."""
+        if self.is_text:
+            return set(self.text_counts()["value"].to_pylist())
+        values = np.zeros(0)
+        for piece in self._labels:
+            # A short look first, since counting millions of distinct values is slow.
+            for labels in (piece[0, :_FIRST_LOOK], piece[0]):
+                values = np.union1d(values, view_matrix(labels).count_values(0)[0])
+                if len(values) > MOST_OUTPUTS or (values % 1).any():
+                    return None
+        return set(values.tolist())
 
     def finish(self, label_values: Sequence[Any] | None, collective: Collective) -> Targets:
         """Return the arrays. A text label becomes its position in `label_values`."""

@@ -1,11 +1,9 @@
 """Noticing text that would make a poor category: numbers, dates and ids."""
 
-import warnings
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treemill.errors import DataError, TreemillWarning
+from treemill.errors import DataError, warn
 from treemill.ingest.tables.arrow_types import TEXT
 
 _GAP = r"[\s\x{A0}\x{202F}]*"
@@ -104,4 +102,4 @@ def _to_keep(name: str) -> str:
 
 
 def _warn(name: str, problem: str) -> None:
-    warnings.warn(f"Column {name!r} {problem} {_to_keep(name)}", TreemillWarning, stacklevel=3)
+    warn(f"Column {name!r} {problem} {_to_keep(name)}")

@@ -1,11 +1,10 @@
 """The mistakes that `Read` can see before any row is read: leaks, and sets that do not match."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from treemill.errors import DataError, TreemillWarning
+from treemill.errors import DataError, warn
 from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import family, is_all_missing
@@ -23,7 +22,7 @@ def check_leaks(given: Mapping[str, Any], features: Collection[str]) -> None:
             )
             if role == "label":
                 raise DataError(message)
-            warnings.warn(message, TreemillWarning, stacklevel=2)
+            warn(message)
 
 
 def warn_of_repeated_files(train: Source, others: Sequence[RowStream]) -> None:
@@ -31,16 +30,14 @@ def warn_of_repeated_files(train: Source, others: Sequence[RowStream]) -> None:
     paths = Counter(train.paths)
     if repeated := [path for path, count in paths.items() if count > 1]:
         message = f"{len(repeated)} file(s) are in the source twice, such as {repeated[0]}."
-        warnings.warn(f"{message} Their rows count twice.", TreemillWarning, stacklevel=2)
+        warn(f"{message} Their rows count twice.")
     for stream in others:
         # The very same files are a way to ask for the training loss.
         own = set(stream.source.paths)
         if (shared := own & paths.keys()) and own != paths.keys():
-            warnings.warn(
+            warn(
                 f"{len(shared)} file(s) of the validation set {stream.name!r} are trained on too, "
-                f"such as {min(shared)}. Give the source as a list or a glob without them.",
-                TreemillWarning,
-                stacklevel=2,
+                f"such as {min(shared)}. Give the source as a list or a glob without them."
             )
 
 

@@ -1,6 +1,5 @@
 """What `Read` gives: a schema, and rows that are read only when they are needed."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +9,7 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.device import Device, to_host
-from treemill.errors import ConfigError, DataError, TreemillWarning, suggestion
+from treemill.errors import ConfigError, DataError, suggestion, warn
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.queries import Queries
@@ -115,7 +114,7 @@ class Dataset:
             streams = tuple(
                 replace(
                     p,
-                    source=match_columns(schema, p.source.with_text(schema.text_columns)),
+                    source=match_columns(schema, _typed_like(schema, p.source)),
                     steps=p.steps + schema.derived,
                 )
                 for p in streams
@@ -124,13 +123,12 @@ class Dataset:
             raise DataError(f"The label {min(taken)!r} is a feature in like. Choose another label.")
         unused = set(own.names).difference(schema.names, schema.inputs)
         if unused and own.matrix_columns is None:
-            warnings.warn(
+            warn(
                 f"Leaving out {len(unused)} column(s) that the bins given in like do not have, "
-                f"such as {min(unused)!r}. To learn from them, bin without like.",
-                TreemillWarning,
-                stacklevel=2,
+                f"such as {min(unused)!r}. To learn from them, bin without like."
             )
-        return replace(self, schema=replace(schema, labels=own.labels), streams=streams)
+        schema = replace(schema, labels=own.labels, offsets=own.offsets)
+        return replace(self, schema=schema, streams=streams)
 
     def _stream(self, name: SetName) -> RowStream:
         for stream in self.streams:
@@ -177,6 +175,11 @@ def make_stream(
     read = partial(_read_column, RowStream(source, arrays=arrays), roles.query)
     queries = Queries(read, stream.types[roles.query], own_rows(source, collective), collective)
     return replace(stream, queries=queries)
+
+
+def _typed_like(schema: Schema, source: Source) -> Source:
+    text = schema.text_columns
+    return source.without_text(set(schema.inputs) - text).with_text(text)
 
 
 def _read_column(stream: RowStream, name: str, start: int, stop: int) -> Iterator[Column]:

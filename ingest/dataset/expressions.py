@@ -8,15 +8,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treemill.errors import ConfigError, DataError, TreemillError
+from treemill.errors import ConfigError, DataError, TreemillError, warn
 from treemill.ingest.schema import Derived
-from treemill.ingest.sources.foreign_columns import is_too_wide
-from treemill.ingest.tables.arrow_types import TEXT, convert, family, value_type
+from treemill.ingest.sources.foreign_columns import is_too_wide, polars_table
+from treemill.ingest.tables.arrow_types import LEAST_INEXACT, TEXT, convert, family, value_type
+from treemill.ingest.tables.periods import is_period
 
 _TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|->>?|\|\||[<>=!]+|\w+|\S""")
 _FOREIGN = re.compile(r"""--|/\*|[;$#'"`]|\w+'.*""", re.DOTALL)
 _OTHER_ROWS = re.compile(r"(?i)(^| )(select |over |read_\w+ \(|\( (from|table|values|with) )")
 _CHANGING = re.compile(r"(?i)(^| )((now|random|rand) \(|(current_|local)(date|time|timestamp) )")
+_OPERAND = r"(@|trim \( @ \)|nullif \( (@|trim \( @ \)) , \? \))"
+_NOT_TEXT = r"(?!text|string|bpchar|\w*char|\w*binary|blob|bytea|json|uuid)\w"
+_CAST = re.compile(rf"(?i)cast \( {_OPERAND} as {_NOT_TEXT}|{_OPERAND} : : {_NOT_TEXT}")
 _COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "<>", "!=", "<=>"}
 _CLAUSE_STARTS = {"and", "or", "xor", "when", "then", "else", ","}
 _RESULT, _ROW = "treemill result", "treemill row"
@@ -26,7 +30,7 @@ def define(
     name: str, expression: str, types: Mapping[str, pa.DataType]
 ) -> tuple[Derived, pa.DataType]:
     """Check `expression` against columns of the given types. Return it with its result's type."""
-    mentioned = {word: _seen_as(types[word]) for word in _words(expression) if word in types}
+    mentioned = {word: _seen_as(types[word]) for word in words(expression) if word in types}
     pl = _polars()
 
     def plan(columns: Mapping[str, pa.DataType]) -> Any:
@@ -64,7 +68,7 @@ class UnknownColumn(LookupError):
 def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.Array:
     """Return the expression's value for each row."""
     pl = _polars()
-    columns = {name: _as_type(name, inputs[name], dtype) for name, dtype in derived.inputs}
+    columns = {name: _as_type(name, inputs[name], dtype, derived) for name, dtype in derived.inputs}
     with _explained(derived):
         frame = pl.from_arrow(pa.table({**columns, _ROW: pa.nulls(rows)}))
         return _to_arrow(_query(frame, derived.expression).collect()[_RESULT])
@@ -72,11 +76,11 @@ def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.
 
 def _query(frame: Any, expression: str) -> Any:
     # Beside a plain column, SQL itself refuses an aggregate.
-    _words(expression)
+    words(expression)
     return frame.lazy().sql(f'SELECT "{_ROW}", ({expression}) AS "{_RESULT}" FROM self')
 
 
-def _words(expression: str) -> list[str]:
+def words(expression: str) -> list[str]:
     """Return the possible column names, refusing whatever could see more than one row.
 
     Expressions also come from model files, so none may open a file through a subquery.
@@ -95,8 +99,7 @@ def _words(expression: str) -> list[str]:
         raise _refusal(expression, "it has a subquery or a window")
     if _CHANGING.search(syntax):
         raise _refusal(expression, "its value changes from call to call")
-    names = (t[1:-1].replace('""', '"') if t[0] in '"`' else t for t in tokens if t[0] != "'")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(_unquoted(token) for token in tokens if token[0] != "'"))
 
 
 def _compares_twice(tokens: list[str]) -> bool:
@@ -123,8 +126,8 @@ def _seen_as(dtype: pa.DataType) -> pa.DataType:
         return pa.int64()
     if pa.types.is_floating(dtype) or pa.types.is_decimal(dtype) or pa.types.is_null(dtype):
         return pa.float64()
-    if pa.types.is_timestamp(dtype):
-        return pa.timestamp("us", dtype.tz)
+    if pa.types.is_timestamp(dtype) or is_period(dtype):
+        return pa.timestamp("us", getattr(dtype, "tz", None))
     if pa.types.is_date(dtype):
         return pa.date32()
     if pa.types.is_time(dtype):
@@ -132,7 +135,7 @@ def _seen_as(dtype: pa.DataType) -> pa.DataType:
     return pa.duration("us") if pa.types.is_duration(dtype) else dtype
 
 
-def _as_type(name: str, column: pa.Array, spelled: str) -> pa.Array:
+def _as_type(name: str, column: pa.Array, spelled: str, derived: Derived) -> pa.Array:
     zone = re.fullmatch(r"timestamp\[us, tz=(.+)\]", spelled)
     try:
         dtype = pa.timestamp("us", zone[1]) if zone else pa.type_for_alias(spelled)
@@ -141,8 +144,16 @@ def _as_type(name: str, column: pa.Array, spelled: str) -> pa.Array:
             column = pc.if_else(pc.is_nan(column), None, column)
         if column.null_count == len(column):
             return pa.nulls(len(column), dtype)
+        if is_period(column.type) and dtype == pa.int64():  # As models of format 1 read it.
+            return convert(column, dtype)
         if family(column.type) != family(dtype):
-            raise ValueError("they are different kinds of value")
+            if not _only_casts(derived.expression, name):
+                raise ValueError("they are different kinds of value")
+            is_spelled = family(column.type) == "number" and family(dtype) == "text"
+            column = convert(column, _seen_as(column.type))
+            return column.cast(dtype) if is_spelled else column
+        if pa.types.is_decimal(value_type(column.type)) and dtype == pa.float64():
+            return _rounded(name, column)
         if getattr(column.type, "unit", "") == "ns":
             return column.cast(options=pc.CastOptions(dtype, allow_time_truncate=True))
         return convert(column, dtype)
@@ -153,9 +164,35 @@ def _as_type(name: str, column: pa.Array, spelled: str) -> pa.Array:
         ) from error
 
 
+def _only_casts(expression: str, name: str) -> bool:
+    """Say whether all that an expression does with a column is to turn it into a number or a time.
+
+    It then means the same whether the column comes as text or has been converted already.
+    """
+    tokens = ("@" if _unquoted(token) == name else token for token in _TOKEN.findall(expression))
+    syntax = " ".join("?" if token[0] in "'\"`" else token for token in tokens)
+    return "@" not in _CAST.sub("", syntax)
+
+
+def _unquoted(token: str) -> str:
+    return token[1:-1].replace('""', '"') if token[0] in '"`' else token
+
+
+def _rounded(name: str, decimals: pa.Array) -> pa.Array:
+    floats = convert(decimals, pa.float64())
+    if pc.max(pc.abs(floats)).as_py() >= LEAST_INEXACT:
+        warn(
+            f"Expressions read the decimals of {name!r} as float64, which rounds its largest whole "
+            "numbers. If they are ids, store them as integers or as text."
+        )
+    return floats
+
+
 def _to_arrow(series: Any) -> pa.Array:
-    wide = series.dtype.is_decimal() or is_too_wide(series.dtype)
-    values: pa.Array = (series.cast(float) if wide else series).rechunk().to_arrow()
+    if is_too_wide(series.dtype):
+        return polars_table(series.to_frame())[0].combine_chunks()
+    is_fractional = series.dtype.is_decimal() and series.dtype.scale > 0
+    values: pa.Array = (series.cast(float) if is_fractional else series).rechunk().to_arrow()
     return values
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 from treemill.errors import DataError
 from treemill.ingest.schema import Feature, Kind
 from treemill.ingest.tables.arrow_types import family, value_type
+from treemill.ingest.tables.periods import is_period
 
 _KINDS: dict[str, Kind] = {
     "null": "number",
@@ -26,14 +27,20 @@ def draft_features(
     for name in names:
         dtype = types[name]
         if dtype is not previous:
-            previous, kind, spelled = dtype, _kind(name, dtype), str(value_type(dtype))
+            previous, kind, spelled = dtype, _kind(name, dtype), spell(dtype)
         if name in categorical and kind in ("time", "duration"):
             raise DataError(
                 f"categorical names {name!r}, which is a {spelled}. Leave it out of categorical, "
                 "or derive a part of it with Transform, such as its hour."
             )
-        features.append(Feature(name, "category" if name in categorical else kind, (), 0, spelled))
+        own: Kind = "category" if name in categorical else kind
+        features.append(Feature(name, own, dtype=spelled, exact=True))
     return tuple(features)
+
+
+def spell(dtype: pa.DataType) -> str:
+    """Name the type of a column's values."""
+    return f"period[{dtype.type_name}]" if is_period(dtype) else str(value_type(dtype))
 
 
 def _kind(name: str, dtype: pa.DataType) -> Kind:

@@ -13,9 +13,10 @@ def match_columns(schema: Schema, source: Source) -> Source:
         if width != schema.matrix_columns:
             source = _name_matrix(schema, source, width)
     if absent := [name for name in schema.inputs if name not in source.types]:
-        source = source.with_outer_keys(absent)
+        source = source.with_hidden_columns(absent)
         require_columns(absent, source.types, "The feature", source.name)
     if source.file_schemas:
+        source = source.with_exact_ids(schema.id_columns)
         source.check_columns(schema.inputs)
     return source
 

@@ -17,6 +17,7 @@ from treemill.collective import Collective
 from treemill.device import device_of, to_host
 from treemill.ingest.tables.arrow_types import convert, family, value_type
 from treemill.ingest.tables.frames import Column
+from treemill.ingest.tables.periods import is_period
 
 ReadIds = Callable[[int, int], Iterable[Column]]
 
@@ -76,6 +77,8 @@ class Queries:
     ) -> None:
         self._read, self._rows, self._collective = read, rows, collective
         self._dtype = pa.large_binary() if family(dtype) == "text" else value_type(dtype)
+        if is_period(dtype):
+            self._dtype = pa.int64()
         if pa.types.is_floating(self._dtype) or pa.types.is_null(self._dtype):
             self._dtype = pa.float64()
         self._numbered: tuple[tuple[int, int], Runs] | None = None

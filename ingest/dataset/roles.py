@@ -54,6 +54,11 @@ def resolve_roles(given: Mapping[str, Any], source: Source) -> tuple[Roles, dict
     return Roles(names["label"], weight, query, names["offset"]), arrays
 
 
+def array_names(role: str, count: int) -> list[str]:
+    """Return the names that a role's columns go by when they are given as an array."""
+    return [role] if count == 1 else [f"{role}_{k}" for k in range(count)]
+
+
 def _is_names(value: Any, source: Source) -> bool:
     """A list of text is column names, unless it has a value for each row and names none."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -72,7 +77,7 @@ def _name_arrays(
                 f"{role} has {len(column):,} values, but {source.name} has {source.rows:,} rows. "
                 f"Give {hint}."
             )
-    names = [role] if len(columns) == 1 else [f"{role}_{k}" for k in range(len(columns))]
+    names = array_names(role, len(columns))
     own = getattr(value, "column_names", None) or getattr(value, "columns", None)
     if own is not None and len(set(map(str, own))) == len(columns):
         names = list(map(str, own))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from treemill.cached import cached_property
@@ -76,6 +77,8 @@ class RowStream:
     """The validation sets that are drawn from these rows."""
     steps: tuple[Derived, ...] = ()
     queries: Queries | None = None
+    spared: tuple[int, ...] = ()
+    """The numbers of the rows, or else of the queries, that no fraction may take."""
 
     @property
     def sets(self) -> list[SetName]:
@@ -171,8 +174,12 @@ class RowStream:
         for name, fraction in self.fractions.items():
             total += fraction
             if runs is None:
-                drawn = held_out(device, range(first, first + frame.num_rows), total)
+                numbers = range(first, first + frame.num_rows)
+                drawn = held_out(device, numbers, total)
+                for number in filter(numbers.__contains__, self.spared):
+                    drawn[number - first] = False
             else:
-                drawn = device.put(runs.per_row(held_out(CPU, runs.queries, total)))
+                taken = held_out(CPU, runs.queries, total) & ~np.isin(runs.queries, self.spared)
+                drawn = device.put(runs.per_row(taken))
             masks[name], rest = (drawn, ~drawn) if rest is None else (rest & drawn, rest & ~drawn)
         return {self.name: rest} | masks

@@ -10,12 +10,13 @@ from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.floats import to_floats
-from treemill.ingest.schema import Schema
+from treemill.ingest.schema import Category, Feature, Schema
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.source import Source
-from treemill.ingest.tables.frames import Matrix, Piece, matrix_pieces, spans
+from treemill.ingest.tables.frames import Matrix, Piece, matrix_pieces, spans, to_arrow
 
 ENCODED_BYTES = {"cpu": 16 << 20, "cuda": 256 << 20}
+_FIRST_ROWS = 1000
 
 
 class Encoder:
@@ -51,6 +52,19 @@ class Encoder:
             columns = self._viewer.view(frame)
             for first, count in spans(0, frame.num_rows, step):
                 yield to_floats(columns.slice(first, first + count), device)
+
+
+def unseen_values(schema: Schema, source: Source, feature: Feature) -> list[Category]:
+    """Return the values in a source's first rows that are none of a feature's categories."""
+    if not feature.categories:
+        return []
+    stream = RowStream(match_columns(schema, source), steps=schema.derived)
+    for batch in stream.batches([feature.name], 0, min(source.rows, _FIRST_ROWS)):
+        codes = to_floats(FeatureViewer([feature]).view(batch.frame), CPU)[:, 0]
+        values = to_arrow(batch.column(feature.name)).filter(np.isnan(codes)).to_pylist()
+        if unseen := [value for value in values if value is not None and value == value]:
+            return unseen
+    return []
 
 
 def _frames(schema: Schema, source: Source, device: Device) -> Iterator[Piece]:

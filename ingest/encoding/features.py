@@ -1,8 +1,9 @@
 """From a frame's columns to the views that read as a schema's features."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from treemill.ingest.encoding.column_views import ColumnViews, join, view_arrow,
 from treemill.ingest.schema import Category, Feature
 from treemill.ingest.tables.arrow_types import (
     TEXT,
+    ZERO_PADDED,
     convert,
     family,
     is_all_missing,
@@ -23,6 +25,7 @@ from treemill.ingest.tables.arrow_types import (
     value_type,
 )
 from treemill.ingest.tables.frames import Column, Matrix, Piece, to_arrow
+from treemill.ingest.tables.periods import PERIOD_TIME, is_period
 
 Unseen: TypeAlias = Literal["missing", "error"]
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -126,6 +129,10 @@ class _CodedViewer:
         unused = feature.dtype == "null" or (feature.kind == "category" and not feature.categories)
         if unused or (holds != needs and _is_all_missing(column)):
             return _missing(column)
+        if needs == "number" and not feature.exact and is_period(getattr(column, "type", None)):
+            column, holds = convert(to_arrow(column), pa.int64()), "number"
+        if (holds, needs) == ("number", "text") and self._as_numbers:
+            return self._as_numbers.view(column)
         if holds != needs:
             found = _HOLDS.get(holds) or to_arrow(column).type
             raise DataError(
@@ -142,6 +149,16 @@ class _CodedViewer:
     def _known(self) -> pa.Array:
         return pa.array(self.feature.categories, TEXT)
 
+    @cached_property
+    def _as_numbers(self) -> "_CodedViewer | None":
+        """The viewer for zero-padded codes that come as numbers, unless two are one number."""
+        codes = [str(code) for code in self.feature.categories]
+        if not all(code.isdecimal() for code in codes) or not any(map(ZERO_PADDED.match, codes)):
+            return None
+        numbers = tuple(map(int, codes))
+        feature = replace(self.feature, categories=numbers)
+        return _CodedViewer(feature, self.unseen) if len(set(numbers)) == len(codes) else None
+
     def _text(self, column: pa.Array) -> ColumnViews:
         indices, values = text_dictionary(self.feature.name, column)
         codes = pc.index_in(values, self._known)
@@ -151,11 +168,24 @@ class _CodedViewer:
         return _view_one(indices).with_lookup(0, codes.to_numpy(zero_copy_only=False))
 
     def _number_category(self, column: Column) -> ColumnViews:
+        if is_matched_by_dictionary(column):
+            return self._decimal_category(column)
         view = view_category_numbers(column)
         if self.unseen == "error":
             known = set(self.feature.categories)
             self._refuse([v for v in view.count_values(0)[0].tolist() if v not in known])
         return view.with_categories(0, self.feature.categories, self._lookups)  # type: ignore[arg-type]
+
+    def _decimal_category(self, column: pa.Array) -> ColumnViews:
+        if not self.feature.exact:
+            return self._number_category(plain_numbers(column))
+        indices, values = value_dictionary(self.feature.name, column)
+        codes = {value: code for code, value in enumerate(self.feature.categories)}
+        if self.unseen == "error":
+            used = as_categories(values.take(indices.unique()).drop_null())
+            self._refuse([value for value in used if value not in codes])
+        lookup = [codes.get(value, np.nan) for value in as_categories(values)]
+        return _view_one(indices).with_lookup(0, lookup)
 
     def _time(self, column: pa.Array) -> ColumnViews:
         column, origin = time_ticks(column), self.feature.origin
@@ -216,6 +246,39 @@ def view_category_numbers(column: Column) -> ColumnViews:
     return _view_one(column)
 
 
+def is_matched_by_dictionary(column: Column) -> TypeGuard[pa.Array]:
+    """Say whether a column's categories are of a type that no kernel reads: text or decimals."""
+    if not isinstance(column, pa.Array):
+        return False
+    return family(column.type) == "text" or pa.types.is_decimal(value_type(column.type))
+
+
+def value_dictionary(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Do as `text_dictionary` does, for numbers too."""
+    if family(column.type) == "text":
+        return text_dictionary(name, column)
+    if pa.types.is_decimal(dtype := value_type(column.type)) and dtype.bit_width < 128:
+        column = convert(column, pa.decimal128(dtype.precision, dtype.scale))
+    if not pa.types.is_dictionary(column.type):
+        column = convert(column, value_type(column.type)).dictionary_encode()
+    return column.indices, column.dictionary
+
+
+def as_categories(values: pa.Array | pa.ChunkedArray) -> tuple[Category, ...]:
+    """Return text as it is, whole numbers of any size as `int`, and others rounded to float32."""
+    if family(values.type) == "text":
+        return tuple(values.to_pylist())
+    return tuple(
+        int(v) if v is not None and math.isfinite(v) and v == int(v) else _rounded(v)
+        for v in values.to_pylist()
+    )
+
+
+def _rounded(value: Any) -> float:
+    near = float(np.float32(np.nan if value is None else float(value)))
+    return int(near) if near.is_integer() else near
+
+
 def text_dictionary(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Return a text column's indices and the values that they point to, some perhaps unused."""
     if not pa.types.is_dictionary(column.type):
@@ -231,5 +294,5 @@ def text_dictionary(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
 
 def time_ticks(column: pa.Array) -> pa.Array:
     """Return dates, times or durations in a type that has a `unit`."""
-    column = convert(column, value_type(column.type))
+    column = convert(column, PERIOD_TIME if is_period(column.type) else value_type(column.type))
     return column.cast(pa.timestamp("ms")) if pa.types.is_date(column.type) else column

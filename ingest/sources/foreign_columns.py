@@ -13,6 +13,8 @@ from treemill.ingest.tables.arrow_types import TEXT, dtype_bytes, unify
 from treemill.ingest.tables.frames import is_array, is_numeric, piece_rows, spans
 
 UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_WIDE = pa.decimal256(40, 0)
+"""Holds any integer of 128 bits."""
 
 
 def library_of(value: object) -> str:
@@ -68,6 +70,15 @@ def is_too_wide(polars_dtype: Any) -> bool:
     return str(polars_dtype) in ("Int128", "UInt128")
 
 
+def polars_table(frame: Any) -> pa.Table:
+    """Return a Polars frame as an Arrow table, with its 128-bit integers as decimals."""
+    wide = [name for name, dtype in frame.schema.items() if is_too_wide(dtype)]
+    spelled = frame.cast(dict.fromkeys(wide, str)).to_arrow()
+    fields = [field.with_type(_WIDE) if field.name in wide else field for field in spelled.schema]
+    table: pa.Table = spelled.cast(pa.schema(fields))
+    return table
+
+
 def _polars_column(series: Any) -> LazyColumn:
     # Exporting a whole frame would copy it and rechunk the caller's; a Series is shared as it is.
     if series.dtype.is_object():
@@ -76,10 +87,10 @@ def _polars_column(series: Any) -> LazyColumn:
 
     def convert(rows: slice) -> pa.ChunkedArray:
         part = series.slice(rows.start, rows.stop - rows.start)
-        return pa.chunked_array(part.cast(float) if wide else part)
+        return pa.chunked_array(part.cast(str)).cast(_WIDE) if wide else pa.chunked_array(part)
 
     dtype = convert(slice(0, 0)).type
-    return LazyColumn(dtype, convert, 8 if wide or pa.types.is_dictionary(dtype) else 0)
+    return LazyColumn(dtype, convert, 80 if wide else 8 * pa.types.is_dictionary(dtype))
 
 
 def _pandas_column(series: Any) -> LazyColumn:
@@ -133,7 +144,11 @@ def _numpy_column(values: Any) -> LazyColumn:
 
 def _object_column(values: Any) -> LazyColumn:
     def convert(rows: slice) -> pa.Array:
-        return pa.array(values[rows].astype(object, copy=False), from_pandas=True)
+        objects = values[rows].astype(object, copy=False)
+        try:
+            return pa.array(objects, from_pandas=True)
+        except OverflowError:
+            return pa.array(objects, _WIDE, from_pandas=True)
 
     # Any object may be the first of its type, so all of them decide.
     pieces = spans(0, len(values), piece_rows(64))

@@ -1,12 +1,13 @@
 """Sources in the caller's memory. None is copied whole, or changed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.lib.stride_tricks import as_strided
 
+from treemill.cached import cached_property
 from treemill.device import Array, device_of
 from treemill.errors import DataError
 from treemill.ingest.sources.foreign_columns import (
@@ -15,8 +16,10 @@ from treemill.ingest.sources.foreign_columns import (
     lazy_column,
     library_of,
 )
+from treemill.ingest.sources.shuffles import shuffles, unpaired
 from treemill.ingest.sources.source import Source, check_width
-from treemill.ingest.tables.arrow_types import conform, row_bytes, select, unify
+from treemill.ingest.tables.annotations import Annotations
+from treemill.ingest.tables.arrow_types import check_names, conform, row_bytes, select, unify
 from treemill.ingest.tables.frames import (
     Frame,
     Matrix,
@@ -48,6 +51,7 @@ class DenseSource(Source):
         self.values, self.rows, self.device = values, values.shape[0], device_of(values)
         if names:
             self.named, self.name = True, "the table"
+            check_names(names)
         names = names or matrix_names(values.shape[1])
         self.positions = dict(zip(names, range(len(names)), strict=True))
         self.types = dict.fromkeys(names, pa.from_numpy_dtype(values.dtype))
@@ -86,7 +90,10 @@ class TableSource(Source):
     def __init__(self, table: pa.Table) -> None:
         check_width(table.num_columns, "The table")
         self.table, self.rows = table, table.num_rows
-        self.schema = unify([(self.name, table.schema)])
+        notes = Annotations.of(table.schema.metadata)
+        self.index_columns = notes.index
+        stored = notes.restore(table.schema) if table.schema.metadata else table.schema
+        self.schema = unify([(self.name, stored)])
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
         table, schema = self.table.select(columns), select(self.schema, columns)
@@ -105,6 +112,7 @@ class ColumnsSource(Source):
         self.rows, self.named = rows, named
         lazy = [(str(name), lazy_column(column)) for name, column in columns]
         self.columns = dict(lazy)
+        check_names(self.columns)
         self.schema = unify([(self.name, pa.schema([(name, c.dtype) for name, c in lazy]))])
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
@@ -117,6 +125,34 @@ class ColumnsSource(Source):
                 except UNCONVERTIBLE as error:
                     raise _mixed_values(name, error) from error
             yield conform(pa.table(arrays, names=list(columns)), schema, self.name, exact=False)
+
+
+class PandasSource(Source):
+    """A pandas frame's columns, followed by those levels of its index that are asked for."""
+
+    name = "the table"
+
+    def __init__(self, frame: Any, levels: Sequence[Any] = ()) -> None:
+        self._frame, self._levels = frame, levels
+        if levels:
+            index = [(level, frame.index.get_level_values(level)) for level in levels]
+            self._columns: Source = ColumnsSource([*frame.items(), *index], len(frame))
+        else:
+            self._columns = _open_pandas(frame)
+        self.rows, self.types, self.named = len(frame), self._columns.types, self._columns.named
+        self.index_columns = frozenset(map(str, levels))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self._columns.schema
+
+    def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
+        return self._columns.frames(start, stop, columns)
+
+    def with_hidden_columns(self, names: Collection[str]) -> Source:
+        absent = set(names).difference(self.types)
+        more = [n for n in self._frame.index.names if n is not None and str(n) in absent]
+        return PandasSource(self._frame, [*self._levels, *more]) if more else self
 
 
 def _mixed_values(name: str, error: Exception) -> DataError:
@@ -132,7 +168,7 @@ def open_memory(data: Any) -> Source | None:
     if isinstance(data, pa.Table | pa.RecordBatch):
         return TableSource(pa.table(data))
     if library == "pandas" and data.ndim == 2:
-        return _open_pandas(data)
+        return PandasSource(data)
     if library == "polars" and hasattr(data, "get_columns") and hasattr(type(data), "height"):
         return ColumnsSource([(series.name, series) for series in data.get_columns()], data.height)
     if library in ("scipy", "cupyx") and hasattr(data, "tocsr") and data.ndim == 2:
@@ -213,6 +249,10 @@ def check_outputs(columns: int, role: str) -> None:
 
 def open_columns(data: Any, role: str) -> list[WholeColumn]:
     """Return the columns of an array, a Series or a frame that was given for `role`."""
+    if library_of(data) == "dask":
+        if shuffles(data):
+            raise unpaired(role)
+        data = data.compute()
     if not isinstance(data, pa.Array | pa.ChunkedArray) and library_of(data) == "":
         if isinstance(data, pa.Table | pa.RecordBatch):
             return list(pa.table(data).columns)

@@ -34,7 +34,7 @@ class MappedSource(Source):
         function: BatchFunction,
         collective: Collective,
     ) -> None:
-        self.read, self.function = read, function
+        self.read, self.function, self.collective = read, function, collective
         count, schemas = 0, []
         for result in map(self._apply, read(*rows)):
             count += result.rows

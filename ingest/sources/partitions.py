@@ -1,9 +1,9 @@
 """A source whose rows arrive in partitions, each fetched when it is needed, as Dask's are."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from typing import Any
 
 from treemill.collective import Collective
@@ -27,13 +27,18 @@ class Partitions:
 class PartitionsSource(Source):
     """Partitions under one schema."""
 
-    def __init__(self, partitions: Partitions, collective: Collective) -> None:
-        self.loaders = partitions.loaders
+    def __init__(
+        self, partitions: Partitions, collective: Collective, index: Collection[str] = ()
+    ) -> None:
+        self.loaders, self.collective, self._index = partitions.loaders, collective, index
         if not self.loaders:
             raise DataError("The data has no partitions. Give at least one.")
         own = map(self._open, own_share(range(len(self.loaders)), collective))
-        scans = collective.gather([(p.rows, p.schema, p.named, p.device) for p in own])
-        rows, schemas, named, devices = zip(*(s for share in scans for s in share), strict=True)
+        scans = collective.gather(
+            [(p.rows, p.schema, p.named, p.device, p.index_columns) for p in own]
+        )
+        rows, schemas, named, devices, indexes = zip(*chain(*scans), strict=True)
+        self.index_columns = frozenset().union(*indexes)
         self.boundaries = [0, *accumulate(rows)]
         self.rows, self.named, self.device = self.boundaries[-1], all(named), devices[0]
         every = [(f"partition {number}", schema) for number, schema in enumerate(schemas)]
@@ -44,7 +49,13 @@ class PartitionsSource(Source):
         data = self.loaders[number]()
         if (source := open_memory(data)) is None:
             raise DataError(f"Partition {number} is a {type(data).__name__}; give a table.")
-        return source
+        return source.with_hidden_columns(self._index)
+
+    def with_hidden_columns(self, names: Collection[str]) -> Source:
+        if not (absent := [name for name in names if name not in self.types]):
+            return self
+        wider = PartitionsSource(Partitions(self.loaders), self.collective, [*self._index, *absent])
+        return wider._retyped(self._exact)
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
         schema = select(self.schema, columns)

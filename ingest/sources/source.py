@@ -1,21 +1,33 @@
 """The one interface behind which every kind of input lies."""
 
-import os
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
+from types import MappingProxyType
+from typing import Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from treemill.cached import cached_property
 from treemill.collective import Collective
 from treemill.device import CPU, Device
-from treemill.errors import DataError
-from treemill.ingest.tables.arrow_types import conform, row_bytes, select, warn_of_absent_columns
+from treemill.errors import DataError, warn
+from treemill.ingest.tables.arrow_types import (
+    LEAST_INEXACT,
+    WHOLE_DECIMAL,
+    conform,
+    convert,
+    family,
+    row_bytes,
+    select,
+    value_type,
+    warn_of_absent_columns,
+)
 from treemill.ingest.tables.frames import Frame, Matrix, piece_rows, spans, to_table
 from treemill.limits import MOST_COLUMNS
 
@@ -55,6 +67,10 @@ class Source:
     file_schemas: Sequence[tuple[str, pa.Schema]] = ()
     """The name and the own columns of each file or partition that has rows."""
     paths: Sequence[str] = ()
+    index_columns: frozenset[str] = frozenset()
+    """The columns that hold a pandas index, which are no features unless they are named."""
+    collective: Collective = Collective()
+    _exact: Mapping[str, pa.DataType] = MappingProxyType({})
 
     @property
     def files(self) -> tuple[SourceFile, ...]:
@@ -101,14 +117,77 @@ class Source:
         """
         return self
 
-    def with_codes(self, names: Collection[str]) -> "Source":
-        """Like `with_text`, but only for columns in which two texts are one number, as 01 and 1."""
+    def without_text(self, names: Collection[str]) -> "Source":
+        """Undo `with_text` and `with_codes`."""
         return self
 
-    def with_outer_keys(self, names: Sequence[str]) -> "Source":
-        """Add the named hive keys from the path that was given, such as `day` in 'lake/day=2/'.
+    def with_codes(self, names: Collection[str]) -> "Source":
+        """Like `with_text`, but only where numbers would lose how they are spelled, as 007 does.
 
-        Otherwise only the folders below that path become columns.
+        Hive keys that their writer noted as text stay text too.
+        """
+        return self
+
+    def guessed_columns(self, names: Sequence[str]) -> list[str]:
+        """Return warnings about would-be features whose type or role the files leave in doubt."""
+        return []
+
+    def with_exact_ids(self, names: Collection[str]) -> "Source":
+        """Return the source with a type that holds every whole number of the named columns.
+
+        Those of text files, or of files that have floats beside others' integers, would otherwise
+        pass through float64. Every worker must call this.
+        """
+        types = {name: self._exact_type(name) for name in names if self._may_round(name)}
+        return self._retyped({n: t for n, t in types.items() if t is not None}) if types else self
+
+    def _may_round(self, name: str) -> bool:
+        if name not in self.types or value_type(self.types[name]) != pa.float64():
+            return False
+        own = (schema.field(name).type for _, schema in self.file_schemas if name in schema.names)
+        return any(family(t) == "number" and not pa.types.is_floating(value_type(t)) for t in own)
+
+    def _exact_type(self, name: str) -> pa.DataType | None:
+        """Return the narrowest type for a column's whole numbers; None if it has others too."""
+        low, high, is_whole = 0.0, 0.0, True
+        for table in self.tables(*own_rows(self, self.collective), [name]):
+            values = convert(table[name], pa.float64()).to_numpy()
+            low, high = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
+            is_whole = is_whole and not (np.floor(values) < values).any()
+        lows, highs, wholes = zip(*self.collective.gather((low, high, is_whole)), strict=True)
+        low, high = min(lows), max(highs)
+        if all(wholes) and max(-low, high) < 1e38:
+            fits = max(-low, high) < 2**63
+            return (
+                pa.int64() if fits else pa.uint64() if 0 <= low <= high < 2**64 else WHOLE_DECIMAL
+            )
+        if LEAST_INEXACT <= max(-low, high) < np.inf:
+            warn(
+                f"Column {name!r} of {self.name} is read as float64, which rounds its largest "
+                "whole numbers. If they are ids, store all of the column as integers or as text."
+            )
+        return None
+
+    def _retyped(self, types: Mapping[str, pa.DataType]) -> Self:
+        source = copy(self)
+        source._exact = {**self._exact, **types}
+        source._set_schema(self.schema)
+        return source
+
+    def _set_schema(self, schema: pa.Schema) -> None:
+        """Take these columns, with the types that `with_exact_ids` has chosen."""
+        for name, dtype in self._exact.items():
+            if family(own := schema.field(name).type) == "number":
+                if pa.types.is_dictionary(own):
+                    dtype = pa.dictionary(own.index_type, dtype, own.ordered)
+                schema = schema.set(schema.get_field_index(name), pa.field(name, dtype))
+        self.schema, self.types = schema, dict(zip(schema.names, schema.types, strict=True))
+
+    def with_hidden_columns(self, names: Collection[str]) -> "Source":
+        """Add those of the named columns that the source has only when they are asked for.
+
+        They are a pandas frame's index, the hive keys in the path that was given, such as `day` in
+        'lake/day=2/', and CSV columns whose names differ in letter case. Every worker must call.
         """
         return self
 
@@ -134,13 +213,6 @@ class NamedMatrix(Source):
                 yield Matrix(frame.values, dict(zip(columns, places, strict=True)))
             else:
                 yield frame.select(own).rename_columns(columns)
-
-
-def thread_count(threads: int | None) -> int:
-    """Return the number of threads to read with."""
-    if threads:
-        return threads
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_ahead(

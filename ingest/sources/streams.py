@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.errors import DataError
-from treemill.ingest.sources.foreign_columns import is_too_wide, library_of
+from treemill.ingest.sources.foreign_columns import library_of, polars_table
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.frames import PIECE_BYTES
@@ -25,10 +25,8 @@ def open_stream(data: Any) -> Source:
         from polars.exceptions import PolarsError
 
         try:
-            types = data.collect_schema().items()
-            data = data.cast({name: float for name, dtype in types if is_too_wide(dtype)})
-            tables = (frame.to_arrow() for frame in data.collect_batches())
-            schema = data.collect_schema().to_frame().to_arrow().schema
+            tables = map(polars_table, data.collect_batches())
+            schema = polars_table(data.collect_schema().to_frame()).schema
             return spool(schema, (batch for table in tables for batch in table.to_batches()))
         except PolarsError as error:
             raise DataError(f"The LazyFrame cannot be computed: {error}") from error

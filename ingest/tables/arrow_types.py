@@ -1,20 +1,27 @@
 """What each Arrow type means to a model, and the one type that holds a column of many files."""
 
-import warnings
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treemill.errors import DataError, TreemillWarning, suggestion
+from treemill.errors import DataError, suggestion, warn
+from treemill.ingest.tables.periods import PERIOD_TIME, is_period, period_starts, period_type
 
 Family: TypeAlias = Literal["null", "number", "text", "time", "duration", "other"]
 ArrowColumn = TypeVar("ArrowColumn", pa.Array, pa.ChunkedArray)
 TEXT = pa.large_string()
+ZERO_PADDED = re.compile(r"\s*-?0\d")
+"""Matches the start of digits that lose something by becoming a number."""
+WHOLE_DECIMAL = pa.decimal128(38, 0)
+"""The type of whole numbers that no 64-bit integer holds."""
+LEAST_INEXACT = 2**53
+"""From here on, one float64 may stand for several whole numbers."""
 _MOST_WARNINGS = 10
 
 _TEXT_IDS = {
@@ -36,7 +43,7 @@ def value_type(dtype: pa.DataType) -> pa.DataType:
     """Return the type of the values, however they are encoded."""
     if isinstance(dtype, pa.DictionaryType | pa.RunEndEncodedType):
         return value_type(dtype.value_type)
-    if isinstance(dtype, pa.BaseExtensionType):
+    if isinstance(dtype, pa.BaseExtensionType) and not is_period(dtype):
         return value_type(dtype.storage_type)
     return dtype
 
@@ -48,7 +55,7 @@ def family(dtype: pa.DataType) -> Family:
         return "number"
     if dtype.id in _TEXT_IDS:
         return "text"
-    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype):
+    if pa.types.is_timestamp(dtype) or pa.types.is_date(dtype) or is_period(dtype):
         return "time"
     if pa.types.is_duration(dtype) or pa.types.is_time(dtype):
         return "duration"
@@ -64,7 +71,7 @@ def dtype_bytes(dtype: pa.DataType) -> int:
     """Estimate the memory of one value."""
     if size := _PLAIN_BYTES.get(dtype.id):
         return size
-    if family(dtype) in ("text", "other", "null"):
+    if family(dtype) in ("text", "other", "null") or is_period(dtype):
         return 32
     return max(1, int(value_type(dtype).bit_width) // 8)
 
@@ -104,6 +111,8 @@ def unify(schemas: Sequence[tuple[str, pa.Schema]]) -> pa.Schema:
             twice = Counter(schema.names).most_common(1)[0][0]
             raise DataError(f"{where} has more than one column named {twice!r}. Rename them.")
         for name, dtype in zip(schema.names, schema.types, strict=True):
+            if isinstance(dtype, pa.BaseExtensionType):
+                dtype = period_type(schema.field(name)) or dtype
             types = seen.setdefault(name, [])
             if not types or all(dtype != other for other, _ in types):
                 types.append((dtype, where))
@@ -122,9 +131,10 @@ def _unified_field(name: str, types: Sequence[tuple[pa.DataType, str]]) -> pa.Fi
         if pa.types.is_null(common):
             first = where
         common = joined
+    ordered = any(getattr(dtype, "ordered", False) for dtype, _ in types)
     if family(common) == "number" and any(pa.types.is_dictionary(dtype) for dtype, _ in types):
-        common = pa.dictionary(pa.int32(), common)
-    return pa.field(name, common)
+        common = pa.dictionary(pa.int32(), common, ordered)
+    return pa.field(name, common, metadata={"ordered": ""} if ordered else None)
 
 
 def _join(known: pa.DataType, other: pa.DataType) -> pa.DataType | None:
@@ -139,6 +149,8 @@ def _join(known: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return TEXT
     if family(known) == "number":
         return _join_numbers(known, other)
+    if is_period(known) or is_period(other):
+        return _join(*(PERIOD_TIME if is_period(dtype) else dtype for dtype in (known, other)))
     if family(known) == "time":
         zones = [dtype.tz for dtype in (known, other) if pa.types.is_timestamp(dtype)]
         units = [getattr(dtype, "unit", "ms") for dtype in (known, other)]
@@ -154,8 +166,11 @@ def _join_numbers(known: pa.DataType, other: pa.DataType) -> pa.DataType:
         # Arrow's own promotion leaves an integer one digit short.
         wide = (t if pa.types.is_decimal(t) else pa.decimal128(20) for t in (known, other))
         return (exact and _promote(*wide)) or pa.float64()
-    # NumPy's promotion keeps every value, where Arrow's joins int64 and uint64 as int64.
-    return pa.from_numpy_dtype(np.promote_types(numpy_dtype(known), numpy_dtype(other)))
+    # Arrow joins int64 and uint64 as int64, and NumPy as float64.
+    both = numpy_dtype(known), numpy_dtype(other)
+    joined = np.promote_types(*both)
+    is_rounded = joined.kind == "f" and all(dtype.kind != "f" for dtype in both)
+    return WHOLE_DECIMAL if is_rounded else pa.from_numpy_dtype(joined)
 
 
 def _promote(known: pa.DataType, other: pa.DataType) -> pa.DataType | None:
@@ -174,6 +189,12 @@ def numpy_dtype(dtype: pa.DataType) -> np.dtype[Any]:
 def has_conflict(field: pa.Field) -> bool:
     """Say whether `unify` found no type for the column."""
     return b"conflict" in (field.metadata or {})
+
+
+def is_ordered(field: pa.Field) -> bool:
+    """Say whether a column is an ordered category, or was one before `unify` made it plain text."""
+    is_dictionary = isinstance(field.type, pa.DictionaryType)
+    return bool(is_dictionary and field.type.ordered) or b"ordered" in (field.metadata or {})
 
 
 def select(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
@@ -200,13 +221,11 @@ def warn_of_absent_columns(schemas: Sequence[tuple[str, pa.Schema]], names: Sequ
     absent_somewhere = [name for name in names if name in lacking]
     for number, name in enumerate(absent_somewhere[:_MOST_WARNINGS], 1):
         more = len(absent_somewhere) - number if number == _MOST_WARNINGS else 0
-        warnings.warn(
+        warn(
             f"Column {name!r} is absent from {len(lacking[name])} of {len(schemas)} files, such as "
             f"{lacking[name][0]}, and counts as missing there. Check that it was not renamed."
             + f" So are {more:,} more columns, which `treemill inspect` lists."
-            * bool(more),
-            TreemillWarning,
-            stacklevel=2,
+            * bool(more)
         )
 
 
@@ -240,7 +259,12 @@ def convert(column: ArrowColumn, dtype: pa.DataType) -> ArrowColumn:
     if column.type == dtype:
         return column
     if pa.types.is_dictionary(dtype):
-        return convert(column, dtype.value_type).dictionary_encode()
+        return _as_dictionary(column, dtype)
+    if isinstance(column.type, pa.BaseExtensionType) or is_period(dtype):
+        return _convert_extension(column, dtype)
+    if pa.types.is_floating(column.type) and not pa.types.is_floating(dtype):
+        column = column.cast(pa.float64())
+        column = pc.if_else(pc.is_nan(column), None, column)
     if isinstance(column.type, pa.RunEndEncodedType):
         column = pc.run_end_decode(column)
     if pa.types.is_dictionary(column.type):
@@ -248,3 +272,48 @@ def convert(column: ArrowColumn, dtype: pa.DataType) -> ArrowColumn:
     if column.type == pa.bool_() and dtype != pa.bool_():
         column = column.cast(pa.int8())
     return column.cast(options=pc.CastOptions(dtype, allow_float_truncate=dtype == pa.float64()))
+
+
+def _as_dictionary(column: ArrowColumn, dtype: pa.DataType) -> ArrowColumn:
+    if pa.types.is_dictionary(column.type):
+        return column.cast(dtype)
+    values = convert(column, dtype.value_type)
+    if not dtype.ordered:
+        return values.dictionary_encode()
+    # Parquet keeps no order for categories that are numbers; pandas would have sorted them too.
+    ascending = values.unique().drop_null().sort()
+    indices: ArrowColumn = pc.index_in(values, ascending)
+    return _each_chunk(
+        indices, dtype, lambda own: pa.DictionaryArray.from_arrays(own, ascending, ordered=True)
+    )
+
+
+def _convert_extension(column: ArrowColumn, dtype: pa.DataType) -> ArrowColumn:
+    own = period_type(pa.field("", column.type)) or column.type
+    stored = column.cast(getattr(column.type, "storage_type", column.type))
+    if is_period(dtype):
+        wrapped: ArrowColumn = dtype.wrap_array(stored.cast(pa.int64()))
+        return wrapped
+    if is_period(own) and family(dtype) == "time":
+        stored = _each_chunk(stored, PERIOD_TIME, lambda ordinals: period_starts(ordinals, own))
+    return convert(stored, dtype)
+
+
+def _each_chunk(
+    column: ArrowColumn, dtype: pa.DataType, change: Callable[[pa.Array], pa.Array]
+) -> ArrowColumn:
+    if isinstance(column, pa.ChunkedArray):
+        changed: Any = pa.chunked_array(list(map(change, column.chunks)), dtype)
+    else:
+        changed = change(column)
+    return cast(ArrowColumn, changed)
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuse column names that Arrow cannot hold."""
+    for name in names:
+        if not name.isascii() and re.search("[\ud800-\udfff]", name):
+            raise DataError(
+                f"The column name {name!r:.80} is not valid Unicode: it was decoded with the wrong "
+                "encoding, or cut short. Rename the column."
+            )

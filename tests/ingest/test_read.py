@@ -290,3 +290,39 @@ def test_identity_changes_with_any_file_and_is_none_for_memory(tmp_path):
 def test_another_librarys_setting_gets_our_name(theirs, ours):
     with pytest.raises(tm.ConfigError, match=f"no setting '{theirs}'. Use {ours}"):
         tm.Read("flights/", **{theirs: [1]})
+
+
+@pytest.mark.parametrize("kind", [tm.Bin, tm.Train])
+def test_every_numeric_setting_takes_numpys_numbers(kind):
+    defaults = {
+        n: f.default for n, f in kind.model_fields.items() if isinstance(f.default, int | float)
+    }
+    stage = kind(**{name: np.array(value)[()] for name, value in defaults.items()})
+    assert stage == kind(**defaults)
+    assert all(type(getattr(stage, name)) is type(value) for name, value in defaults.items())
+
+
+def test_so_do_lists_mappings_and_choices():
+    one = np.int64(1)
+    stage = tm.Train(
+        gradient_bits=np.int8(8), monotone_constraints={one: one}, interaction_constraints=[[one]]
+    )
+    assert stage == tm.Train(
+        gradient_bits=8, monotone_constraints={1: 1}, interaction_constraints=[[1]]
+    )
+    assert tm.Read("a", categorical=[one], valid=np.float64(0.1)) == tm.Read(
+        "a", categorical=[1], valid=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"caf\udce9": [1], "y": [1]},
+        pd.DataFrame([[1, 1]], columns=pd.Index(["caf\udce9", "y"], dtype=object)),
+        {"x": ["caf\udce9"], "y": [1]},
+    ],
+)
+def test_a_lone_surrogate_is_a_data_error(source):
+    with pytest.raises(tm.DataError, match=r"caf\\udce9|'x'"):
+        binned(source)

@@ -180,3 +180,27 @@ def test_mistakes_are_named_before_any_row_is_read():
 def test_a_filter_that_keeps_nothing_is_an_error():
     with pytest.raises(tm.DataError, match="no rows to train on"):
         binned(TABLE, tm.Transform(filter="a > 100"), **READ)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "TRY_CAST(total AS DOUBLE)",
+        "CAST(NULLIF(TRIM(total), '') AS DOUBLE)",
+        "NULLIF(total, ' ')::float8",
+    ],
+)
+def test_a_column_that_is_only_cast_may_come_converted(expression):
+    model = fitted(
+        {"total": ["1.5", " ", "30"], "y": [1, 2, 3]}, tm.Transform(columns={"total": expression})
+    )
+    assert_array_equal(model.encode({"total": [1.5, None, 30]}).ravel(), [1.5, NAN, 30])
+
+
+def test_so_may_a_date_but_not_text_that_is_used_as_text():
+    table = {"day": ["2024-01-31", "2024-03-01"], "y": [1, 2]}
+    model = fitted(table, tm.Transform(columns={"day": "CAST(day AS DATE)"}))
+    assert_array_equal(model.encode({"day": np.array(table["day"], "M8[s]")}), model.encode(table))
+    model = fitted(table, tm.Transform(columns={"day": "CAST(LEFT(day, 4) AS INT)"}))
+    with pytest.raises(tm.DataError, match="'day' is int64"):
+        model.predict({"day": [20240131]})

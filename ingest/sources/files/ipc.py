@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.reader import Map, Outline, Wanted
+from treemill.ingest.tables.annotations import Annotations
 
 
 class ArrowReader:
@@ -14,9 +15,11 @@ class ArrowReader:
 
     def scan(self, file: File) -> Outline:
         with file.filesystem.open_input_file(file.path) as stream:
-            schema = self._open(stream, []).schema.remove_metadata()
+            schema = self._open(stream, []).schema
         first = Wanted(pa.schema([schema.field(0)] if len(schema) else []))
-        return Outline(schema, [sum(table.num_rows for table in self.read(file, range(1), first))])
+        rows = sum(table.num_rows for table in self.read(file, range(1), first))
+        notes = Annotations.of(schema.metadata)
+        return Outline(notes.restore(schema), [rows], notes)
 
     def read(
         self, file: File, blocks: range, columns: Wanted, spread: Map = map

@@ -7,7 +7,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from treemill.collective import Collective
+from treemill.cached import cached_property
 from treemill.errors import DataError
 from treemill.ingest.sources.files.file_set import FilesSource
 from treemill.ingest.sources.files.lakes.snapshot import Snapshot
@@ -20,31 +20,34 @@ from treemill.ingest.tables.frames import piece_rows, spans
 class LakeSource(FilesSource):
     """A table's columns have the types of its schema, so none is guessed from a folder's name."""
 
-    def with_text(self, names: Collection[str]) -> Source:
-        text = super().with_text(self._untyped(names))
-        if isinstance(text, FilesSource) and not isinstance(text, LakeSource):
-            return LakeSource(self.name, self.listing, text.csv, self.collective, self.threads)
-        return text
+    def guessed_columns(self, names: Sequence[str]) -> list[str]:
+        return super().guessed_columns(self._untyped(names))
 
-    def with_codes(self, names: Collection[str]) -> Source:
-        return super().with_codes(self._untyped(names))
-
-    def with_outer_keys(self, names: Sequence[str]) -> Source:
+    def with_hidden_columns(self, names: Collection[str]) -> Source:
         if not any(file.outer_keys.intersection(names) for file in self.listing):
-            return super().with_outer_keys(names)
+            return super().with_hidden_columns(names)
         files = [replace(f, outer_keys=f.outer_keys.difference(names)) for f in self.listing]
         wider = LakeSource(self.name, files, self.csv, self.collective, self.threads)
-        return wider.with_outer_keys(self._untyped(names))
+        return wider.with_hidden_columns(names)
 
-    def _scan(self, collective: Collective) -> list[Outline]:
-        versions = collective.gather([table.version for table in self._tables()])
+    def _guessed(self, names: Collection[str]) -> set[str]:
+        return super()._guessed(self._untyped(names))
+
+    def _reader(self, file: File) -> Reader:
+        return self._lake_reader if file.table else super()._reader(file)
+
+    @cached_property
+    def _lake_reader(self) -> Reader:
+        return LakeReader(self._parquet)
+
+    def _scan(self, chosen: Sequence[int]) -> list[Outline]:
+        versions = self.collective.gather([table.version for table in self._tables()])
         if any(own != versions[0] for own in versions):
             raise DataError(
                 f"{self.name} changed while it was being read, so the workers see different "
                 "versions. Run the job again, or give the table's object, which holds one."
             )
-        self.readers["parquet"] = LakeReader(self.readers["parquet"])
-        return super()._scan(collective)
+        return super()._scan(chosen)
 
     def _tables(self) -> list[Snapshot]:
         return list(dict.fromkeys(file.table for file in self.listing if file.table))
@@ -63,10 +66,8 @@ class LakeReader:
         self._names_by_id = lru_cache(maxsize=64)(_names_by_id)
 
     def scan(self, file: File) -> Outline:
-        outline = self._outline(file)
-        if file.table is None:
-            return outline
-        schema = file.table.schema
+        assert file.table
+        outline, schema = self._outline(file), file.table.schema
         if file.outer_keys:
             schema = pa.schema([field for field in schema if field.name not in file.outer_keys])
         return Outline(schema, outline.block_rows)
@@ -74,9 +75,7 @@ class LakeReader:
     def read(
         self, file: File, blocks: range, columns: Wanted, spread: Map = map
     ) -> Iterator[pa.Table]:
-        if file.table is None:
-            yield from self._parquet.read(file, blocks, columns, spread)
-            return
+        assert file.table
         outline, schema = self._outline(file), file.table.schema
         has_ids = any(file.table.stored_as[name].field_id is not None for name in columns.names)
         by_id = self._names_by_id(file) if has_ids else {}

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
-from treemill.errors import DataError, TreemillWarning
+from treemill.errors import DataError, warn
 from treemill.ingest.sources.files.lakes import iceberg
 from treemill.ingest.sources.files.lakes.formats import as_snapshot, load_table
 from treemill.ingest.sources.files.lakes.snapshot import Snapshot
@@ -176,11 +175,9 @@ def _data_files(found: Sequence[Found], shown: str) -> list[Found]:
     named = [file for file in found if file.table or named_format(file.entry.path)]
     if named and len(named) < len(found):
         skipped = {file.entry.path for file in found} - {file.entry.path for file in named}
-        warnings.warn(
+        warn(
             f"Skipping {len(skipped)} file(s) in {shown} that are not named as Parquet, Arrow or "
-            f"CSV, such as {min(skipped)}. To read such files, list their paths.",
-            TreemillWarning,
-            stacklevel=2,
+            f"CSV, such as {min(skipped)}. To read such files, list their paths."
         )
     return named or found
 

@@ -19,6 +19,7 @@ from pyarrow import fs
 from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.reader import Map, Outline, Wanted
+from treemill.ingest.tables.annotations import Annotations
 from treemill.ingest.tables.frames import piece_rows, spans
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
@@ -39,18 +40,21 @@ class ParquetReader:
         # Footers of wide files take megabytes, so only those in use are kept.
         self._indexes: _Indexes = deque(maxlen=2)
         self._footer = lru_cache(maxsize=4)(partial(_read_footer, self._indexes))
-        self._described: tuple[Any, pa.Schema] | None = None
+        self._described: tuple[Any, pa.Schema, Annotations] | None = None
         self._describing = threading.Lock()
 
     def scan(self, file: File) -> Outline:
         footer = self._footer(file)
-        stored = pq.ParquetSchema(footer), (footer.metadata or {}).get(b"ARROW:schema")
+        metadata = footer.metadata or {}
+        stored = pq.ParquetSchema(footer), metadata.get(b"ARROW:schema"), metadata.get(b"pandas")
         with self._describing:
             if self._described is None or self._described[0] != stored:
                 with _ParquetFile(file, self._indexes, metadata=footer) as parquet:
-                    self._described = stored, parquet.schema_arrow.remove_metadata()
-            schema = self._described[1]
-        return Outline(schema, [footer.row_group(g).num_rows for g in range(footer.num_row_groups)])
+                    notes = Annotations.of(metadata)
+                    self._described = stored, notes.restore(parquet.schema_arrow), notes
+            _, schema, notes = self._described
+        rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        return Outline(schema, rows, notes)
 
     def read(
         self, file: File, blocks: range, columns: Wanted, spread: Map = map
@@ -160,6 +164,8 @@ def _special_columns(
     for number, leaf in enumerate(footer.schema if columns.text or columns.times else ()):
         if leaf.path in columns.times and leaf.physical_type == "INT96":
             int96.append(leaf.path)
+        if leaf.path in columns.ordered:  # Asking for a dictionary would lose the order.
+            continue
         if leaf.path in columns.text and leaf.physical_type == "BYTE_ARRAY":
             # Arrow cannot decode the delta encodings into a dictionary.
             encodings = {e for g in blocks for e in footer.row_group(g).column(number).encodings}

@@ -1,12 +1,13 @@
 """What a file format's reader does. A file is made of blocks, which decode independently."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
 from treemill.ingest.sources.files.listing import File
+from treemill.ingest.tables.annotations import Annotations
 from treemill.ingest.tables.arrow_types import family, row_bytes
 
 Map: TypeAlias = Callable[..., Iterator[Any]]
@@ -18,16 +19,22 @@ class Outline:
 
     schema: pa.Schema
     block_rows: list[int]
+    notes: Annotations = field(default_factory=Annotations)
+    warnings: tuple[str, ...] = ()
+    doubts: tuple[tuple[str, str], ...] = ()
+    """Pairs of a column and the warning that it gets if it becomes a feature as it is."""
 
 
 class Wanted:
     """Columns to read, described once for all the files that have them."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, schema: pa.Schema, ordered: frozenset[str] = frozenset()) -> None:
         self.names: list[str] = schema.names
         families = list(zip(self.names, map(family, schema.types), strict=True))
         self.text = frozenset(name for name, sort in families if sort == "text")
         self.times = frozenset(name for name, sort in families if sort == "time")
+        self.ordered = ordered
+        """The columns that the files hold as ordered dictionaries."""
         self.row_bytes = row_bytes(schema)
         self.decoded: dict[tuple[str, ...], pa.Schema] = {}
         """The schemas that a reader has made of them, by which columns it read as dictionaries."""

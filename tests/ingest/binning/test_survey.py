@@ -207,3 +207,11 @@ def test_a_narrow_filter_still_fills_every_bin(kept, device):
     assert len(counts) == 50
     assert 0.6 < counts.min() / counts.mean() <= counts.max() / counts.mean() < 1.4
     assert_array_equal(on_workers(3, work), [cuts] * 3)
+
+
+@pytest.mark.parametrize(("other", "merged"), [(1, []), (2, [0])])
+def test_values_that_merge_in_float32_are_noticed_across_devices(other, merged, device):
+    found, place = Survey(1, 255, Device(device), 2), Device(device)
+    found.add(view_matrix(np.array([2**40 + 1])), 0)
+    found.add(view_matrix(place.put(np.array([2**40 + other]))), 1)
+    assert found.finish(Collective())[1] == merged

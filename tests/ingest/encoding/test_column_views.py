@@ -156,3 +156,9 @@ def test_unreadable_arrays_are_refused(array, message):
 def test_an_arrow_column_of_text_is_refused_by_name():
     with pytest.raises(tm.DataError, match="'city'"):
         view_arrow(pa.record_batch({"city": ["Oslo"]}))
+
+
+def test_values_are_counted_over_many_rows(device):
+    values = np.random.default_rng(0).integers(0, 5, 70_000).astype(np.int8)
+    found, counts = view_matrix(Device(device).put(values)).count_values(0)
+    assert (found.tolist(), counts.tolist()) == ([*range(5)], np.bincount(values).tolist())

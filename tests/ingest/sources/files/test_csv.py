@@ -63,7 +63,7 @@ def test_compressed_and_tab_separated_files_are_known_by_name(saved):
 @pytest.mark.parametrize(
     ("content", "settings", "cause"),
     [
-        ("a;y\n1;2\n", {}, "delimiter=';'"),
+        ("a;y\n1;2\n", {"delimiter": ","}, "delimiter=';'"),
         (EUROPEAN, {}, "delimiter"),
         (EUROPEAN, {"delimiter": ";"}, "'price'.*decimal=','"),
         (CLEAN, {"decimal": ","}, "'price'.*numbers"),
@@ -79,7 +79,7 @@ def test_compressed_and_tab_separated_files_are_known_by_name(saved):
         (CLEAN.replace("price", "city"), {}, "more than one column named 'city'"),
         ("x;y\n1;0,5\n2;1,5\n", {"delimiter": ";"}, "'y'.*decimal=','"),
         ("", {}, "is empty"),
-        (CLEAN.upper(), {}, "Did you mean 'Y'"),
+        ("late,Late\n1,2\n", {"label": "LATE"}, "'LATE' is not a column"),
         ("x,y\n" + "".join(f"{n}.5,1\n" for n in range(40)) + "about 3,1\n", {}, "'x'.*'about 3'"),
         ('x,y\n3 Jan 2024,1\n"March 5, 2024",2\n', {}, "'x'.*dates"),
         ("x,y\n", {}, "no rows"),
@@ -111,7 +111,7 @@ def test_ids_and_codes_that_are_one_number_stay_apart(saved, tmp_path, ids):
         saved(f"code,q,y\n{code},{code},1\n", f"{number}.csv")
     for categorical in ("code", 0):
         bins = binned(tmp_path, query="q", categorical=categorical)
-        assert bins.schema.features[0].categories == tuple(map(str, ids))
+        assert bins.schema.features[0].categories == ids
         assert bins.train.query_starts.tolist() == [0, 1, 2]
 
 

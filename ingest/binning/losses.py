@@ -1,0 +1,73 @@
+"""Saying what the bins do not hold of the rows: dropped categories, and merged or absent values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from treemill.collective import Collective
+from treemill.ingest.binning.file import Sets
+from treemill.ingest.binning.packing import read_bins
+from treemill.ingest.binning.rows import BinnedRows
+from treemill.ingest.dataset.stream import TRAINING
+from treemill.ingest.encoding.presence import Presence, spread_rows
+from treemill.ingest.schema import Feature, Schema
+from treemill.limits import MOST_BINS
+
+_HARMLESS_SHARE = 0.01
+"""Dropping the categories of up to this share of the rows gets no warning."""
+_MOST_NAMES_LISTED = 5
+_SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 20, 256, 4096
+
+
+def dropped_categories(name: str, counts: pa.Table, kept: int, rows: int) -> str | None:
+    """Return the warning for a column of `rows` rows that keeps `kept` of the counted values."""
+    share = np.sort(counts["count"].to_numpy())[:-kept].sum() / rows
+    if share <= _HARMLESS_SHARE:
+        return None
+    return (
+        f"Column {name!r} has {len(counts):,} categories, of which the {kept:,} most frequent are "
+        f"kept, so {share:.0%} of the training rows count as missing there. Use "
+        f"Bin(max_categories={min(len(counts), MOST_BINS)}), group the values with Transform, or "
+        "exclude the column."
+    )
+
+
+def merged_by_rounding(names: Sequence[str]) -> str:
+    """Return the warning for numeric columns that lost bins."""
+    rest = len(names) - _MOST_NAMES_LISTED
+    listed = ", ".join(map(repr, names[:_MOST_NAMES_LISTED])) + f" and {rest} more" * (rest > 0)
+    return (
+        f"Different values of {listed} are equal as float32, which is how features are "
+        "compared, so they share a bin. Subtract a constant to bring them near zero, or list "
+        "the column in `categorical` if its values are codes."
+    )
+
+
+def with_presence(schema: Schema, sets: Sets, collective: Collective, *, reused: bool) -> Schema:
+    """Record how often training has each feature, and the sets that have one far less often.
+
+    With `reused`, the schema is an earlier training's, with which the training rows are compared.
+    """
+    features, losses = schema.features, list(schema.losses)
+    for name, rows in sets.items():
+        presence = _presence(features, rows, collective)
+        where = "the rows binned with like" if name is TRAINING else f"the validation set {name!r}"
+        if (reused or name is not TRAINING) and (loss := presence.loss(where)):
+            losses.append(loss)
+        if name is TRAINING:
+            shares = zip(features, presence.shares, strict=True)
+            features = tuple(replace(f, present=round(share, 4)) for f, share in shares)
+    return replace(schema, features=features, losses=tuple(losses))
+
+
+def _presence(features: Sequence[Feature], rows: BinnedRows, collective: Collective) -> Presence:
+    """Sample the same rows of a set however many workers share it."""
+    wanted = min(max(_SAMPLE_CELLS // len(features), _FEWEST_SAMPLED), _MOST_SAMPLED)
+    sample = spread_rows(rows.total_rows, wanted) - rows.first_row
+    own = sample[(sample >= 0) & (sample < rows.bins.rows)]
+    counts = np.count_nonzero(read_bins(rows.bins, np.arange(len(features)), own), axis=1)
+    presence = Presence(features)
+    presence.add(np.sum(collective.gather(counts), axis=0), len(sample), rows.total_rows)
+    return presence
