@@ -21,6 +21,8 @@ from treemill.pipelines.cli.commands import app
 STORED = Path(__file__).parent / "released/131ca08"
 API = STORED.with_name("131ca08_api")
 INTERFACE = json.loads((API / "interface.json").read_text())
+SOURCES = STORED.with_name("131ca08_sources")
+SCORES_OF_SOURCES = json.loads((SOURCES / "scores.json").read_text())
 ROWS = STORED / "rows.parquet"
 PREDICTIONS = dict(np.load(STORED / "predictions.npz"))
 BINARY = json.loads((STORED / "export/manifest.json").read_text())["fingerprint"]
@@ -142,3 +144,13 @@ def test_every_member_argument_setting_and_flag_is_still_there():
 @pytest.mark.parametrize("page", sorted(API.glob("manual/*")), ids=lambda page: page.stem)
 def test_the_released_manual_runs(page, tmp_path, monkeypatch):
     run_examples(page, tmp_path, monkeypatch)
+
+
+@pytest.mark.filterwarnings("ignore::treemill.TreemillWarning")
+@pytest.mark.parametrize("name", SCORES_OF_SOURCES)
+def test_a_model_scores_its_source_as_it_did_though_we_now_read_that_otherwise(name, tmp_path):
+    model, expected = tm.load(SOURCES / f"{name}.treemill"), SCORES_OF_SOURCES[name]
+    assert len(set(expected)) > 1
+    assert model.predict(SOURCES / name).tolist() == expected
+    scores = tm.Score(SOURCES / name, tmp_path / "scores").run(model)
+    assert pq.read_table(scores)["prediction"].to_pylist() == expected

@@ -88,7 +88,7 @@ class TrainSettings(Stage):
     min_gain_to_split: Amount = 0.0
     """A split must gain more than this."""
     max_delta_step: Amount = 0.0
-    """The largest size of a leaf before the learning rate; 0 sets no limit."""
+    """The largest size of a leaf before the learning rate. With 0, only the safeguard applies."""
 
     bagging_fraction: Fraction = 1.0
     """The share of rows, or of queries if there are any, that each round samples afresh."""
@@ -126,7 +126,7 @@ class TrainSettings(Stage):
     """Your own `split_gradients(gradient, hessian, round) -> (gradient, hessian)` to search on."""
 
     boost_from_average: bool = True
-    """Start from a constant fitted to the labels. With offsets, training starts from those."""
+    """Start from a constant fitted to the labels, which is added to any offsets."""
     alpha: Factor = 0.9
     """The quantile for 'quantile'; for 'huber', the error at which the loss turns linear."""
     tweedie_variance_power: Annotated[float, Field(ge=1, lt=2)] = 1.5

@@ -1,5 +1,6 @@
 """The Train stage."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from treemill.context import Context
@@ -7,7 +8,7 @@ from treemill.errors import ConfigError
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.schema import Schema
-from treemill.ingest.tables.arrow_types import family
+from treemill.ingest.tables.arrow_types import family, is_ordered
 from treemill.train.boosting.loop import boost, check_settings
 from treemill.train.model.model import Model
 from treemill.train.settings import TrainSettings
@@ -42,7 +43,7 @@ class Train(TrainSettings):
     def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset | None:
         self.initial_model()
         if dataset:
-            check_settings(self, dataset.schema, validated=bool(dataset.valid))
+            check_settings(self, _with_orders(dataset), validated=bool(dataset.valid))
             self._check_roles(dataset)
         return dataset
 
@@ -58,3 +59,10 @@ class Train(TrainSettings):
         users += [name for name in self.metrics if dataset.valid and name.startswith("ndcg@")]
         if users and stream.roles.query is None:
             raise ConfigError(f"{users[0]!r} needs queries. Name their column in read's query.")
+
+
+def _with_orders(dataset: Dataset) -> Schema:
+    """Return the schema with a stand-in order for each feature that binning will find one for."""
+    ordered = {field.name for field in dataset.streams[0].source.schema if is_ordered(field)}
+    features = (replace(f, order=(0,)) if f.name in ordered else f for f in dataset.schema.features)
+    return replace(dataset.schema, features=tuple(features))

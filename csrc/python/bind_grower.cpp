@@ -120,6 +120,7 @@ void bind_grower(py::module_& module) {
       .def_readwrite("lambda_l2", &GrowthRules::lambda_l2)
       .def_readwrite("min_gain_to_split", &GrowthRules::min_gain_to_split)
       .def_readwrite("max_delta_step", &GrowthRules::max_delta_step)
+      .def_readwrite("largest_leaf", &GrowthRules::largest_leaf)
       .def_readwrite("cat_smooth", &GrowthRules::cat_smooth)
       .def_readwrite("cat_l2", &GrowthRules::cat_l2)
       .def_readwrite("feature_fraction", &GrowthRules::feature_fraction)

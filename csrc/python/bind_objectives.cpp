@@ -41,10 +41,10 @@ void bind_losses(py::module_& module) {
   bind_record<Projection, int64_t, uint64_t, GradientArrays, GradientArrays, Floats>(
       module, "Projection", "rows"_a, "seed"_a, "full"_a, "reduced"_a, "matrix"_a)
       .attr("BLOCK") = Projection::kBlock;
-  bind_record<QuantileSelection, LabelledRows, double, ReadInts, int32_t, Span<int64_t>,
+  bind_record<QuantileSelection, LabelledRows, double, double, ReadInts, int32_t, Span<int64_t>,
               Span<uint32_t>, Span<int64_t>, Span<double>>(
-      module, "QuantileSelection", "rows"_a, "alpha"_a, "leaf_of_row"_a, "copies"_a, "counts"_a,
-      "prefixes"_a, "wanted"_a, "values"_a);
+      module, "QuantileSelection", "rows"_a, "alpha"_a, "least"_a, "leaf_of_row"_a, "copies"_a,
+      "counts"_a, "prefixes"_a, "wanted"_a, "values"_a);
   bind_record<StoredTrees, ReadLongs, ReadLongs, ReadInts, ReadInts, ReadInts, Span<const uint8_t>,
               ReadFloats, ReadFloats, ReadFloats, ReadLongs, int32_t, int32_t>(
       module, "StoredTrees", "tree_starts"_a, "category_starts"_a, "feature"_a, "right"_a,
@@ -59,6 +59,8 @@ void bind_losses(py::module_& module) {
              "recoded"_a);
   module.def("sum_labels", sum_labels, ReleaseGil(), "rows"_a, "count"_a, "classes"_a, "ledger"_a);
   module.def("fill_gradients", fill_gradients, ReleaseGil(), "loss"_a, "rows"_a, "out"_a);
+  module.def("scale_gradients", scale_gradients, ReleaseGil(), "arrays"_a, "factor"_a);
+  module.def("sum_values", sum_values, ReleaseGil(), "values"_a, "ledger"_a, "slot"_a);
   module.def("project_gradients", project_gradients, ReleaseGil(), "projection"_a, "round"_a);
   module.def("count_digits", count_digits, ReleaseGil(), "selection"_a, "byte"_a, "leaves"_a);
   module.def("choose_digits", choose_digits, ReleaseGil(), "selection"_a, "byte"_a, "leaves"_a);

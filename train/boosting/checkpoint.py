@@ -1,12 +1,11 @@
 """The state that training resumes from: the trees and the curves, which all workers share."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
 from treemill.archive import Arrays, FileKind
-from treemill.errors import DataError, TreemillWarning
+from treemill.errors import DataError, warn
 from treemill.train.model.forest import Forest, require
 from treemill.train.model.model import Model
 
@@ -43,7 +42,7 @@ def loads(state: bytes, start: Model, last_round: int) -> Model | None:
         return CHECKPOINT_FILE.loads(state, "The checkpoint", build)
     except DataError as error:
         reason = str(error).split(". ")[0]
-        warnings.warn(f"{reason}. Training starts afresh.", TreemillWarning, stacklevel=2)
+        warn(f"{reason}. Training starts afresh.")
         return None
 
 

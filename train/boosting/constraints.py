@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from treemill.errors import ConfigError, suggestion
+from treemill.ingest.binning.binning import Cuts
 from treemill.ingest.schema import Schema
 from treemill.train.settings import TrainSettings
 
@@ -15,10 +16,16 @@ class FeatureRules(NamedTuple):
     interactions: list[list[int]]
 
 
-def feature_rules(settings: TrainSettings, schema: Schema) -> FeatureRules:
-    """Resolve the settings' constraints, refusing those that do not fit the schema."""
+def feature_rules(settings: TrainSettings, schema: Schema, cuts: Cuts | None) -> FeatureRules:
+    """Resolve the settings' constraints, refusing those that do not fit the schema.
+
+    Before the rows are binned there are no `cuts`.
+    """
     names = {name: position for position, name in enumerate(schema.names)}
-    categorical = [feature.kind == "category" for feature in schema.features]
+    categorical = [
+        feature.kind == "category" and not (cuts and len(cuts[position]))
+        for position, feature in enumerate(schema.features)
+    ]
 
     def position(feature: str | int, setting: str) -> int:
         if isinstance(feature, str) and feature not in names:
@@ -37,10 +44,13 @@ def feature_rules(settings: TrainSettings, schema: Schema) -> FeatureRules:
     for feature, direction in given.items() if isinstance(given, dict) else enumerate(given):
         index = position(feature, "monotone_constraints")
         if direction and categorical[index]:
-            raise ConfigError(
-                f"monotone_constraints orders {schema.names[index]!r}, but categories have no "
-                "order. Leave that feature out."
-            )
+            if not schema.features[index].order:
+                raise ConfigError(
+                    f"monotone_constraints orders {schema.names[index]!r}, but categories have no "
+                    "order. Store it as an ordered category, with the same order in every file, "
+                    "or leave that feature out."
+                )
+            categorical[index] = False
         monotone[index] = direction
     interactions = [
         [position(feature, "interaction_constraints") for feature in group]

@@ -1,5 +1,6 @@
 """Each round's gradients: the values that set the leaves, and those that choose the splits."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,11 @@ import numpy as np
 from treemill.train.boosting.problem import Problem
 from treemill.train.sets.scored import GradientPair, ScoredSet
 from treemill.train.sets.user_functions import by_row, returned_pair
+
+_LEAST_TOTAL_HESSIAN = 0.1
+_LEAST_MEAN_HESSIAN = 5e-5
+"""Below this, a leaf of the default fewest rows has less than the default least sum."""
+_LARGEST_EXPONENT = 120
 
 
 class Gradients:
@@ -26,6 +32,9 @@ class Gradients:
         self._fill_values = problem.objective.gradient_filler(rows, self.values)
         self._reduce = settings.split_gradients
         self._projection = None
+        self._may_scale = problem.objective.is_builtin
+        self.scale = 1.0
+        """The power of two by which all gradients and hessians are multiplied."""
         if (columns := settings.split_outputs) and columns < outputs:
             self.splits = GradientPair(rows, columns, unit_hessian=unit)
             padded = columns + -columns % native.Projection.BLOCK
@@ -34,6 +43,22 @@ class Gradients:
                 rows.rows, settings.seed, self.values.native, self.splits.native, matrix
             )
 
+    def choose_scale(self) -> None:
+        """Scale up hessians that are all tiny at the present scores, to about 1 a row.
+
+        Tiny weights, tiny labels and very rare classes give such hessians, and small leaves would
+        not reach the default least sum.
+        """
+        hessian, rows = self.values.hessian, self._rows
+        labels = rows.source.value_range
+        if hessian is None or not self._may_scale or labels.lowest == labels.highest:
+            return
+        self._fill_values()
+        total = rows.worker.totals([hessian])[0] / len(hessian)
+        if 0 < total < max(_LEAST_TOTAL_HESSIAN, _LEAST_MEAN_HESSIAN * rows.binned.total_rows):
+            exponent = math.frexp(rows.binned.total_rows / total)[1]
+            self.scale = math.ldexp(1, min(exponent, _LARGEST_EXPONENT))
+
     def fill(self, round: int) -> None:
         """Compute the gradients at the current scores. Only users' functions wait for the GPU."""
         self._fill_values()
@@ -41,6 +66,9 @@ class Gradients:
             self._rows.worker.native.project_gradients(self._projection, round)
         elif self._reduce:
             self._call_split_gradients(self._reduce, round)
+        for pair in (self.values, self.splits) if self.scale != 1 else ():
+            if pair:
+                self._rows.worker.native.scale_gradients(pair.native, self.scale)
 
     def _call_split_gradients(self, reduce: Callable[..., Any], round: int) -> None:
         rows, gradient, hessian = self._rows, self.values.gradient, self.values.hessian

@@ -24,6 +24,15 @@ _RULES = (
     *("max_cat_to_onehot", "max_cat_threshold", "min_data_per_group", "cat_smooth", "cat_l2"),
 )
 """The settings that the backend's `GrowthRules` takes as they are."""
+_HEALTHY_STEP = 4
+"""Newton steps up to this size are left alone at any learning rate."""
+_IN_HESSIAN_UNITS = (
+    "min_sum_hessian_in_leaf",
+    "lambda_l1",
+    "lambda_l2",
+    "min_gain_to_split",
+    "cat_l2",
+)
 
 
 class Grower:
@@ -33,10 +42,14 @@ class Grower:
         self, problem: Problem, binning: Binning, train: ScoredSet, valid: Sequence[ScoredSet]
     ) -> None:
         self._problem, self._train, self._valid = problem, train, valid
-        self._features = feature_rules(problem.settings, binning.schema)
+        self._features = feature_rules(problem.settings, binning.schema, binning.cuts)
         self._thresholds = _thresholds_by_bin(binning, self._features.categorical)
         self._gradients = Gradients(problem, train)
         self._grower: _cpu.Grower | None = None
+
+    def choose_scale(self) -> None:
+        """Call this while the rows hold their base scores, so that a resumed run chooses alike."""
+        self._gradients.choose_scale()
 
     def grow(self, round: int) -> None:
         """Add a round. The GPU may finish it after this returns."""
@@ -59,6 +72,8 @@ class Grower:
         thresholds, starts = self._thresholds
         arrays["threshold"] = thresholds.take(starts.take(arrays["feature"]) + arrays.pop("bin"))
         arrays["value"] = arrays["value"].reshape(-1, width)
+        for name in ("gain", "hessian"):
+            arrays[name] /= self._gradients.scale
         return Forest(**arrays)
 
     def _make_grower(self) -> _cpu.Grower:
@@ -68,7 +83,7 @@ class Grower:
         if binned.query_starts is not None and settings.bagging_fraction < 1:
             query_of_row = number_queries(worker, binned.query_starts, binned.first_query)
         return worker.native.Grower(
-            _rules(self._problem, worker),
+            _rules(self._problem, worker, self._gradients.scale),
             categorical=self._features.categorical,
             monotone=self._features.monotone,
             interactions=self._features.interactions,
@@ -97,11 +112,17 @@ def _thresholds_by_bin(
     return np.insert(joined, starts, at_zero), starts + np.arange(len(starts))
 
 
-def _rules(problem: Problem, worker: Worker) -> _cpu.GrowthRules:
+def _rules(problem: Problem, worker: Worker, scale: float) -> _cpu.GrowthRules:
     rules, settings = worker.native.GrowthRules(), problem.settings
     for name in _RULES:
         setattr(rules, name, getattr(settings, name))
+    # The defaults suit hessians of about 1. A user's own values are in the units of their data.
+    for name in _IN_HESSIAN_UNITS:
+        if getattr(settings, name) != type(settings).model_fields[name].default:
+            setattr(rules, name, getattr(settings, name) * scale)
     rules.gradient_bits = 0 if settings.gradient_bits == "auto" else settings.gradient_bits
     rules.float32_gain = settings.gain_precision == "float32"
     rules.vector_leaves = problem.leaf_width == problem.outputs.count
+    if (largest := problem.objective.largest_leaf) and not settings.max_delta_step:
+        rules.largest_leaf = max(largest, _HEALTHY_STEP * settings.learning_rate)
     return rules

@@ -6,20 +6,22 @@ for the progress bar, and at the first round in which early stopping could end t
 
 import math
 import time
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from treemill.context import Advance, Context
-from treemill.errors import ConfigError, TreemillWarning
+from treemill.errors import ConfigError, warn
 from treemill.ingest.binning.binned import BinnedDataset
+from treemill.ingest.dataset.roles import array_names
 from treemill.ingest.schema import Schema
 from treemill.train.boosting import checkpoint
 from treemill.train.boosting.callbacks import Round
 from treemill.train.boosting.constraints import feature_rules
+from treemill.train.boosting.diagnosis import diagnose
 from treemill.train.boosting.grower import Grower
 from treemill.train.boosting.history import EarlyStopping, History
+from treemill.train.boosting.ordinals import with_ordinals
 from treemill.train.boosting.problem import Problem, check_continuation
 from treemill.train.boosting.replay import Replay
 from treemill.train.model.forest import Forest
@@ -33,11 +35,11 @@ _SECONDS_BETWEEN_READINGS = 0.2
 
 def check_settings(settings: TrainSettings, schema: Schema, *, validated: bool) -> None:
     """Refuse settings that do not fit the columns, or that need a validation set."""
-    feature_rules(settings, schema)
+    feature_rules(settings, schema, None)
     if settings.early_stopping_round and not validated:
         raise ConfigError("early_stopping_round needs a validation set; give Read valid=0.1, say.")
     if settings.metric and not validated:
-        _warn("No metric is computed without a validation set; give Read valid=0.1, say.")
+        warn("No metric is computed without a validation set; give Read valid=0.1, say.")
 
 
 def boost(settings: TrainSettings, data: BinnedDataset, context: Context) -> Model:
@@ -46,32 +48,23 @@ def boost(settings: TrainSettings, data: BinnedDataset, context: Context) -> Mod
     booster = Booster(settings, data, context)
     with context.progress("Training", settings.num_iterations) as advance:
         model = booster.run(advance)
-    if model.forest.nodes == model.forest.trees:
-        _warn(
-            "No tree has a split, so the model is a constant. Check the labels and features, or "
-            "lower min_data_in_leaf, min_sum_hessian_in_leaf or min_gain_to_split."
-        )
-    elif model.link == "identity" and _loses_steps(model):
-        _warn(
-            "The trees' steps are too small beside the labels' mean for float32 scores to hold "
-            "them, so the model fits poorly. Subtract a constant from the labels, or raise "
-            "learning_rate."
-        )
+    if fault := diagnose(model, settings):
+        warn(fault)
     return model
 
 
-def _loses_steps(model: Model) -> bool:
-    """Say whether the trees' steps are too small to move float32 scores as large as the base.
-
-    It looks at the first round, whose mean leaf must be at least 8 roundings of the base score.
-    Later leaves are smaller, and one below half a rounding changes nothing.
-    """
-    first = model.forest.slice(0, model.trees_per_round)
-    starts, moved = first.tree_starts[:-1], first.count[:, None] * (first.value != 0)
-    steps = np.add.reduceat(moved * abs(first.value), starts).ravel()
-    rows = np.add.reduceat(moved, starts).ravel()
-    is_split = np.diff(first.tree_starts) > 1
-    return bool((is_split & (steps < 8 * rows * np.spacing(abs(model.base_scores)))).any())
+def _as_trained_on(
+    data: BinnedDataset, settings: TrainSettings, initial: Model | None
+) -> BinnedDataset:
+    """Recode the ordered categories that need it, and name offsets that older bins left unnamed."""
+    ordinals = np.flatnonzero(feature_rules(settings, data.schema, data.cuts).monotone).tolist()
+    if initial and len(initial.cuts) == len(data.cuts):
+        ordinals += [position for position, cuts in enumerate(initial.cuts) if len(cuts)]
+    data, offsets = with_ordinals(data, ordinals), data.train.offsets
+    if offsets is None or data.schema.offsets:
+        return data
+    names = tuple(array_names("offset", len(offsets)))
+    return replace(data, schema=replace(data.schema, offsets=names))
 
 
 class Booster:
@@ -81,6 +74,7 @@ class Booster:
         self._settings, self._checkpoints = settings, context.checkpoints
         self._worker = worker = Worker(data.device, context.collective)
         initial = settings.initial_model()
+        data = _as_trained_on(data, settings, initial)
 
         valid = data.valid if settings.metrics else {}
         sets = [(None, data.train), *valid.items()]
@@ -149,6 +143,7 @@ class Booster:
         start, train = self._start, self._train
         for rows in (train, *self._valid):
             rows.start_from(start.base_scores)
+        self._grower.choose_scale()
         state = self._checkpoints.load() if self._checkpoints else None
         resumed = None if state is None else checkpoint.loads(state, start, self._last)
         if resumed:
@@ -185,7 +180,3 @@ class Booster:
             stop[0] = any(answer is True or answer is np.True_ for answer in answers)
         collective.max(stop)
         return bool(stop[0])
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, TreemillWarning, stacklevel=2)

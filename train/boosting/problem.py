@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.errors import ConfigError
+from treemill.errors import ConfigError, warn
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.train.model.model import Model
 from treemill.train.objectives.metric_kinds import MetricScope
@@ -57,8 +57,11 @@ class Problem:
 
     def base_scores(self, rows: ScoredSet) -> NDArray[np.float32]:
         """Return the scores that a new model starts from, given the training rows."""
-        if not self.settings.boost_from_average or rows.binned.offsets is not None:
-            return np.zeros(self.outputs.count, np.float32)
+        zeros = np.zeros(self.outputs.count, np.float32)
+        if not self.settings.boost_from_average:
+            return zeros
+        if rows.binned.offsets is not None:
+            rows.start_from(zeros)
         return self.objective.base_scores(rows)
 
     def metrics(self, rows: ScoredSet) -> dict[str, Metric]:
@@ -101,6 +104,11 @@ def check_continuation(start: Model, problem: Problem, data: BinnedDataset) -> N
         raise ConfigError(
             f"init_model learned the labels {listing(before)}, and these are {listing(now)}. "
             "Give Read the labels in the model's order."
+        )
+    if start.schema.offsets and not data.schema.offsets:
+        warn(
+            f"init_model was trained with the offset {listing(start.schema.offsets)}, and these "
+            "rows have none, so the new trees will make up for it. Give Read the offset."
         )
     if start.forest.width != problem.leaf_width:
         raise ConfigError(

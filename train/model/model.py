@@ -12,6 +12,7 @@ from treemill.device import Array, Device, DeviceName
 from treemill.errors import ConfigError
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.encoding.float_matrix import FloatMatrixEncoder
+from treemill.ingest.sources.opening import open_source
 from treemill.markup import html_table
 from treemill.paths import FilePath
 from treemill.pickling import PickledByExportedName
@@ -20,6 +21,7 @@ from treemill.train.model.contents import ModelContents, Rounds
 from treemill.train.model.engines import Engine, NativeEngine, apply_link
 from treemill.train.model.fil import FilEngine
 from treemill.train.model.file import load_model, model_bytes, parse_model, save_model
+from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
 from treemill.train.model.prediction import E, Prediction, Predictor
 
 ENGINES: Mapping[str, type[Engine]] = MappingProxyType({"native": NativeEngine, "fil": FilEngine})
@@ -51,6 +53,7 @@ class Model(PickledByExportedName, ModelContents):
         unseen: Unseen = "missing",
         device: DeviceName | None = None,
         threads: int | None = None,
+        offset: Any = None,
     ) -> Array:
         """Score `data`, which is anything that `Read` takes, matching its columns by name.
 
@@ -65,13 +68,22 @@ class Model(PickledByExportedName, ModelContents):
             device: Where to work. By default 'native' works where the data is, and 'fil' on the
                 GPU if there is one.
             threads: The most CPU threads that the native engine may use.
+            offset: What to add to the raw scores: True for the columns that training had as its
+                offset, or other names, or an array. A model that was trained with offsets warns
+                that they are left out, unless this is False.
         """
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ConfigError(f"engine is {engine!r}; choose {' or '.join(map(repr, ENGINES))}.")
-        chosen = self._choose_rounds(rounds)
+        chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
+        if offsets is not None:
+            data = open_source(data, text=self.schema.text_columns, threads=threads)
+            with data.device.active(threads):
+                offsets = read_offsets(offset_stream(data, offsets, self.outputs), data.locate)
 
-        def score(ready: Engine, matrix: Array) -> Array:
+        def score(ready: Engine, matrix: Array, rows: slice) -> Array:
             scores = ready.score(matrix, chosen)
+            if offsets is not None:
+                scores += ready.device.put(offsets[rows])
             return scores if raw else apply_link(self.link, scores)
 
         wanted = Prediction(ENGINES[engine], score, self.outputs, np.float32)
@@ -91,7 +103,7 @@ class Model(PickledByExportedName, ModelContents):
         chosen = self._choose_rounds(rounds)
         trees = len(chosen) * self.trees_per_round
         wanted = Prediction(
-            NativeEngine, lambda ready, rows: ready.locate(rows, chosen), trees, np.int32
+            NativeEngine, lambda ready, rows, _: ready.locate(rows, chosen), trees, np.int32
         )
         return self._predictor.run(wanted, data, unseen, device, threads)
 

@@ -1,6 +1,8 @@
 """Taking any source through an engine, a piece at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
@@ -17,13 +19,16 @@ from treemill.device import (
     cupy,
     device_of,
 )
-from treemill.ingest.encoding.encoder import Encoder
+from treemill.errors import warn
+from treemill.ingest.encoding.encoder import Encoder, unseen_values
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.encoding.float_matrix import (
     FloatMatrixEncoder,
     encodes_float_matrices,
     is_plain_matrix,
 )
+from treemill.ingest.encoding.presence import Presence
+from treemill.ingest.schema import Schema
 from treemill.ingest.sources.opening import open_source
 from treemill.train.model.contents import ModelContents
 from treemill.train.model.engines import Engine
@@ -31,13 +36,18 @@ from treemill.train.model.engines import Engine
 T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
 
+_collected: ContextVar[Presence | None] = ContextVar("collected", default=None)
+
 
 @dataclass(frozen=True)
 class Prediction(Generic[E]):
-    """What is wanted of each row: the `width` values of `dtype` that `work` gets from an engine."""
+    """What is wanted of each row: the `width` values of `dtype` that `work` gets from an engine.
+
+    `work` takes a piece of encoded rows, and their place among all.
+    """
 
     engine: type[E]
-    work: Callable[[E, Array], Array]
+    work: Callable[[E, Array, slice], Array]
     width: int
     dtype: type[np.generic]
 
@@ -72,7 +82,10 @@ class Predictor:
         device: DeviceName | None,
         threads: int | None,
     ) -> Array:
-        """Return the result for every row of `data`, on the device that holds it."""
+        """Return the result for every row of `data`, on the device that holds it.
+
+        It warns of columns that have lost their values, unless this is within `judging_later`.
+        """
         check_threads(threads)
         schema, source = self._model.schema, None
         if not (
@@ -93,15 +106,23 @@ class Predictor:
             else:
                 source = source or open_source(data)
                 rows, pieces = source.rows, self.encoder(unseen).pieces(source, where)
+            presence = _collected.get()
+            judged = presence is None and Presence.can_judge(rows)
+            presence = Presence(schema.features) if judged else presence
             result, done = None, 0
             for matrix in pieces:
-                piece = home.put(wanted.work(engine, matrix))
+                if presence:
+                    presence.add_encoded(matrix)
+                piece = home.put(wanted.work(engine, matrix, slice(done, done + len(matrix))))
                 if len(piece) == rows:
-                    return piece
+                    result = piece
+                    break
                 if result is None:
                     result = home.xp.empty((rows, wanted.width), wanted.dtype)
                 result[done : done + len(piece)] = piece
                 done += len(piece)
+            if presence and judged:
+                warn_of_loss(presence, schema, source or data)
             return home.xp.empty((0, wanted.width), wanted.dtype) if result is None else result
 
     def float_encoder(self, device: Device) -> FloatMatrixEncoder:
@@ -114,6 +135,24 @@ class Predictor:
             # Threads that race here each build one, which needs no lock for a fork to inherit.
             self._built[kind, variant] = build()
         return cast(T, self._built[kind, variant])
+
+
+@contextmanager
+def judging_later(presence: Presence) -> Iterator[None]:
+    """Have this thread's predictions add to `presence`, for a source that comes in many parts."""
+    token = _collected.set(presence)
+    try:
+        yield
+    finally:
+        _collected.reset(token)
+
+
+def warn_of_loss(presence: Presence, schema: Schema, data: Any) -> None:
+    """Warn if the columns of `data`, which `presence` has seen, have lost their values."""
+    if loss := presence.loss(
+        "the rows to score", lambda feature: unseen_values(schema, open_source(data), feature)
+    ):
+        warn(loss)
 
 
 def _card(device: Device) -> int | None:

@@ -30,6 +30,7 @@ def facts(model: ModelContents) -> list[tuple[str, str]]:
     lines = [
         ("Objective", model.objective),
         ("Predicts", first_few(model.schema.labels)),
+        ("Offset", first_few(model.schema.offsets)),
         ("Classes", first_few(model.classes or ())),
         ("Features", ", ".join(counted(count, kind) for kind, count in kinds.items())),
         ("Size", ", ".join(sizes)),

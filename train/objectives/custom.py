@@ -21,6 +21,7 @@ class CustomObjective(Objective):
     name = "custom"
     loss = None
     takes_text = True
+    is_builtin = False
 
     objective: Callable[..., Any]
     num_class: int | None

@@ -1,6 +1,6 @@
 """Objectives for counts and amounts, whose raw score is the log of the mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,8 @@ from treemill.train.objectives.metric_kinds import MetricKind
 from treemill.train.objectives.objective import Objective, nothing_to_learn
 from treemill.train.sets.labels import Labels
 from treemill.train.sets.scored import ScoredSet
+
+_WIDEST_RATIO = 1e4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,19 @@ class LogLink(Objective):
     def score_of_mean(self, mean: float) -> float:
         return _cpu.exact_log(mean)
 
+    @property
+    def variance_power(self) -> float:
+        """The power of the mean that the labels' variance grows with."""
+        raise NotImplementedError
+
+    def constant_step(self, gradient: float, hessian: float) -> float:
+        # The gradient is a term that rises with the score less one that falls. The step that makes
+        # them equal is exact, but where one dwarfs the other, float32 has lost the smaller.
+        falling = hessian - (2 - self.variance_power) * gradient
+        rising = falling + gradient
+        least = max(falling, rising) / _WIDEST_RATIO
+        return _cpu.exact_log(max(falling, least) / max(rising, least))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Poisson(LogLink):
@@ -38,8 +53,13 @@ class Poisson(LogLink):
     name = lightgbm_name = "poisson"
     loss = MetricKind("poisson", ("exp",), setting="poisson_max_delta_step")
     other_names = ("count:poisson",)
+    variance_power = 1
 
     poisson_max_delta_step: float
+
+    def base_scores(self, rows: ScoredSet) -> NDArray[np.float32]:
+        # The constant's steps are exact, which takes the true hessians.
+        return LogLink.base_scores(replace(self, poisson_max_delta_step=0), rows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +69,7 @@ class Gamma(LogLink):
     name = lightgbm_name = "gamma"
     loss = MetricKind("gamma", ("exp",))
     other_names = ("reg:gamma",)
+    variance_power = 2
 
     def check_labels(self, labels: Labels) -> None:
         labels.require_from_zero(self.name, strictly=True)
@@ -63,3 +84,7 @@ class Tweedie(LogLink):
     other_names = ("reg:tweedie",)
 
     tweedie_variance_power: float
+
+    @property
+    def variance_power(self) -> float:
+        return self.tweedie_variance_power

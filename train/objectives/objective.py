@@ -1,5 +1,6 @@
 """The interface between training and the loss that it lowers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
@@ -8,9 +9,11 @@ from typing import ClassVar, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill import _cpu
 from treemill.errors import DataError
 from treemill.train.model.engines import Link
 from treemill.train.objectives.metric_kinds import MetricKind
+from treemill.train.sets.intercepts import fit_intercepts
 from treemill.train.sets.labels import Classes, Labels, Outputs
 from treemill.train.sets.scored import GradientPair, ScoredSet
 
@@ -23,7 +26,8 @@ class Refit(NamedTuple):
     leaf_of_row: NDArray[np.int32]
     values: NDArray[np.float64]
     fill: Callable[[int], None]
-    """Writes so many leaves' `values`, from the `leaf_of_row` that the grower has just written."""
+    """Writes so many leaves' `values`, from the `leaf_of_row` that the grower has just written.
+    NaN leaves a leaf its Newton step."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +52,8 @@ class Objective:
     """Whether the label may be text."""
     ranks: ClassVar[bool] = False
     """Whether it orders the rows of each query, and so needs queries."""
+    is_builtin: ClassVar[bool] = True
+    """False if the gradients are a user's, which training takes as they are."""
 
     @classmethod
     def settings(cls) -> list[str]:
@@ -62,13 +68,47 @@ class Objective:
         """Refuse a set's labels, which are finite or missing, unless the loss is defined there."""
 
     def base_scores(self, rows: ScoredSet) -> NDArray[np.float32]:
-        """Return the constant that fits each output's labels. The scores are still zero."""
+        """Return the constant that best fits each output when it is added to the offsets.
+
+        The rows' scores hold just their offsets, or zeros. This may change them.
+        """
         scores = []
         for output, (total, weight) in enumerate(rows.label_sums):
             if weight == 0:
                 raise nothing_to_learn(rows, output, "missing")
             scores.append(self.score_of_mean(total / weight))
-        return np.array(scores, np.float32)
+        if rows.binned.offsets is None:
+            return np.array(scores, np.float32)
+        slopes = GradientPair(rows, rows.outputs.count)
+        fill = self.gradient_filler(rows, slopes)
+        return fit_intercepts(rows, scores, slopes, fill, self.constant_step)
+
+    def constant_step(self, gradient: float, hessian: float) -> float:
+        """Return how far to move all rows' scores, given their summed gradients and hessians.
+
+        Under a link a Newton step grows exponentially with the distance, so its log is taken.
+        """
+        newton = -gradient / hessian
+        if self.link == "identity":
+            return newton
+        return math.copysign(_cpu.exact_log(1 + abs(newton)), newton)
+
+    @property
+    def largest_leaf(self) -> float | None:
+        """The most that one tree may move a score; None for no limit.
+
+        Under a link, hessians vanish where scores are far off, and Newton steps explode. At the
+        default learning rate, a step of 4 in a log is about where they begin to pass the loss's
+        minimum. Odds get less, since a leaf with one row of a rare class would be sure of it.
+        """
+        return 4 if self.link == "exp" else 1 if self.link != "identity" or self.ranks else None
+
+    def stall_remedy(self, step: float) -> str | None:
+        """Say what keeps a long run from fitting, if anything does.
+
+        `step` is the mean size of the last round's leaves, before the learning rate.
+        """
+        return None
 
     def score_of_mean(self, mean: float) -> float:
         """Return the raw score that predicts a mean label."""

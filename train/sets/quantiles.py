@@ -9,10 +9,18 @@ _DIGITS = 256
 
 
 class Quantiles:
-    """Finds each leaf's weighted quantile of label - score exactly, over all workers."""
+    """Finds each leaf's weighted quantile of label - score exactly, over all workers.
+
+    One that is nearer to zero than `least` is given as NaN.
+    """
 
     def __init__(
-        self, rows: ScoredSet, alpha: float, leaves: int, leaf_of_row: Array | None = None
+        self,
+        rows: ScoredSet,
+        alpha: float,
+        leaves: int,
+        leaf_of_row: Array | None = None,
+        least: float = 0,
     ) -> None:
         xp = rows.worker.xp
         self._native, self._collective = rows.worker.native, rows.worker.collective
@@ -22,6 +30,7 @@ class Quantiles:
         self._selection = self._native.QuantileSelection(
             rows.native,
             alpha,
+            least,
             leaf_of_row,
             copies,
             self._counts,

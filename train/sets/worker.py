@@ -1,6 +1,7 @@
 """One worker's device and collective, and the totals that all workers agree on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -37,6 +38,13 @@ class Worker:
         return ValueRange(
             real(complement ^ 0xFFFFFFFF), real(highest), *shares[:, 2:].sum(axis=0).tolist()
         )
+
+    def totals(self, arrays: Sequence[Array]) -> list[float]:
+        """Return the exact sum of each float32 array over all workers; infinity if it has none."""
+        ledger = Ledger(self, len(arrays))
+        for slot, values in enumerate(arrays):
+            self.native.sum_values(values, ledger.native, slot)
+        return ledger.take()
 
     def reduce_in_place(self, how: str, address: int, count: int, width: int) -> None:
         """Take the 'sum' or the 'max' over all workers of integers that the grower holds."""

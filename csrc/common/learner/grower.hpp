@@ -25,6 +25,7 @@ struct GrowthRules {
   double lambda_l2 = 0;
   double min_gain_to_split = 0;
   double max_delta_step = 0;  // No limit unless positive.
+  double largest_leaf = 0;    // Likewise, after the learning rate. The split search ignores it.
   double cat_smooth = 10;
   double cat_l2 = 10;
   double feature_fraction = 1;
@@ -56,6 +57,7 @@ struct ScoredRows {
 struct Refit {
   Span<int32_t> leaf_of_row;  // Filled before `compute`; -1 for a row outside the bag.
   Span<double> values;        // `compute` fills one for each leaf, before the learning rate.
+                              // NaN leaves it its Newton step.
   std::function<void(int32_t leaves)> compute;  // Some of the leaves may have no rows.
 };
 

@@ -68,9 +68,12 @@ struct TreeRecord {
       const int32_t plane = setup.values.gradient_plane(column);
       const double hessian =
           setup.values.unit() ? double(count) : planes[plane + 1].real(sums[plane + 1]);
-      const double value = refitted ? judge.bounded(refitted[leaf])
-                                    : judge.value({planes[plane].real(sums[plane]), hessian});
-      values[int64_t{leaf} * width + column] = float(value * setup.rules.learning_rate) + 0.f;
+      const double step = refitted && refitted[leaf] == refitted[leaf]
+                              ? judge.bounded(refitted[leaf])
+                              : judge.value({planes[plane].real(sums[plane]), hessian});
+      const double largest = setup.rules.largest_leaf, value = step * setup.rules.learning_rate;
+      values[int64_t{leaf} * width + column] =
+          float(largest > 0 ? clamped(value, -largest, largest) : value) + 0.f;
       hessian_total += hessian;
     }
     hessians[leaf] = hessian_total / width;

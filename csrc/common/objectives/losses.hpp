@@ -63,8 +63,10 @@ struct QuantileLoss {
   static constexpr bool kUnitHessian = true;
 
   TREEMILL_INLINE static Derivatives derivatives(const Loss& loss, float score, float label) {
+    // A tie takes neither side. If it did, labels that mostly sit on the score would hide the rows
+    // on that side of it: all gradients would be equal, and no split would gain.
     const float alpha = float(loss.parameter);
-    return {score - label >= 0 ? 1 - alpha : -alpha, 1};
+    return {score > label ? 1 - alpha : score < label ? -alpha : 0.f, 1};
   }
   TREEMILL_INLINE static double value(const Loss& loss, float score, double label) {
     const double error = loss.error(score, label);
@@ -105,8 +107,9 @@ struct GammaLoss {
   static constexpr bool kUnitHessian = false;
 
   TREEMILL_INLINE static Derivatives derivatives(const Loss&, float score, float label) {
+    // Without a floor, rows far below their score could never weigh enough to get a leaf.
     const float ratio = label * exact_exp(-score);
-    return {1 - ratio, ratio};
+    return {1 - ratio, greater(ratio, 1e-4f)};
   }
   TREEMILL_INLINE static double value(const Loss&, float score, double label) {
     return label * exact_exp(-score) + score;

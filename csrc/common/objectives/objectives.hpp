@@ -47,6 +47,9 @@ void sum_labels(const LabelledRows& rows, int32_t count, bool classes, const Led
 
 void fill_gradients(const Loss& loss, const LabelledRows& rows, const GradientArrays& out);
 
+// Multiplies both arrays by a power of two.
+void scale_gradients(const GradientArrays& arrays, float factor);
+
 // Mixes gradients into fewer columns by random signs, and gives each column the mean hessian.
 struct Projection {
   static constexpr int32_t kBlock = 8;
@@ -68,6 +71,7 @@ struct QuantileSelection {
 
   LabelledRows rows;
   double alpha;
+  double least;                     // A quantile nearer to zero than this is given as NaN.
   Span<const int32_t> leaf_of_row;  // Empty puts every row in leaf 0.
   int32_t copies;           // Rows are spread over copies of the counts, against contention.
   Span<int64_t> counts;     // Zeros at first: (copies, leaves, kDigits).
@@ -83,6 +87,9 @@ void choose_digits(const QuantileSelection& task, int32_t byte, int32_t leaves);
 
 // Adds the rows' weighted losses to a slot.
 void sum_loss(const Loss& loss, const LabelledRows& rows, const Ledger& ledger, int64_t slot);
+
+// Adds the values to a slot.
+void sum_values(Span<const float> values, const Ledger& ledger, int64_t slot);
 
 // ---- portable/objectives/scores.cpp
 

@@ -79,6 +79,13 @@ void fill_gradients(const Loss& loss, const LabelledRows& rows, const GradientAr
   if (!fill_listed(PointLosses{}, loss, rows, out)) throw ConfigError("That loss has no gradient.");
 }
 
+void scale_gradients(const GradientArrays& arrays, float factor) {
+  for_each(arrays.gradient.size, [=] TREEMILL_HOST_DEVICE(int64_t index) {
+    arrays.gradient[index] *= factor;
+    arrays.hessian[index] *= factor;
+  });
+}
+
 void project_gradients(const Projection& task, int32_t round) {
   constexpr int32_t kBlock = Projection::kBlock;
   const int32_t outputs = task.full.columns, columns = task.reduced.columns;

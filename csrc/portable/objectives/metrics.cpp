@@ -34,6 +34,13 @@ void sum_loss(const Loss& loss, const LabelledRows& rows, const Ledger& ledger, 
                    });
 }
 
+void sum_values(Span<const float> values, const Ledger& ledger, int64_t slot) {
+  sum_each<kLimbs>(values.size, ledger.slot(slot),
+                   [=] TREEMILL_HOST_DEVICE(int64_t index, int64_t* limbs) {
+                     add_exactly(values[index], limbs);
+                   });
+}
+
 void collect_rare_scores(const RocArea& task) {
   const float* const scores = task.rows.scores.data + task.output * task.rows.rows;
   for_each(task.rare_scores.size, [=] TREEMILL_HOST_DEVICE(int64_t index) {

@@ -40,7 +40,9 @@ void choose_digits(const QuantileSelection& task, int32_t byte, int32_t leaves) 
     while (counts[digit] < wanted) wanted -= counts[digit++];
     const uint32_t prefix = (byte ? task.prefixes[leaf] * kDigits : 0) + digit;
     task.wanted[leaf] = wanted, task.prefixes[leaf] = prefix;
-    if (byte == 3) task.values[leaf] = wanted ? from_sortable_bits(prefix) : 0;
+    if (byte < 3) return;
+    const float quantile = wanted ? from_sortable_bits(prefix) : 0;
+    task.values[leaf] = greater(quantile, -quantile) < task.least ? NAN : quantile;
   });
   backend::zero(task.counts.data, sizeof(int64_t) * task.copies * leaves * kDigits);
 }

@@ -7,6 +7,7 @@ the definition of the random numbers with the real learner.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import fsolve
 from scipy.special import expit, logit, softmax
 
 ROUNDED = 2.0**30
@@ -21,7 +22,7 @@ def derivatives(settings, scores, rows):
     elif name == "regression_l1":
         g = np.sign(error)
     elif name == "quantile":
-        g = np.where(error >= 0, 1 - alpha, -alpha)
+        g = np.select([error > 0, error < 0], [1 - alpha, -alpha])
     elif name == "huber":
         g = error.clip(-alpha, alpha)
     elif name == "poisson":
@@ -79,8 +80,11 @@ def base_scores(settings, rows):
     name, y, weight = settings.objective, rows.y.reshape(len(rows.x), -1), weights(rows)
     if name == "multiclass":
         y = y == np.unique(y)
-    if name == "lambdarank" or rows.offset is not None or not settings.boost_from_average:
+    if name == "lambdarank" or not settings.boost_from_average:
         return np.zeros(y.shape[1])
+    if rows.offset is not None:
+        offset = rows.offset.reshape(len(y), -1)
+        return fsolve(lambda base: derivatives(settings, base + offset, rows)[0].sum(0), y[0] * 0.0)
     if name in ("regression_l1", "quantile"):
         return np.array([quantile(settings, y[:, 0], weight)])
     mean = weight @ np.nan_to_num(y) / (weight @ ~np.isnan(y))
@@ -260,6 +264,9 @@ def projected(settings, g, h, round):
     return g @ signs / np.sqrt(columns), np.repeat(h.mean(1, keepdims=True), columns, axis=1)
 
 
+LARGEST = {"poisson": 4, "gamma": 4, "tweedie": 4, "binary": 1, "multiclass": 1, "lambdarank": 1}
+
+
 def learn(settings, rows, cuts, *, vector_leaves):
     """Return the base scores and the roots of the trees."""
     s, base, roots = settings, base_scores(settings, rows), []
@@ -289,6 +296,8 @@ def learn(settings, rows, cuts, *, vector_leaves):
                     )
                     value[0] = quantile(s, residuals, weights(rows)[leaf.rows])
                     value = value.clip(-limit, limit).clip(leaf.low, leaf.high)
-                leaf.value = (value * s.learning_rate).astype(np.float32)
+                largest = max(LARGEST.get(s.objective, np.inf), 4 * s.learning_rate)
+                value = (value * s.learning_rate).clip(-largest, largest)
+                leaf.value = value.astype(np.float32)
             scores[:, own] += roots[-1].predict(rows.x)
     return base, roots

@@ -53,7 +53,10 @@ def test_every_format_version_still_predicts_the_same(version, device):
     model = tm.load(STORED / f"version-{version}.treemill")
     assert model.fingerprint == expected["fingerprint"]
     table = pa.table(expected["columns"])
-    assert model.predict(table, device=device).tolist() == expected["predictions"]
+    assert (
+        model.predict(table, device=device, offset=bool(model.schema.offsets)).tolist()
+        == expected["predictions"]
+    )
 
 
 def test_every_truncation_and_changed_byte_is_refused(saved):
@@ -69,7 +72,7 @@ def test_every_truncation_and_changed_byte_is_refused(saved):
 def test_other_files_are_refused_with_the_cause(saved):
     data = saved.read_bytes()
     for content, cause in [
-        (data.replace(b"model 1\n", b"model 2\n", 1), "version 2.*Upgrade"),
+        (data.replace(b"model 2\n", b"model 3\n", 1), "version 3.*Upgrade"),
         (data.replace(b"\n", b"\r\n"), "as binary"),
         (data + b"\n", "checksum"),
         (FileKind("bins", 1).dumps({}, {}), "holds treemill's bins"),
