@@ -14,7 +14,7 @@ from treemill.export.checking.check import Check, check_files
 from treemill.export.formats.format import Caveat
 from treemill.export.formats.table import FORMATS, formats_named
 from treemill.export.publish import FolderKind
-from treemill.markup import html_table
+from treemill.markup import first_few, html_table
 from treemill.model_format import MODEL_FILE_NAME
 from treemill.paths import FilePath, local_path
 from treemill.pickling import PickledByExportedName
@@ -90,9 +90,15 @@ def files_of(formats: Collection[str]) -> list[str]:
 
 def caveats_of(model: Model, formats: Collection[str]) -> list[Caveat]:
     """Return what the formats have to say of `model`, each thing once."""
-    return list(
-        dict.fromkeys(c for format in formats_named(formats) for c in format.caveats(model))
-    )
+    caveats = [caveat for format in formats_named(formats) for caveat in format.caveats(model)]
+    if offsets := model.schema.offsets:
+        caveats.append(
+            Caveat(
+                f"The model was trained with the offset {first_few(offsets)}, which no exported "
+                "file adds. schema.json says how a client does."
+            )
+        )
+    return list(dict.fromkeys(caveats))
 
 
 def check_folder(

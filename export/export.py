@@ -1,7 +1,6 @@
 """The Export stage."""
 
 import shutil
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -9,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import field_validator
 
 from treemill.context import Context
-from treemill.errors import TreemillWarning
+from treemill.errors import warn
 from treemill.export import schema_json
 from treemill.export.bundle import BUNDLE, Bundle, caveats_of, check_folder
 from treemill.export.formats.format import Draft, Format
@@ -59,7 +58,7 @@ class Export(Stage):
         formats = formats_named(self.formats)
         for caveat in caveats_of(model, self.formats):
             if caveat.warns:
-                warnings.warn(caveat.text, TreemillWarning, stacklevel=2)
+                warn(caveat.text)
         with BUNDLE.publishing(self.path) as folder, context.progress("Export", 3) as advance:
             model.validate()
             model.save(folder / MODEL_FILE_NAME)

@@ -41,6 +41,13 @@ _ENCODING = {
         "'output.link_is_applied'; otherwise the client must. With two 'output.classes' and one "
         "score, it is the probability of the second class."
     ),
+    "offsets": (
+        "'output.offsets' lists the columns that training added to the raw scores: one for all "
+        "outputs, or one for each. No exported file adds them, so the client must, before the "
+        "link. Where the link is applied already: multiply an exp prediction by exp(offset), "
+        "multiply the odds of a sigmoid by it, or multiply each softmax probability by it and "
+        "divide by their new sum."
+    ),
 }
 
 
@@ -49,6 +56,8 @@ def render(model: Model) -> str:
     schema = model.schema.to_json()
     for feature, name in zip(schema["features"], feature_names(model.schema.features), strict=True):
         feature["lightgbm_name"] = name
+        for key in ("order", "present", "exact"):  # None of these bears on a client's encoding.
+            feature.pop(key, None)
     document = {
         "format": "treemill schema",
         "version": 1,
@@ -60,6 +69,7 @@ def render(model: Model) -> str:
             "classes": model.classes,
             "link": model.link,
             "link_is_applied": exported_link(model) == model.link,
+            "offsets": model.schema.offsets,
         },
         "features": schema["features"],
         "derived": schema["derived"],

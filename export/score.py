@@ -9,16 +9,19 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import field_validator
+from pydantic import StrictBool, field_validator
 
 from treemill.context import Advance, Context
+from treemill.device import Array
 from treemill.errors import ConfigError, ExportError
 from treemill.export.bundle import Bundle
 from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.encoding.features import Unseen
+from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.schema import Schema
+from treemill.ingest.sources.files.walk import SCORES_FORMAT, SCORES_MANIFEST
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source, SourceFile
@@ -26,8 +29,10 @@ from treemill.ingest.tables.arrow_types import require_columns
 from treemill.paths import as_paths, is_url
 from treemill.stage import Stage
 from treemill.train.model.model import Model, load
+from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
+from treemill.train.model.prediction import judging_later, warn_of_loss
 
-SCORES = FolderKind("treemill's scores", "_manifest.json", version=1)
+SCORES = FolderKind(SCORES_FORMAT, SCORES_MANIFEST, version=1)
 
 
 class Score(Stage):
@@ -59,11 +64,19 @@ class Score(Stage):
     """As for `Read`."""
     filesystem: Filesystem = None
     """As for `Read`. It holds the source only."""
+    offset: StrictBool | tuple[str, ...] | None = None
+    """True adds the model's offset columns to the raw scores, and names add those. A model that
+    was trained with offsets warns that they are left out, unless this is False."""
 
     @field_validator("keep", mode="before")
     @classmethod
     def _one_name(cls, keep: Any) -> Any:
         return (keep,) if isinstance(keep, str) else keep or ()
+
+    @field_validator("offset", mode="before")
+    @classmethod
+    def _one_offset(cls, offset: Any) -> Any:
+        return (offset,) if isinstance(offset, str) else offset
 
     def paths_by_setting(self) -> dict[str, Any]:
         paths = super().paths_by_setting()
@@ -98,11 +111,12 @@ class Score(Stage):
         SCORES.check_target(self.output)
 
     def open(self, schema: Schema | None, context: Context) -> Source:
-        """Open the source, and check that it has the kept columns and the inputs of `schema`."""
+        """Open the source, and check that it has every column that scoring reads or keeps."""
         # A CSV file's ids are copied as they are written, leading zeros and all.
         text = frozenset(self.keep)
+        offsets = (schema.offsets if schema else ()) if self.offset is True else self.offset or ()
         if schema is not None:
-            text = text.difference(schema.inputs) | schema.text_columns
+            text = text.difference(schema.inputs, offsets) | schema.text_columns
         source = open_source(
             self.source,
             text=text,
@@ -112,11 +126,13 @@ class Score(Stage):
             collective=context.collective,
             threads=context.threads,
         )
+        source = source.with_hidden_columns(
+            [*(schema.inputs if schema else ()), *self.keep, *offsets]
+        )
         source = source if schema is None else match_columns(schema, source)
-        if absent := [name for name in self.keep if name not in source.types]:
-            source = source.with_outer_keys(absent)
-            require_columns(absent, source.types, "In keep,", source.name)
-        return source
+        require_columns(self.keep, source.types, "In keep,", source.name)
+        require_columns(offsets, source.types, "The offset", source.name)
+        return source.with_exact_ids(self.keep)
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Path:
         model, collective = self._choose_model(value), context.collective
@@ -130,9 +146,17 @@ class Score(Stage):
             if draft is None or not draft.is_dir():
                 raise ExportError(f"Not all workers see {self.output}; choose a shared folder.")
             written = collective.gather(writer.write_share(draft))
+            writer.presence.join(collective)
             if collective.rank == 0:
+                warn_of_loss(writer.presence, model.schema, writer.source)
                 files = {name: {"rows": rows} for share in written for name, rows in share.items()}
-                SCORES.write_manifest(draft, files, fingerprint=model.fingerprint, raw=self.raw)
+                SCORES.write_manifest(
+                    draft,
+                    files,
+                    fingerprint=model.fingerprint,
+                    raw=self.raw,
+                    offsets=writer.offsets,
+                )
         collective.gather(None)  # No worker goes on before the folder is in place.
         return self.output
 
@@ -165,6 +189,10 @@ class _ScoreWriter:
         several = [f"prediction_{name}" for name in model.output_names]
         self.outputs = several if model.outputs > 1 else ["prediction"]
         self.keep = list(dict.fromkeys(stage.keep))
+        self.presence = Presence(model.schema.features)
+        self.offsets = chosen_offsets(model, stage.offset, quiet=context.collective.rank > 0) or []
+        if self.offsets:
+            offset_stream(source, self.offsets, model.outputs)
         for name in self.keep:
             if name in self.outputs:
                 raise ConfigError(f"keep names {name!r}, which Score writes itself; leave it out.")
@@ -196,16 +224,23 @@ class _ScoreWriter:
                 writer.write_table(pa.table(columns, schema=schema))
                 advance(len(table), "")
 
-    def _score(self, file: SourceFile) -> Iterator[tuple[pa.Table, Any]]:
-        stage, context = self.stage, self.context
-        columns = list(dict.fromkeys([*self.model.schema.inputs, *self.keep]))
+    def _score(self, file: SourceFile) -> Iterator[tuple[pa.Table, Array]]:
+        stage, model, context, row = self.stage, self.model, self.context, file.start
+        columns = list(dict.fromkeys([*model.schema.inputs, *self.keep, *self.offsets]))
         for table in self.source.tables(file.start, file.stop, columns):
-            scores = self.model.predict(
-                table,
-                raw=stage.raw,
-                engine=stage.engine,
-                unseen=stage.unseen,
-                device=context.device.kind,
-                threads=context.threads,
-            )
-            yield table, scores.reshape(len(table), self.model.outputs)
+            offset: Array | bool = False
+            if self.offsets:
+                stream = offset_stream(open_source(table), self.offsets, model.outputs)
+                offset = read_offsets(stream, self.source.locate, row)
+            with judging_later(self.presence):
+                scores = model.predict(
+                    table,
+                    raw=stage.raw,
+                    engine=stage.engine,
+                    unseen=stage.unseen,
+                    device=context.device.kind,
+                    threads=context.threads,
+                    offset=offset,
+                )
+            yield table, scores.reshape(len(table), model.outputs)
+            row += len(table)

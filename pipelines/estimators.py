@@ -6,6 +6,7 @@ from inspect import Parameter, Signature
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -143,7 +144,10 @@ class _Estimator(PickledByExportedName, BaseEstimator):  # type: ignore[misc]
 def _per_row(columns: dict[str, Any]) -> dict[str, Any]:
     """Return the given ones as arrays, since `Read` takes a list for a list of names."""
     given = {name: values for name, values in columns.items() if values is not None}
-    return {name: v if device_of(v) == CUDA else np.asarray(v) for name, v in given.items()}
+    return {
+        name: v if device_of(v) == CUDA or isinstance(v, pa.Array) else np.asarray(v)
+        for name, v in given.items()
+    }
 
 
 class TreemillRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -204,7 +208,10 @@ class TreemillClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(values) < 2:
             raise EstimatorError(f"y holds one class, {values[0]}; give rows of at least two.")
         many = labels.ndim == 1 and len(values) > 2
-        train = {"source": X, "label": labels, "weight": sample_weight}
+        # As categories, labels are known to be classes, which no fraction may take from training.
+        is_numbers = labels.ndim == 1 and labels.dtype.kind in "iuf" and self.validation_fraction
+        label = pa.array(labels).dictionary_encode() if is_numbers else labels
+        train = {"source": X, "label": label, "weight": sample_weight}
         valid = {"source": X_val, "label": y_val, "weight": sample_weight_val}
         self._fit(self.objective or ("multiclass" if many else "binary"), train, valid)
         self._label_type = labels.dtype

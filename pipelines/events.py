@@ -52,6 +52,13 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Warned:
+    """A stage has issued a `TreemillWarning`, which Python shows by itself."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Checkpointed:
     """The stage whose output has this key can resume from `state`."""
 
@@ -59,5 +66,7 @@ class Checkpointed:
     state: bytes
 
 
-Event: TypeAlias = Started | StageStarted | StageFinished | Progress | Notice | Checkpointed
+Event: TypeAlias = (
+    Started | StageStarted | StageFinished | Progress | Notice | Warned | Checkpointed
+)
 Report: TypeAlias = Callable[[Event], None]

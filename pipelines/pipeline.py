@@ -1,5 +1,6 @@
 """Stages in a checked order."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
@@ -75,7 +76,7 @@ class Pipeline(PickledByExportedName):
         overrides: Mapping[str, Any] | None = None,
     ) -> Self:
         """Read a YAML file. `overrides` is like `{"train.learning_rate": 0.05}`."""
-        file = Path(path).expanduser()
+        file = Path(os.path.expanduser(path))
         return cls(*Definition(file, variables or {}, overrides or {}).stages)
 
     def to_yaml(self, path: FilePath | None = None) -> str:
@@ -123,7 +124,7 @@ def plan(
         definition=writing.outline(stages),
         device=device,
         threads=threads,
-        cache=None if cache is None else Path(cache).expanduser().absolute(),
+        cache=None if cache is None else Path(os.path.expanduser(cache)).absolute(),
         cache_key=cache_key,
     )
 

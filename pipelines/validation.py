@@ -1,5 +1,6 @@
 """Finding a pipeline's faults before a night's training, through its stages' hooks."""
 
+import os
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -95,4 +96,4 @@ def rehearse(stages: Sequence[Stage], locate: Callable[[int, str], str]) -> None
 
 
 def _real(path: FilePath) -> Path:
-    return Path(path).expanduser().resolve()
+    return Path(os.path.realpath(os.path.expanduser(path)))

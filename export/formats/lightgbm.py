@@ -115,10 +115,16 @@ def _tree_blocks(forest: Forest) -> Iterator[str]:
     set_starts = np.searchsorted(np.flatnonzero(categorical), forest.tree_starts)
     right = forest.right_children
     as_child = np.where(leaf, ~forest.number_within_trees(leaf), forest.number_within_trees(~leaf))
-    threshold = np.where(
-        categorical, forest.number_within_trees(categorical), widen(forest.threshold)
+    # LightGBM parts missing from present values the other way round: all up to inf goes left.
+    swapped = np.isnan(forest.threshold)
+    threshold = np.select(
+        [categorical, swapped],
+        [forest.number_within_trees(categorical), np.inf],
+        widen(forest.threshold),
     )
-    decision = _NAN_IS_MISSING + _DEFAULT_LEFT * forest.missing_left + _CATEGORICAL * categorical
+    children = np.where(swapped[splits], [right[splits], splits + 1], [splits + 1, right[splits]])
+    missing_left = forest.missing_left & ~swapped
+    decision = _NAN_IS_MISSING + _DEFAULT_LEFT * missing_left + _CATEGORICAL * categorical
     # Readers take counts as int32 and gains as normal float32 numbers. SHAP needs only ratios.
     count = forest.count // (forest.count.max() // 2**31 + 1)
     gain = forest.gain[splits].clip(1e-37, 1e38).astype(np.float32)
@@ -129,8 +135,8 @@ def _tree_blocks(forest: Forest) -> Iterator[str]:
         "split_gain": _lines(gain, split_starts),
         "threshold": _lines(threshold[splits], split_starts),
         "decision_type": _lines(decision[splits], split_starts),
-        "left_child": _lines(as_child[splits + 1], split_starts),
-        "right_child": _lines(as_child[right[splits]], split_starts),
+        "left_child": _lines(as_child[children[0]], split_starts),
+        "right_child": _lines(as_child[children[1]], split_starts),
         "leaf_weight": _lines(_short(forest.hessian[leaves]), leaf_starts),
         "leaf_count": _lines(count[leaves], leaf_starts),
         "internal_weight": _lines(_short(forest.hessian[splits]), split_starts),
@@ -218,8 +224,8 @@ def _caveats(model: Model) -> Iterator[Caveat]:
     yield from link_caveats(model)
     if np.isnan(model.forest.threshold).any():
         yield Caveat(
-            "model.txt parts missing from present values by the threshold nan. LightGBM and "
-            "Treelite predict it exactly, but LightGBM's dump_model shows it as 0."
+            "model.txt parts missing from present values by the threshold inf, as LightGBM does. "
+            "nvForest then takes +inf for missing, so give it checkpoint.tl, which is exact."
         )
 
 

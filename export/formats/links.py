@@ -1,9 +1,8 @@
 """The links that LightGBM and Treelite can apply, and what users are told of one they cannot."""
 
-import warnings
 from collections.abc import Iterator
 
-from treemill.errors import TreemillWarning
+from treemill.errors import warn
 from treemill.export.formats.format import Caveat
 from treemill.train.model.engines import Link
 from treemill.train.model.model import Model
@@ -28,4 +27,4 @@ def link_caveats(model: Model) -> Iterator[Caveat]:
 def warn_of_lost_link(model: Model) -> None:
     """Warn if the exported model will give raw scores."""
     for caveat in link_caveats(model):
-        warnings.warn(caveat.text, TreemillWarning, stacklevel=3)
+        warn(caveat.text)

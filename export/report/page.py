@@ -51,7 +51,9 @@ def render(model: Model, checks: Sequence[Check], notes: Sequence[str], context:
     ]
     leading = dict(islice(leading_features(model).items(), _MOST_BARS))
     summary = _table((), [*facts(model), ("Written by", f"treemill {__version__}")])
-    sections = {
+    warnings = dict.fromkeys([*model.schema.losses, *context.warnings])
+    sections = {"Warnings": _notes(warnings)} if warnings else {}
+    sections |= {
         "Learning curves": "".join(curves) or "<p>There was no validation set.</p>",
         "Feature importance": (
             charts.bars(leading, "% of the total gain")
@@ -106,7 +108,11 @@ def _treatment(feature: Feature, bins: int) -> str:
 def _checks(checks: Sequence[Check], notes: Sequence[str]) -> str:
     rows = [(check.file, check.library, check.outcome) for check in checks]
     table = _table(("File", "Library", "Result"), rows) if rows else "<p>No format was chosen.</p>"
-    return table + "".join(f'<p class="note">{escape(note)}</p>' for note in notes)
+    return table + _notes(notes)
+
+
+def _notes(notes: Iterable[str]) -> str:
+    return "".join(f'<p class="note">{escape(note)}</p>' for note in notes)
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

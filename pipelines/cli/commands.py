@@ -152,6 +152,7 @@ def _predict(
     workers: Workers = None,
     scheduler: Scheduler = None,
     record: RecordFile = None,
+    offset: Annotated[bool | None, Option(help="Add the model's offset columns.")] = None,
 ) -> None:
     """Score a source, keeping its row order and partitions."""
     score = Score(
@@ -164,6 +165,7 @@ def _predict(
         unseen=unseen,
         delimiter=delimiter,
         decimal=decimal,
+        offset=offset,
     )
     check_outputs([score], record=record)
     with _observing(record) as report:

@@ -6,6 +6,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from treemill.device import CUDA, cuda_obstacle, cupy
+from treemill.threads import default_threads
 from treemill.version import __version__
 
 _OPTIONAL = {
@@ -13,6 +14,8 @@ _OPTIONAL = {
     "nvforest": ("to_fil and engine='fil'", "treemill's 'fil' extra"),
     "distributed": ("Dask clusters", "treemill's 'dask' extra"),
     "polars": ("Transform", "treemill's 'polars' extra"),
+    "deltalake": ("Delta Lake tables", "treemill's 'delta' extra"),
+    "pyiceberg": ("Iceberg tables", "treemill's 'iceberg' extra"),
     "sklearn": ("the scikit-learn estimators", "scikit-learn"),
     "lightgbm": ("checking model.txt in LightGBM", "lightgbm"),
 }
@@ -23,7 +26,7 @@ def describe_installation() -> list[tuple[str, str]]:
     rows = [
         ("treemill", f"{__version__} on Python {platform.python_version()}"),
         ("Backends", "cpu, cuda" if find_spec("treemill._cuda") else "cpu"),
-        ("CPU", f"{platform.machine()}, {os.cpu_count()} cores"),
+        ("CPU", f"{platform.machine()}, {os.cpu_count()} cores, {default_threads()} threads"),
         *_gpus(),
     ]
     distributions = metadata.packages_distributions()

@@ -18,6 +18,7 @@ from treemill.pipelines.events import (
     StageFinished,
     StageStarted,
     Started,
+    Warned,
 )
 from treemill.pipelines.run.record import Record, check_replaceable
 
@@ -46,6 +47,9 @@ def observing(*, with_bars: bool, with_summary: bool, path: FilePath | None) -> 
             show = stack.enter_context(_Bars()).show if with_bars else _Lines().show
 
             def report(event: Event) -> None:
+                # The command line shows Python's warnings as notices, so one may come both ways.
+                if isinstance(event, Notice | Warned) and event.text in record.warnings:
+                    return
                 record.add(event)
                 show(event)
 
@@ -75,6 +79,8 @@ class _Lines:
                 log.info("%s %s", name, "is cached" if cached else f"finished in {seconds:.2f} s")
             case Notice(text, level):
                 log.log(level, "%s", text)
+            case Warned(text) if log.hasHandlers():  # Without one it would reach stderr twice.
+                log.warning("%s", text)
             case Progress(title, done, total, status):
                 if time.monotonic() - self._logged > _LOG_SECONDS:
                     self._logged = time.monotonic()

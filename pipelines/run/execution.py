@@ -13,13 +13,21 @@ from typing import Any
 from treemill.collective import Collective
 from treemill.context import Advance, Context
 from treemill.device import DeviceName, choose_device
-from treemill.errors import ConfigError, ExportError
+from treemill.errors import ConfigError, ExportError, hearing_warnings, warn
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.model_format import MODEL_FILE_NAME
 from treemill.pipelines.cache.checkpoints import Checkpointer
 from treemill.pipelines.cache.keys import Key, RunKeys
 from treemill.pipelines.cache.store import Cache
-from treemill.pipelines.events import Notice, Progress, Report, StageFinished, StageStarted, Started
+from treemill.pipelines.events import (
+    Notice,
+    Progress,
+    Report,
+    StageFinished,
+    StageStarted,
+    Started,
+    Warned,
+)
 from treemill.pipelines.run.record import results_of
 from treemill.pipelines.validation import check_ahead
 from treemill.stage import Stage, describe_types
@@ -46,6 +54,17 @@ class Job:
 
 def execute(job: Job, report: Report, collective: Collective) -> Any:
     """Run the stages that the cache does not make needless, and return the last one's output."""
+    warnings: list[str] = []
+
+    def hear(text: str) -> None:
+        warnings.append(text)
+        report(Warned(text))
+
+    with hearing_warnings(hear):
+        return _execute(job, report, collective, warnings)
+
+
+def _execute(job: Job, report: Report, collective: Collective, warnings: list[str]) -> Any:
     context = Context(
         requested_device=job.device,
         chosen_device=choose_device(job.device),
@@ -79,7 +98,13 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
             checkpoints = Checkpointer(key.digest, confirm, state, store, report)
         with _rescuing(None if collective.rank else value):
             value = stage.run_in(
-                replace(context, checkpoints=checkpoints, timings=dict(timings)), value
+                replace(
+                    context,
+                    checkpoints=checkpoints,
+                    timings=dict(timings),
+                    warnings=tuple(warnings),
+                ),
+                value,
             )
         if not isinstance(value, stage.gives):
             raise ConfigError(
@@ -119,6 +144,8 @@ def _resume(job: Job, keys: dict[int, Key], cache: Cache | None, report: Report)
             report(
                 StageFinished(type(job.stages[index]).__name__, seconds, True, results_of(value))
             )
+            for loss in value.schema.losses:  # Bin would have told of these.
+                warn(loss)
             return index + 1, value
     return 0, None
 

@@ -16,7 +16,7 @@ from treemill.archive import replacing
 from treemill.errors import ConfigError
 from treemill.export import Bundle
 from treemill.paths import FilePath, local_path
-from treemill.pipelines.events import Event, Notice, StageFinished, StageStarted, Started
+from treemill.pipelines.events import Event, Notice, StageFinished, StageStarted, Started, Warned
 from treemill.train.model.model import Model
 from treemill.version import __version__
 
@@ -63,6 +63,8 @@ class Record:
                     self.fingerprint, self.rounds = results["fingerprint"], results["rounds"]
                     self.metrics = results["metrics"]
             case Notice(text, level) if level >= logging.WARNING:
+                self.warnings.append(text)
+            case Warned(text):
                 self.warnings.append(text)
 
     def close(self, error: BaseException | None) -> None:

@@ -45,7 +45,10 @@ def test_the_text_routes_alike_in_single_precision(kind, device, tmp_path):
     (tmp_path / "model.txt").write_text(tm.to_lightgbm(model))
     where = "gpu" if device == "cuda" else "cpu"
     loaded = nvforest.load_model(tmp_path / "model.txt", device=where, precision="single")
-    rows = edge_rows(model)
+    rows, forest = edge_rows(model), model.forest
+    # nvForest sends +inf right of LightGBM's threshold inf, as the export's notes say.
+    parted = np.unique(forest.feature[np.isnan(forest.threshold)])
+    rows[:, parted] = rows[:, parted].clip(max=np.finfo(np.float32).max)
     scores = getattr(loaded, "predict_proba", loaded.predict)(rows)
     assert_close(scores, model.predict(rows).reshape(len(rows), -1))
 

@@ -153,10 +153,13 @@ def test_places_that_are_closed_to_us_get_our_own_errors(tmp_path):
         with pytest.raises(tm.ConfigError, match="Cannot prune"):
             prune(Path("shut"), days=None, max_bytes=0)
         os.chmod("shut", 0)
+        os.symlink("shut-loop", "shut-loop")
         for attempt in (
             lambda: job.run(cache="shut"),
             lambda: job.run(cache="shut/inner"),
             lambda: job.run(record="shut/run.json"),
+            lambda: tm.load("shut/model"),
+            lambda: tm.Pipeline(*stages, tm.Export("out")).run(cache="shut-loop"),
             lambda: job.to_yaml("shut/job.yaml"),
             lambda: tm.Pipeline.from_yaml("shut/job.yaml"),
             lambda: tm.Pipeline(*stages, tm.Export("shut/out")).run(),

@@ -123,3 +123,10 @@ def test_columns_of_a_join_that_were_persisted_apart_are_refused(client, m):
 def test_a_list_of_collections_is_refused(client, m):
     with pytest.raises(tm.DataError, match="list of Dask collections"):
         fit(client, tm.Read(m[["x"]], label=[m["y"], m["z"]]))
+
+
+def test_without_a_cluster_a_shuffled_role_is_refused_too(sides, m):
+    with pytest.raises(tm.DataError, match="paired wrongly"):
+        tm.Read(X[:, None], label=m["y"]).run()
+    rows = tm.Read(sides[1][["z"]].compute(), label=sides[1]["y"].values).run().to_arrow()
+    assert np.array_equal(rows["label"], np.negative(rows["z"]))
