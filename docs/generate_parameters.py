@@ -8,7 +8,7 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from treemill.pipelines.catalog import BUILT_IN
-from treemill.pipelines.definition.json_schema import settings_schema
+from treemill.pipelines.definition.json_schema import setting_descriptions, settings_schema
 from treemill.stage import Stage, describe_types
 
 PAGE = Path(__file__).with_name("parameters.md")
@@ -28,7 +28,7 @@ def render() -> str:
 
 
 def section(stage: type[Stage]) -> str:
-    schemas = settings_schema(stage)["properties"]
+    schemas, descriptions = settings_schema(stage)["properties"], setting_descriptions(stage)
     lines = [
         f"## {stage.__name__}\n",
         inspect.cleandoc(stage.__doc__ or "").partition("\n\n")[0],
@@ -38,7 +38,7 @@ def section(stage: type[Stage]) -> str:
     ]
     for name, field in stage.model_fields.items():
         allowed = "; ".join(dict.fromkeys(choices(schemas.get(name, {}))))
-        meaning = " ".join(f"{field.description} {allowed and f'({allowed})'}".split())
+        meaning = " ".join(f"{descriptions[name]} {allowed and f'({allowed})'}".split())
         cells = f"`{name}`", default(field), meaning
         lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
     return "\n".join(lines) + "\n"

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 from treemill.device import Device, DeviceName, choose_device
 from treemill.errors import DataError, ExportError
 from treemill.export import schema_json
-from treemill.export.checking.check import Check, check_files
+from treemill.export.checking.check import Check, checking
 from treemill.export.formats.format import Caveat
 from treemill.export.formats.table import FORMATS, formats_named
 from treemill.export.publish import FolderKind
@@ -101,12 +102,12 @@ def caveats_of(model: Model, formats: Collection[str]) -> list[Caveat]:
     return list(dict.fromkeys(caveats))
 
 
-def check_folder(
+def checking_folder(
     model: Model, folder: Path, formats: Collection[str], device: Device
-) -> tuple[Check, ...]:
-    """Try the formats' files in their libraries. A mismatch is an `ExportError`."""
+) -> AbstractContextManager[Callable[[], tuple[Check, ...]]]:
+    """Do as `checking` does for the formats' files."""
     files = [file for format in formats_named(formats) for file in format.files if file.checkers]
-    return tuple(check_files(model, folder, {file.name: file.checkers for file in files}, device))
+    return checking(model, folder, {file.name: file.checkers for file in files}, device)
 
 
 def verify(folder: FilePath, *, device: DeviceName = "auto") -> Bundle:
@@ -138,8 +139,8 @@ def verify(folder: FilePath, *, device: DeviceName = "auto") -> Bundle:
     for key, value in _summary(model).items():
         if manifest.get(key) != value:
             raise ExportError(f"{path / BUNDLE.manifest} and the model differ in {key}. {remedy}")
-    checks = check_folder(model, path, formats, choose_device(device))
-    return Bundle(model=model, path=path, formats=formats, checks=checks)
+    with checking_folder(model, path, formats, choose_device(device)) as checks:
+        return Bundle(model=model, path=path, formats=formats, checks=checks())
 
 
 def _summary(model: Model) -> dict[str, Any]:

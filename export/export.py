@@ -8,9 +8,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import field_validator
 
 from treemill.context import Context
+from treemill.device import CPU
 from treemill.errors import warn
 from treemill.export import schema_json
-from treemill.export.bundle import BUNDLE, Bundle, caveats_of, check_folder
+from treemill.export.bundle import BUNDLE, Bundle, caveats_of, checking_folder
 from treemill.export.formats.format import Draft, Format
 from treemill.export.formats.table import FORMATS, formats_named
 from treemill.export.publish import LocalPath
@@ -56,21 +57,26 @@ class Export(Stage):
 
     def _publish(self, model: Model, context: Context) -> Bundle:
         formats = formats_named(self.formats)
-        for caveat in caveats_of(model, self.formats):
+        caveats = caveats_of(model, self.formats)
+        for caveat in caveats:
             if caveat.warns:
                 warn(caveat.text)
-        with BUNDLE.publishing(self.path) as folder, context.progress("Export", 3) as advance:
+        with (
+            BUNDLE.publishing(self.path) as folder,
+            context.progress("Export", 3) as advance,
+            CPU.active(context.threads),
+        ):
             model.validate()
             model.save(folder / MODEL_FILE_NAME)
             (folder / schema_json.NAME).write_bytes(schema_json.render(model).encode())
             _write([f for f in formats if not f.is_report], Draft(model, context), folder)
             advance(1, "checking")
             # What is checked is what a server will load, our own file included.
-            checks = check_folder(load(folder), folder, self.formats, context.device)
-            bundle = Bundle(model=model, path=self.path, formats=self.formats, checks=checks)
+            with checking_folder(load(folder), folder, self.formats, context.device) as checks:
+                draft = Draft(model, context, checks, tuple(caveat.text for caveat in caveats))
+                _write([f for f in formats if f.is_report], draft, folder)
+                bundle = Bundle(model=model, path=self.path, formats=self.formats, checks=checks())
             advance(1, "publishing")
-            checked = Draft(model, context, checks, tuple(bundle.notes))
-            _write([f for f in formats if f.is_report], checked, folder)
             bundle.write_manifest(folder)
             advance(1, "")
         return bundle

@@ -1,36 +1,40 @@
 """The Score stage."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, ClassVar, Literal
-from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import StrictBool, field_validator
 
 from treemill.context import Advance, Context
-from treemill.device import Array
+from treemill.device import CPU, thread_limit
 from treemill.errors import ConfigError, ExportError
 from treemill.export.bundle import Bundle
 from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
+from treemill.export.score_files import write_files
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.matching import match_columns
+from treemill.ingest.dataset.partition_choice import Condition, Latest, PartitionChoice
+from treemill.ingest.dataset.stream import Batch, RowStream
+from treemill.ingest.encoding.encoder import Encoder
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources.files.walk import SCORES_FORMAT, SCORES_MANIFEST
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
-from treemill.ingest.sources.source import Source, SourceFile
-from treemill.ingest.tables.arrow_types import require_columns
+from treemill.ingest.sources.source import Source
+from treemill.ingest.tables.arrow_types import require_columns, select
+from treemill.ingest.tables.buffers import arrow_numbers
+from treemill.ingest.tables.frames import held_bytes, to_arrow
 from treemill.paths import as_paths, is_url
 from treemill.stage import Stage
-from treemill.train.model.model import Model, load
-from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
-from treemill.train.model.prediction import judging_later, warn_of_loss
+from treemill.train.model.model import ENGINES, Model, load
+from treemill.train.model.offsets import batch_offsets, chosen_offsets, offset_stream
+from treemill.train.model.prediction import Job, scoring, warn_of_loss
 
 SCORES = FolderKind(SCORES_FORMAT, SCORES_MANIFEST, version=1)
 
@@ -67,6 +71,10 @@ class Score(Stage):
     offset: StrictBool | tuple[str, ...] | None = None
     """True adds the model's offset columns to the raw scores, and names add those. A model that
     was trained with offsets warns that they are left out, unless this is False."""
+    partitions: Condition = None
+    """As for `Read`."""
+    latest: Latest = None
+    """As for `Read`."""
 
     @field_validator("keep", mode="before")
     @classmethod
@@ -125,6 +133,7 @@ class Score(Stage):
             decimal=self.decimal,
             collective=context.collective,
             threads=context.threads,
+            choose=PartitionChoice(self.partitions, self.latest),
         )
         source = source.with_hidden_columns(
             [*(schema.inputs if schema else ()), *self.keep, *offsets]
@@ -136,7 +145,7 @@ class Score(Stage):
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Path:
         model, collective = self._choose_model(value), context.collective
-        writer = _ScoreWriter(self, model, self.open(model.schema, context), context)
+        scorer = _Scorer(self, model, self.open(model.schema, context), context)
         with ExitStack() as stack:
             draft = None
             if collective.rank == 0:
@@ -145,17 +154,17 @@ class Score(Stage):
             draft = collective.gather(draft)[0]
             if draft is None or not draft.is_dir():
                 raise ExportError(f"Not all workers see {self.output}; choose a shared folder.")
-            written = collective.gather(writer.write_share(draft))
-            writer.presence.join(collective)
+            written = collective.gather(scorer.write_share(draft))
+            scorer.presence.join(collective)
             if collective.rank == 0:
-                warn_of_loss(writer.presence, model.schema, writer.source)
+                warn_of_loss(scorer.presence, model.schema, scorer.source)
                 files = {name: {"rows": rows} for share in written for name, rows in share.items()}
                 SCORES.write_manifest(
                     draft,
                     files,
                     fingerprint=model.fingerprint,
                     raw=self.raw,
-                    offsets=writer.offsets,
+                    offsets=scorer.offsets,
                 )
         collective.gather(None)  # No worker goes on before the folder is in place.
         return self.output
@@ -181,7 +190,7 @@ class Score(Stage):
         return model
 
 
-class _ScoreWriter:
+class _Scorer:
     """Scores this worker's share of a source's files."""
 
     def __init__(self, stage: Score, model: Model, source: Source, context: Context) -> None:
@@ -191,56 +200,56 @@ class _ScoreWriter:
         self.keep = list(dict.fromkeys(stage.keep))
         self.presence = Presence(model.schema.features)
         self.offsets = chosen_offsets(model, stage.offset, quiet=context.collective.rank > 0) or []
-        if self.offsets:
-            offset_stream(source, self.offsets, model.outputs)
+        self._offsets = offset_stream(source, self.offsets, model.outputs) if self.offsets else None
         for name in self.keep:
             if name in self.outputs:
                 raise ConfigError(f"keep names {name!r}, which Score writes itself; leave it out.")
 
     def write_share(self, draft: Path) -> dict[str, int]:
         """Score the files that start within this worker's share of the rows; count their rows."""
-        collective, files = self.context.collective, self.source.files
-        digits = max(5, len(str(len(files))))
+        context, files = self.context, self.source.files
+        digits, size = max(5, len(str(len(files)))), context.collective.size
         mine = {
             os.path.join(file.partition, f"part-{number:0{digits}}.parquet"): file
             for number, file in enumerate(files)
-            if file.start * collective.size // (self.source.rows + 1) == collective.rank
+            if file.start * size // (self.source.rows + 1) == context.collective.rank
         }
-        rows = {name: file.stop - file.start for name, file in mine.items()}
-        with self.context.progress("Score", sum(rows.values())) as advance:
-            for name, file in mine.items():
-                with write_errors_explained(self.stage.output):
-                    self._write(draft / name, file, advance)
-        return rows
+        counts = {name: file.stop - file.start for name, file in mine.items()}
+        first = min((file.start for file in mine.values()), default=0)
+        rows = range(first, first + sum(counts.values()))
+        kept = select(self.source.schema, self.keep)
+        scores = pa.schema([(name, pa.float32()) for name in self.outputs])
+        with (
+            context.device.active(context.threads),
+            context.progress("Score", len(rows)) as advance,
+            closing(self._tables(rows, advance)) as tables,
+            write_errors_explained(self.stage.output),
+        ):
+            write_files(draft, mine, kept, scores, tables, thread_limit() or 1)
+        return counts
 
-    def _write(self, path: Path, file: SourceFile, advance: Advance) -> None:
-        keys = {unquote(folder.partition("=")[0]) for folder in file.partition.split("/")}
-        kept = [self.source.schema.field(name) for name in self.keep if name not in keys]
-        schema = pa.schema(kept + [(name, pa.float32()) for name in self.outputs])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with pq.ParquetWriter(path, schema, use_dictionary=[f.name for f in kept]) as writer:
-            for table, scores in self._score(file):
-                columns = [table[field.name] for field in kept] + list(scores.T)
-                writer.write_table(pa.table(columns, schema=schema))
-                advance(len(table), "")
+    def _tables(self, rows: range, advance: Advance) -> Generator[pa.Table, None, None]:
+        """Yield the kept columns and the scores of some rows, in order."""
+        stage, model = self.stage, self.model
+        wanted = scoring(model, ENGINES[stage.engine], range(model.rounds), stage.raw)
+        encoder = Encoder(model.schema, stage.unseen)
+        job = Job(wanted, encoder, model.engine(wanted.engine, self.context.device), CPU)
 
-    def _score(self, file: SourceFile) -> Iterator[tuple[pa.Table, Array]]:
-        stage, model, context, row = self.stage, self.model, self.context, file.start
-        columns = list(dict.fromkeys([*model.schema.inputs, *self.keep, *self.offsets]))
-        for table in self.source.tables(file.start, file.stop, columns):
-            offset: Array | bool = False
-            if self.offsets:
-                stream = offset_stream(open_source(table), self.offsets, model.outputs)
-                offset = read_offsets(stream, self.source.locate, row)
-            with judging_later(self.presence):
-                scores = model.predict(
-                    table,
-                    raw=stage.raw,
-                    engine=stage.engine,
-                    unseen=stage.unseen,
-                    device=context.device.kind,
-                    threads=context.threads,
-                    offset=offset,
-                )
-            yield table, scores.reshape(len(table), model.outputs)
-            row += len(table)
+        def score(batch: Batch) -> tuple[pa.Table, Presence]:
+            stored, seen = batch.as_stored(), Presence(model.schema.features)
+            offsets = batch_offsets(self._offsets, stored) if self._offsets else None
+            scores = job.results(batch.frame, offsets, seen, None)
+            columns = [to_arrow(stored.column(name)) for name in self.keep]
+            columns += map(arrow_numbers, scores.reshape(-1, model.outputs).T)
+            return pa.table(columns, names=self.keep + self.outputs), seen
+
+        # The source has been matched with the model already, and has had its warnings.
+        stream = RowStream(self.source, steps=model.schema.derived)
+        also = [*self.keep, *self.offsets]
+        results = stream.map(
+            score, model.schema.names, rows, lambda r: held_bytes(r[0]), stored=also
+        )
+        for table, seen in results:
+            self.presence.include(seen)
+            yield table
+            advance(len(table), "")

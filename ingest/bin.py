@@ -11,7 +11,6 @@ from treemill.context import Context
 from treemill.errors import ConfigError, warn
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.binning.binning import Binning, Cuts
-from treemill.ingest.binning.early_packing import EarlyPacking
 from treemill.ingest.binning.exclusive_features import merge_exclusive
 from treemill.ingest.binning.file import BINS_FILE, Sets
 from treemill.ingest.binning.losses import merged_by_rounding, with_presence
@@ -20,7 +19,6 @@ from treemill.ingest.binning.passes import ClassesHeldOut, Passes
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.survey import Survey
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.stream import SetName
 from treemill.ingest.schema import Schema
 from treemill.limits import MOST_BINS
 from treemill.model_format import MODEL_FILE, model_path
@@ -74,14 +72,10 @@ class Bin(Stage):
         like = reused.schema if reused else None
         with device.active(context.threads):
             passes = Passes(value, context, max_categories=self.max_categories, like=like)
-            packers: dict[SetName, Packer] = {}
-            packed_from = None
             if reused is None:
                 survey = Survey(len(passes.numeric), self.max_bin, device, passes.row_numbers)
-                early = EarlyPacking(survey, passes.count_rows, device)
-                schema, targets = passes.first_pass(survey.add, early)
+                schema, targets = passes.first_pass(survey.add)
                 schema, cuts = _finish(survey, list(passes.numeric), schema, context)
-                packers, packed_from = early.take(cuts)
             else:
                 (schema, targets), cuts = passes.first_pass(None), reused.cuts
 
@@ -90,10 +84,8 @@ class Bin(Stage):
                 for position, feature in enumerate(schema.features)
                 if feature.kind == "category"
             }
-            for name, target in targets.items():
-                if name not in packers:
-                    packers[name] = Packer(cuts, categories, target.rows, device)
-            for name, columns in passes.second_pass(packed_from):
+            packers = {n: Packer(cuts, categories, own.rows, device) for n, own in targets.items()}
+            for name, columns in passes.second_pass():
                 packers[name].add(columns)
 
             sets: Sets = {}

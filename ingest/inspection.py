@@ -14,14 +14,14 @@ from rich.text import Text
 from treemill.context import Context
 from treemill.device import to_host
 from treemill.errors import DataError, TreemillWarning
-from treemill.ingest.binning.categories import ValueCounts, most_frequent
+from treemill.ingest.binning.categories import ValueCounter, ValueCounts, most_frequent
 from treemill.ingest.binning.packing import bits_for
 from treemill.ingest.binning.text_checks import check_text
 from treemill.ingest.dataset.features import draft_features, spell
 from treemill.ingest.dataset.roles import ROLES, resolve_roles
 from treemill.ingest.dataset.stream import RowStream
-from treemill.ingest.encoding.features import time_ticks, view_numbers
 from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.encoding.values import time_ticks, view_numbers
 from treemill.ingest.read import Read, column_names
 from treemill.ingest.schema import Feature
 from treemill.ingest.sources.source import Source
@@ -151,7 +151,7 @@ def _judge(
     if feature.kind == "category":
         counts = ValueCounts(feature.name, checked)
         for frame in sample:
-            counts.add(frame.column(feature.name), None)
+            ValueCounter([counts]).add(frame, None)
         table = counts.table()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", TreemillWarning)

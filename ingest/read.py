@@ -19,6 +19,7 @@ from treemill.ingest.dataset.checks import (
 from treemill.ingest.dataset.dataset import Dataset, make_stream
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns
+from treemill.ingest.dataset.partition_choice import Condition, Latest, PartitionChoice
 from treemill.ingest.dataset.roles import ROLES, resolve_roles
 from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.schema import Schema
@@ -74,6 +75,10 @@ class Read(Stage):
     """A CSV file's decimal mark."""
     filesystem: Filesystem = None
     """A pyarrow or fsspec filesystem in which to look the paths up."""
+    partitions: Condition = None
+    """A Polars SQL condition on the partitions' keys. The files of the others are not opened."""
+    latest: Latest = None
+    """For a partition key, how many of its last values to read, among those in `partitions`."""
 
     @field_validator("features", "exclude", "categorical", mode="before")
     @classmethod
@@ -138,7 +143,7 @@ class Read(Stage):
     def cache_identity(self) -> list[Any] | None:
         """Return values that change with every file read; None if any rows are in memory."""
         reads = (self, *self._validation_reads().values())
-        stamps = [source_stamps(read.source, read.filesystem) for read in reads]
+        stamps = [source_stamps(read.source, read.filesystem, read._choice()) for read in reads]
         return None if None in stamps else stamps
 
     identity = cache_identity  # Its name in the first release.
@@ -180,6 +185,7 @@ class Read(Stage):
             decimal=self.decimal,
             collective=context.collective,
             threads=context.threads,
+            choose=self._choice(),
         )
         roles = [getattr(self, role) for role in ROLES if _is_names(getattr(self, role))]
         named = [name for own in roles for name in ([own] if isinstance(own, str) else own)]
@@ -209,6 +215,9 @@ class Read(Stage):
         if not names:
             raise DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
         return names
+
+    def _choice(self) -> PartitionChoice:
+        return PartitionChoice(self.partitions, self.latest)
 
     def _sets(self) -> dict[str, Any]:
         if isinstance(self.valid, Mapping):

@@ -1,5 +1,6 @@
 // What csrc/cpu and csrc/cuda each provide. A module links exactly one of them.
 #pragma once
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -32,6 +33,12 @@ void zero(void* memory, size_t bytes);
 void upload(void* to, const void* host, size_t bytes);  // `host` may be reused on return.
 void download(void* host, const void* from, size_t bytes);
 void synchronize();
+
+// Calls fill(first, last, to) on the pool's threads, to write each part's bytes to host memory,
+// from where they cross while the next part is filled.
+using FillPart = std::function<void(int64_t, int64_t, uint8_t*)>;
+constexpr int64_t kPartBytes = 2 << 20;
+void upload_in_parts(void* to, int64_t bytes, const FillPart& fill);
 
 }  // namespace backend
 

@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "common/threads.hpp"
 #include "common/usage.hpp"
 
 namespace treemill::backend {
@@ -38,5 +39,12 @@ void upload(void* to, const void* host, size_t bytes) {
 
 void download(void* host, const void* from, size_t bytes) { upload(host, from, bytes); }
 void synchronize() {}
+
+void upload_in_parts(void* to, int64_t bytes, const FillPart& fill) {
+  parallel_tasks(ceil_div(bytes, kPartBytes), [&](int64_t part, int) {
+    const int64_t first = part * kPartBytes;
+    fill(first, lesser(first + kPartBytes, bytes), static_cast<uint8_t*>(to) + first);
+  });
+}
 
 }  // namespace treemill::backend

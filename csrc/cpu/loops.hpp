@@ -2,7 +2,7 @@
 #pragma once
 #include <atomic>
 
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 namespace treemill {
 

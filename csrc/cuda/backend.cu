@@ -29,7 +29,6 @@ Usage usage;
 }  // namespace
 
 bool is_cuda() { return true; }
-int set_threads(int) { return 0; }
 
 int device_count() {
   int count = 0;

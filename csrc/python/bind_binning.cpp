@@ -4,44 +4,17 @@
 #include "common/binning/exclusive_features.hpp"
 #include "common/binning/packing.hpp"
 #include "common/binning/survey.hpp"
-#include "python/bindings.hpp"
+#include "common/binning/upload.hpp"
+#include "python/records.hpp"
 
 namespace treemill {
 namespace {
 
-template <class T>
-using HostArray = py::array_t<T, py::array::c_style | py::array::forcecast>;
-
-// Structs cross the boundary as arrays of a smaller type.
-template <class Record, class T>
-std::vector<Record> from_numpy(const HostArray<T>& array) {
-  const auto first = reinterpret_cast<const Record*>(array.data());
-  return {first, first + array.nbytes() / sizeof(Record)};
-}
-
-template <class T, class Record>
-py::array_t<T> flattened(const std::vector<Record>& records) {
-  return py::array_t<T>(records.size() * sizeof(Record) / sizeof(T),
-                        reinterpret_cast<const T*>(records.data()));
-}
-
-template <class Work>
-auto without_gil(const Work& work) {
-  const py::gil_scoped_release released;
-  return work();
-}
-
-void require(bool holds) {
-  if (!holds) throw py::value_error("an array has the wrong size");
-}
-
 // Addresses are integers here because a batch is described anew for each of many small pieces.
-Batch make_batch(const HostArray<uint8_t>& views, uintptr_t placed_views, int64_t span,
-                 int64_t rows, uintptr_t kept, int64_t kept_origin) {
-  std::vector<ColumnView> columns = from_numpy<ColumnView>(views);
-  const Span<const ColumnView> placed{reinterpret_cast<ColumnView*>(placed_views),
-                                      int64_t(columns.size())};
-  return {{placed, span, rows, reinterpret_cast<int64_t*>(kept), kept_origin}, std::move(columns)};
+std::unique_ptr<Batch> make_batch(const HostArray<uint8_t>& views, int64_t span, int64_t rows,
+                                  uintptr_t kept) {
+  return std::make_unique<Batch>(from_numpy<ColumnView>(views), span, rows,
+                                 reinterpret_cast<int64_t*>(kept));
 }
 
 // The NumPy type of a struct that Python fills in.
@@ -90,20 +63,29 @@ void bind_columns(py::module_& module) {
   module.attr("READ_INDEX") = int32_t(Reading::kIndex);
   module.attr("READ_CATEGORY") = int32_t(Reading::kCategory);
   py::class_<Batch>(module, "Batch", py::module_local())
-      .def(py::init(&make_batch), "views"_a, "placed_views"_a, "span"_a, "rows"_a, "kept"_a,
-           "kept_origin"_a);
+      .def(py::init(&make_batch), "views"_a, "span"_a, "rows"_a, "kept"_a)
+      .def("placed_bytes", &Batch::placed_bytes)
+      .def(
+          "place",
+          [](Batch& batch, uintptr_t block) { batch.place(reinterpret_cast<uint8_t*>(block)); },
+          ReleaseGil(), "block"_a);
+  py::class_<Upload>(module, "Upload", py::module_local())
+      .def(py::init([](const HostArray<uint8_t>& views, int64_t rows) {
+             return Upload(from_numpy<ColumnView>(views), rows);
+           }),
+           "views"_a, "rows"_a)
+      .def("bytes", &Upload::bytes)
+      .def(
+          "send",
+          [](const Upload& upload, uintptr_t block) {
+            const auto to = reinterpret_cast<uint8_t*>(block);
+            return flattened<uint8_t>(without_gil([&] { return upload.send(to); }));
+          },
+          "block"_a);
   py::class_<Buffer<uint8_t>>(module, "Scratch", py::module_local())
       .def(py::init<int64_t>(), "size"_a)
       .def("zero", &Buffer<uint8_t>::zero)
       .def("address", [](const Buffer<uint8_t>& scratch) { return uintptr_t(scratch.data()); });
-  module.def(
-      "describe_arrow",
-      [](py::capsule schema, py::capsule array) {
-        std::vector<ColumnView> columns;
-        const int64_t rows = describe_arrow(schema.get_pointer(), array.get_pointer(), columns);
-        return std::pair(rows, flattened<uint8_t>(columns));
-      },
-      "schema"_a, "array"_a);
   module.def(
       "write_floats",
       [](const Batch& batch, Span<float> matrix) {
@@ -120,13 +102,6 @@ void bind_columns(py::module_& module) {
       "batch"_a);
   module.def("hold_out", hold_out, ReleaseGil(), "numbers"_a, "first"_a, "fraction"_a, "seed"_a,
              "flags"_a);
-  module.def(
-      "stage_rows",
-      [](HostArray<int64_t> copies, int64_t begin, int64_t rows, uintptr_t to) {
-        const std::vector<RowCopy> list = from_numpy<RowCopy>(copies);
-        without_gil([&] { stage_rows(list, begin, rows, reinterpret_cast<uint8_t*>(to)); });
-      },
-      "copies"_a, "begin"_a, "rows"_a, "to"_a);
 }
 
 void bind_survey(py::module_& module) {

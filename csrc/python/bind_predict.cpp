@@ -31,12 +31,6 @@ void link_by_name(const std::string& link, Span<float> scores, int32_t outputs) 
   apply_link(Link(position_of(link, kLinkNames)), scores, outputs);
 }
 
-void recode_matrix(Span<const float> matrix, Span<const int32_t> tables, Span<const float> codes,
-                   Span<float> encoded) {
-  recode(matrix, {reinterpret_cast<const CodeTable*>(tables.data), tables.size / 2}, codes,
-         encoded);
-}
-
 }  // namespace
 
 void bind_predict(py::module_& module) {
@@ -44,8 +38,6 @@ void bind_predict(py::module_& module) {
       .def(py::init(&make_predictor), "forest"_a, "base_scores"_a, "features"_a)
       .def("score", &Predictor::score, ReleaseGil(), "matrix"_a, "first"_a, "last"_a, "scores"_a)
       .def("locate", &Predictor::locate, ReleaseGil(), "matrix"_a, "first"_a, "last"_a, "leaves"_a);
-  module.def("recode_matrix", recode_matrix, ReleaseGil(), "matrix"_a, "tables"_a, "codes"_a,
-             "encoded"_a);
   module.def("apply_link", link_by_name, ReleaseGil(), "link"_a, "scores"_a, "outputs"_a);
 }
 

@@ -32,6 +32,8 @@ int32_t position_of(const std::string& name, std::span<const char* const> names)
 
 void bind_backend(py::module_& module);
 
+void bind_arrow(py::module_& module);
+
 void bind_binning(py::module_& module);
 
 void bind_objectives(py::module_& module);

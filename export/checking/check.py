@@ -1,7 +1,10 @@
 """Loading exported files into the libraries that serve them, and comparing those with the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -10,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import CPU, Device
+from treemill.device import CPU, Device, thread_limit
 from treemill.errors import DeviceError, ExportError
 from treemill.export.checking.edge_rows import probe_rows
+from treemill.threads import default_threads
 from treemill.train.model.engines import Link, NativeEngine, apply_link
 from treemill.train.model.model import Model
 
@@ -64,21 +68,39 @@ class Checker:
     """Whether it runs on `Probes.device`, and not always on the CPU."""
 
 
-def check_files(
+@contextmanager
+def checking(
     model: Model, folder: Path, checkers: Mapping[str, tuple[Checker, ...]], device: Device
-) -> list[Check]:
-    """Try each named file in `folder` with its checkers. A mismatch is an `ExportError`."""
-    if not checkers:
-        return []
-    probes, checks = Probes(model, device), []
-    done: dict[tuple[Checker, bytes], Check] = {}  # One format's file may be a copy of another's.
-    for name, own in checkers.items():
-        content = (folder / name).read_bytes()
-        for checker in own:
-            if (checker, content) not in done:
-                done[checker, content] = probes.check(checker, folder / name, name)
-            checks.append(replace(done[checker, content], file=name))
-    return checks
+) -> Iterator[Callable[[], tuple[Check, ...]]]:
+    """Start trying each named file in `folder` with its checkers, all side by side.
+
+    What this yields waits for the results. A mismatch is an `ExportError`.
+    """
+    contents = {name: (folder / name).read_bytes() for name in checkers}
+    wanted = [(name, checker) for name, own in checkers.items() for checker in own]
+    # One format's file may be a copy of another's.
+    firsts = {(checker, contents[name]): name for name, checker in reversed(wanted)}
+    packages = list(dict.fromkeys(checker.package for _, checker in wanted))
+    started: dict[tuple[Checker, bytes], Callable[[], Check]] = {}
+    threads = thread_limit() or default_threads()
+    with (
+        ThreadPoolExecutor(threads, "treemill-probe") as helpers,
+        ThreadPoolExecutor(threads, "treemill-check") as pool,
+    ):
+        probes = cache(partial(Probes, model, device, helpers, threads))
+        # Imports on several threads can deadlock, so each happens here, while earlier checks run.
+        for checker, content in sorted(firsts, key=lambda key: packages.index(key[0].package)):
+            name = firsts[checker, content]
+            try:
+                module = import_module(checker.package)
+            except (ImportError, OSError) as error:
+                reason = f"it cannot be imported ({error})"
+                started[checker, content] = partial(Check, name, checker.package, not_run=reason)
+                continue
+            check = partial(probes().check, checker, module, folder / name, name)
+            # The device belongs to this thread.
+            started[checker, content] = cache(check) if checker.uses_device else pool.submit(check).result
+        yield lambda: tuple(replace(started[c, contents[n]](), file=n) for n, c in wanted)
 
 
 class Probes:
@@ -88,8 +110,8 @@ class Probes:
     leaves were one tree for each output.
     """
 
-    def __init__(self, model: Model, device: Device) -> None:
-        self.model, self.device = model, device
+    def __init__(self, model: Model, device: Device, helpers: Executor, threads: int) -> None:
+        self.model, self.device, self._helpers, self._threads = model, device, helpers, threads
         self.rows = probe_rows(model)
         forest = model.forest.with_base_scores(model.base_scores)
         engine = model.engine(NativeEngine, CPU)
@@ -104,12 +126,16 @@ class Probes:
         total = np.abs(self.values).reshape(len(leaves), -1, model.outputs).sum(axis=1, dtype=float)
         self.slack = _EPSILON * (model.rounds + 1) * total
 
-    def check(self, checker: Checker, path: Path, name: str) -> Check:
+    def shared_out(self, score: Callable[[NDArray[np.float32]], NDArray[Any]]) -> NDArray[Any]:
+        """Score the rows on all threads, with a library's function that uses one.
+
+        Its own threads would be OpenMP's, after which a forked process hangs.
+        """
+        parts = np.array_split(self.rows, min(self._threads, len(self.rows)))
+        return np.concatenate(list(self._helpers.map(score, parts)))
+
+    def check(self, checker: Checker, module: ModuleType, path: Path, name: str) -> Check:
         """Compare one library's reading of a file with the model."""
-        try:
-            module = import_module(checker.package)
-        except (ImportError, OSError) as error:
-            return Check(name, checker.package, not_run=f"it cannot be imported ({error})")
         place = f" on {self.device.kind}" * checker.uses_device
         library = f"{checker.package} {module.__version__}{place}"
         try:

@@ -16,8 +16,9 @@ class Draft:
 
     model: Model
     context: Context
-    checks: tuple[Check, ...] = ()
-    """The results for the model's files. Only a format that `is_report` gets them and the notes."""
+    checks: Callable[[], tuple[Check, ...]] = tuple
+    """Waits for the checks of the model's files, which run while a format that `is_report` is
+    written. Only such a format gets them and the notes."""
     notes: tuple[str, ...] = ()
 
 

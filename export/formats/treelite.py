@@ -1,5 +1,6 @@
 """Treelite's checkpoint, for Treelite itself, nvForest and cuML's FIL."""
 
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,8 +41,8 @@ def model_checkpoint(model: Model, link: Link | None = None) -> bytes:
 
 def ask_treelite(treelite: ModuleType, loaded: Any, probes: Probes, *, raw: bool = False) -> Answer:
     """Score the probes in Treelite's own predictor, with its link unless `raw`."""
-    values = treelite.gtil.predict_per_tree(loaded, probes.rows, nthread=1)
-    scores = treelite.gtil.predict(loaded, probes.rows, nthread=1, pred_margin=raw)
+    values = probes.shared_out(partial(treelite.gtil.predict_per_tree, loaded, nthread=1))
+    scores = probes.shared_out(partial(treelite.gtil.predict, loaded, nthread=1, pred_margin=raw))
     return Answer(values, probes.values, scores, "identity" if raw else exported_link(probes.model))
 
 

@@ -1,6 +1,6 @@
 """report.html: one page about a run, which needs no network and runs no script."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from itertools import islice
 
@@ -39,7 +39,7 @@ pre { background: #f3f4f6; padding: .8rem; overflow: auto; }
 """
 
 
-def render(model: Model, checks: Sequence[Check], notes: Sequence[str], context: Context) -> str:
+def render(model: Model, checks: Callable[[], Sequence[Check]], notes: Sequence[str], context: Context) -> str:
     """Return the page. All that a user wrote passes through `escape` or Matplotlib's own."""
     from treemill.export.report import charts
 
@@ -66,7 +66,7 @@ def render(model: Model, checks: Sequence[Check], notes: Sequence[str], context:
             if context.timings
             else "<p>No stage ran before Export.</p>"
         ),
-        "Export checks": _checks(checks, notes),
+        "Export checks": _checks(checks(), notes),  # After the charts, since it waits.
         "Pipeline": (
             f"<pre>{escape(context.definition)}</pre>"
             if context.definition

@@ -13,6 +13,7 @@ from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.dataset.stream import TRAINING
 from treemill.ingest.encoding.presence import Presence, spread_rows
 from treemill.ingest.schema import Feature, Schema
+from treemill.ingest.tables.buffers import numpy_numbers
 from treemill.limits import MOST_BINS
 
 _HARMLESS_SHARE = 0.01
@@ -23,7 +24,7 @@ _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 20, 256, 4096
 
 def dropped_categories(name: str, counts: pa.Table, kept: int, rows: int) -> str | None:
     """Return the warning for a column of `rows` rows that keeps `kept` of the counted values."""
-    share = np.sort(counts["count"].to_numpy())[:-kept].sum() / rows
+    share = np.sort(numpy_numbers(counts["count"]))[:-kept].sum() / rows
     if share <= _HARMLESS_SHARE:
         return None
     return (

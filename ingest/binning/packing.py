@@ -11,7 +11,7 @@ from treemill.errors import DataError
 from treemill.ingest.binning.rows import BinMatrix
 from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.column_views import ColumnViews
-from treemill.ingest.encoding.upload import Feeder
+from treemill.ingest.encoding.upload import on_device
 
 
 def bits_for(codes: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -47,22 +47,21 @@ class Packer:
         features = np.column_stack(np.broadcast_arrays(np.arange(len(bins)), bins, 0, -1))
         self._matrix = empty_matrix(device, rows, bins, features)
         self._native = device.native.Packer(self._matrix.native(), np.concatenate([[], *cuts]))
-        self._feeder, self._packed, self._appended = Feeder(device), 0, 0
+        self._device, self._packed = device, 0
 
-    def add(self, columns: ColumnViews, at: int | None = None) -> None:
-        """Pack the kept rows at row `at`, or else after those that came without one."""
-        first = self._appended if at is None else at
-        self._feeder.feed(columns, lambda batch, done, _: self._native.add(batch, first + done))
-        self._packed += columns.rows
-        if at is None:
-            self._appended += columns.rows
+    def add(self, columns: ColumnViews) -> None:
+        """Pack the kept rows after those so far."""
+        for piece in on_device(columns, self._device):
+            with piece.described() as batch:
+                self._native.add(batch, self._packed)
+            self._packed += piece.rows
 
     def finish(self) -> BinMatrix:
         """Return the bins, and give back the scratch memory."""
         if self._packed != self._matrix.rows:
             raise DataError("The source changed while it was being read. Read it again.")
         device_of(self._matrix.data).native.synchronize()
-        del self._feeder, self._native
+        del self._native
         return self._matrix
 
 

@@ -1,9 +1,9 @@
 """The two passes that `Bin` makes over a data set, and what the first learns of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,20 +12,23 @@ from treemill.context import Advance, Context
 from treemill.device import Array, to_host
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.binning.categories import (
+    ValueCounter,
     ValueCounts,
     codes_in_order,
     merge_counts,
     most_frequent,
 )
-from treemill.ingest.binning.early_packing import EarlyPacking
+from treemill.ingest.binning.holding import HeldBatch, Holding, room_for_rows
 from treemill.ingest.binning.losses import dropped_categories
 from treemill.ingest.binning.rare_classes import held_out_classes, rows_to_spare
-from treemill.ingest.binning.targets import TargetCollector, Targets
+from treemill.ingest.binning.targets import BatchTargets, TargetCollector, Targets
 from treemill.ingest.binning.text_checks import check_text
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
-from treemill.ingest.encoding.column_views import ColumnViews
-from treemill.ingest.encoding.features import TICKS_PER_SECOND, FeatureViewer, time_ticks
+from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName, positions_of
+from treemill.ingest.encoding.column_views import ColumnViews, Lookups, join
+from treemill.ingest.encoding.features import FeatureViewer
+from treemill.ingest.encoding.upload import row_size
+from treemill.ingest.encoding.values import TICKS_PER_SECOND, time_ticks
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.sources.source import own_rows
 from treemill.ingest.tables.arrow_types import value_type
@@ -34,6 +37,20 @@ from treemill.limits import MOST_ROWS
 
 _ORIGIN_SAMPLE = 1024
 """A time's origin is the median of this many first values, so it is part of the fingerprint."""
+
+Surveyor = Callable[[ColumnViews, int], None]
+"""Takes the training rows' numeric features, with their batch's first row number, on any thread."""
+
+
+class _Learned(NamedTuple):
+    """What the first pass keeps of a batch."""
+
+    stop: int
+    targets: dict[SetName, BatchTargets]
+    held: HeldBatch | None
+
+
+B = TypeVar("B", _Learned, HeldBatch)
 
 
 class ClassesHeldOut(Exception):
@@ -46,8 +63,9 @@ class ClassesHeldOut(Exception):
 class Passes:
     """Reads a data set for `Bin`: once to learn its columns and labels, and once to pack it.
 
-    Every worker makes the same calls. With `like`, the features are already known, and the first
-    pass reads only the labels and the other roles.
+    The second pass decodes no file again if the first could hold its rows. Every worker makes the
+    same calls. With `like`, the features are already known, and the first pass reads only the
+    labels and the other roles.
     """
 
     def __init__(
@@ -65,55 +83,30 @@ class Passes:
         for stream in self._dataset.streams:
             if not stream.is_filtered:
                 _check_rows(int(stream.source.rows * (1 - sum(stream.fractions.values()))))
+        self._counts: dict[int, ValueCounts] = {}
+        self._holding: Holding | None = None
 
-    def first_pass(
-        self, survey: Callable[[ColumnViews, int], None] | None, early: EarlyPacking | None = None
-    ) -> tuple[Schema, dict[SetName, Targets]]:
-        """Give `survey` the training rows' numeric features, with each batch's first row number.
-
-        `early` then gets the batch, if that saves decoding it again. Returns the finished schema
-        and each set's targets.
-        """
-        dataset, learning = self._dataset, self._like is None
-        counts = {}
-        if learning:
+    def first_pass(self, survey: Surveyor | None) -> tuple[Schema, dict[SetName, Targets]]:
+        """Return the finished schema and each set's targets. Unless `like` is given, survey."""
+        dataset = self._dataset
+        if survey:
             self._choose_origins()
-            counts = {
+            self._counts = {
                 i: ValueCounts(f.name, checked=f.name not in dataset.declared)
                 for i, f in enumerate(self._features)
                 if f.kind == "category"
             }
-        viewer = FeatureViewer([self._features[i] for i in self.numeric])
         collectors: dict[SetName, TargetCollector] = {}
-        early = early if self._can_pack_early() else None
         with self._progress("Survey") as advance:
             for stream in dataset.streams:
-                collectors |= {
-                    n: TargetCollector(stream, n, self._context.device) for n in stream.sets
-                }
-                features = dataset.schema.names if learning and stream.name is TRAINING else []
-                for batch in self._batches(stream, features + stream.roles.names, advance):
-                    kept = {name: batch.kept(name) for name in stream.sets}
-                    for name, rows in kept.items():
-                        collectors[name].add(batch, rows)
-                        _check_rows(collectors[name].rows)
-                    if not features:
-                        continue
-                    for count in counts.values():
-                        count.add(batch.column(count.name), kept[TRAINING])
-                    if survey is None or not self.numeric:
-                        continue
-                    columns = viewer.view(batch.frame)
-                    training = _keeping(columns, kept.pop(TRAINING))
-                    survey(training, batch.first_row)
-                    if early and early.active:
-                        valid = {name: _keeping(columns, rows) for name, rows in kept.items()}
-                        early.add({TRAINING: training, **valid}, batch.first_row)
+                own = {n: TargetCollector(stream, n, self._context.device) for n in stream.sets}
+                self._learn(stream, own, survey if stream.name is TRAINING else None, advance)
+                collectors |= own
         stream, collective = dataset.streams[0], self._context.collective
         lost = [] if stream.spared else held_out_classes(stream, collectors, collective)
         if lost and (spared := rows_to_spare(stream, lost, collective)):
             raise ClassesHeldOut(spared)
-        losses = self._choose_categories(counts, sum(collective.gather(collectors[TRAINING].rows)))
+        losses = self._choose_categories(sum(collective.gather(collectors[TRAINING].rows)))
         label_values = self._label_values(collectors)
         targets = {
             name: collectors[name].finish(label_values, self._context.collective)
@@ -132,55 +125,82 @@ class Passes:
         )
         return schema, targets
 
-    def second_pass(self, packed_from: int | None) -> Iterator[tuple[SetName, ColumnViews]]:
-        """Yield every set's rows in order, with all features and with categories as codes.
-
-        The training source's rows from `packed_from` on are left out.
-        """
+    def second_pass(self) -> Iterator[tuple[SetName, ColumnViews]]:
+        """Yield every set's rows in order, with all features and with categories as codes."""
         viewer = FeatureViewer(self._features)
+
+        def view(batch: Batch) -> HeldBatch:
+            return HeldBatch(batch.stop, viewer.view(batch.frame), batch.masks)
+
         with self._progress("Bin") as advance:
             for stream in self._dataset.streams:
-                stop = packed_from if stream.name is TRAINING else None
-                for batch in self._batches(stream, viewer.names, advance, stop):
-                    columns = viewer.view(batch.frame)
-                    for name in stream.sets:
-                        own = _keeping(columns, batch.kept(name))
-                        yield name, own if stop is None else own.slice(0, stop - batch.first_row)
+                if stream.name is TRAINING and self._holding and self._holding.is_whole:
+                    codes = {i: own.codes(self._features[i]) for i, own in self._counts.items()}
+                    batches = self._holding.release(Lookups(codes))
+                else:
+                    batches = stream.map_share(view, viewer.names, self._context.collective, _bytes)
+                for _, columns, masks in self._counted(stream, batches, advance):
+                    for name, mask in masks.items():
+                        yield name, _keeping(columns, positions_of(mask))
 
-    def count_rows(self) -> dict[SetName, int]:
-        """Count this worker's rows in each set that the training source gives."""
-        stream = self._dataset.streams[0]
-        rows = dict.fromkeys(stream.sets, 0)
-        for batch in stream.share([], self._context.collective):
-            for name, mask in batch.masks.items():
-                rows[name] += batch.frame.num_rows if mask is None else int(mask.sum())
-        return rows
+    def _learn(
+        self,
+        stream: RowStream,
+        collectors: Mapping[SetName, TargetCollector],
+        survey: Surveyor | None,
+        advance: Advance,
+    ) -> None:
+        """Collect a stream's targets. With `survey`, also count, survey and hold its features."""
+        viewer = FeatureViewer([self._features[i] for i in self.numeric])
+        counter = ValueCounter(list(self._counts.values()))
+        order = np.argsort([*self.numeric, *self._counts])
+        holding = self._start_holding(stream) if survey else None
 
-    def _can_pack_early(self) -> bool:
-        """Say whether rows can be packed in the first pass.
+        def learn(batch: Batch) -> _Learned:
+            kept = {name: batch.kept(name) for name in collectors}
+            targets = {name: own.read(batch, kept[name]) for name, own in collectors.items()}
+            if not survey:
+                return _Learned(batch.stop, targets, None)
+            ids = counter.add(batch.frame, kept[TRAINING]) if self._counts else None
+            columns = viewer.view(batch.frame)
+            if self.numeric:
+                survey(_keeping(columns, kept[TRAINING]), batch.first_row)
+            if not (holding and holding.is_whole):
+                return _Learned(batch.stop, targets, None)
+            columns = join([columns, ids]).select(order) if ids else columns
+            return _Learned(batch.stop, targets, holding.copy(batch, columns))
 
-        They cannot with categories, whose codes are known only after it, or with a filter, which
-        leaves their number unknown until then. Data in memory is cheap to read again.
-        """
-        stream = self._dataset.streams[0]
-        is_numeric = len(self.numeric) == len(self._features)
-        return is_numeric and bool(stream.source.paths) and not stream.is_filtered
+        names = (self._dataset.schema.names if survey else []) + stream.roles.names
+        # All of a result is kept anyway, so it may as well wait.
+        results = stream.map_share(learn, names, self._context.collective, lambda _: 0)
+        for learned in self._counted(stream, results, advance):
+            for name, targets in learned.targets.items():
+                collectors[name].add(targets)
+                _check_rows(collectors[name].rows)
+            for counts in self._counts.values():
+                counts.check_size()
+            if holding:
+                holding.keep(learned.held)
+
+    def _start_holding(self, stream: RowStream) -> Holding | None:
+        """Only files are worth it: rows in memory are as quick to read again as to copy."""
+        if stream.source.paths:
+            device, span = self._context.device, range(*stream.own_span(self._context.collective))
+            rows = sum(map(len, stream.unskipped(span)))
+            self._holding = Holding(device, rows, room_for_rows(device, rows * len(self._features)))
+        return self._holding
 
     def _progress(self, title: str) -> AbstractContextManager[Advance]:
         shares = [stream.own_span(self._context.collective) for stream in self._dataset.streams]
         return self._context.progress(title, sum(stop - start for start, stop in shares))
 
-    def _batches(
-        self, stream: RowStream, columns: Sequence[str], advance: Advance, stop: int | None = None
-    ) -> Iterator[Batch]:
-        """Yield this worker's batches that begin before row `stop`."""
-        collective = self._context.collective
-        reached, end = stream.own_span(collective)
-        batches = stream.share(columns, collective)
-        while (stop is None or reached < stop) and (batch := next(batches, None)):
+    def _counted(self, stream: RowStream, batches: Iterable[B], advance: Advance) -> Iterator[B]:
+        """Show the progress through this worker's rows, skipped ones too."""
+        reached, end = stream.own_span(self._context.collective)
+        for batch in batches:
             yield batch
-            reached += batch.frame.num_rows
-            advance(batch.frame.num_rows, "")
+            advance(batch.stop - reached, "")
+            reached = batch.stop
         advance(end - reached, "")
 
     def _choose_origins(self) -> None:
@@ -193,10 +213,10 @@ class Passes:
                 origin = int(first[len(first) // 2]) if len(first) else 0
                 self._features[position] = replace(feature, origin=origin)
 
-    def _choose_categories(self, counts: dict[int, ValueCounts], rows: int) -> tuple[str, ...]:
+    def _choose_categories(self, rows: int) -> tuple[str, ...]:
         """Give the features their categories, and return the warnings of those dropped."""
         losses = []
-        for position, count in counts.items():
+        for position, count in self._counts.items():
             tables, orders = zip(
                 *self._context.collective.gather((count.table(), count.orders)), strict=True
             )
@@ -239,6 +259,11 @@ def _check_rows(rows: int) -> None:
             f"There are {rows:,} rows or more, and training takes {MOST_ROWS:,}. Read fewer "
             "files, or keep fewer rows with Transform(filter=...)."
         )
+
+
+def _bytes(batch: HeldBatch) -> int:
+    # The decoded columns are still there beside their codes.
+    return 2 * batch.columns.span * row_size(batch.columns)
 
 
 def _keeping(columns: ColumnViews, kept: Array | None) -> ColumnViews:

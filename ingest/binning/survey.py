@@ -4,6 +4,8 @@ A column with at most `max_bin` distinct values gets a bin for each. Any other i
 quantiles of a sample that row numbers alone choose.
 """
 
+import threading
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,7 +27,8 @@ _RESERVE_ROWS, _RESERVE_SEED = _FEWEST_SAMPLED // 2, 1
 class Survey:
     """Collects numeric columns' distinct values and a sample of rows, from which cuts follow.
 
-    It takes this worker's batches in any order. `rows` is the source's length over all workers.
+    It takes this worker's batches in any order, from any threads. `rows` is the source's length
+    over all workers.
     """
 
     def __init__(self, width: int, max_bin: int, device: Device, rows: int) -> None:
@@ -37,31 +40,22 @@ class Survey:
         # Each batch is surveyed where it lies: reading host memory is faster than sending it.
         self._distinct: dict[Device, _cpu.DistinctValues] = {}
         self._samples: dict[Device, Array] = {}
-        self._reserve = _Reserve(width, self._step)
+        self._reserve, self._lock = _Reserve(width, self._step), threading.Lock()
 
     def add(self, columns: ColumnViews, first_row: int) -> None:
         """Survey the kept rows of a span whose first row has the number `first_row`."""
         if first_row + columns.span > self._rows:
             raise DataError("The source changed while it was being read. Read it again.")
         place = columns.device
-        if place not in self._distinct:
-            self._distinct[place] = place.native.DistinctValues(self._width, self._max_bin)
-            self._samples[place] = self._empty_sample(place)
+        with self._lock:
+            if place not in self._distinct:
+                self._distinct[place] = place.native.DistinctValues(self._width, self._max_bin)
+                self._samples[place] = self._empty_sample(place)
+            self._reserve.add(columns, first_row)
         with columns.described() as batch:
             self._distinct[place].add(batch)
             sample = self._samples[place]
             place.native.fill_sample(batch, sample, self._slots, self._step, first_row)
-        self._reserve.add(columns, first_row)
-
-    def count_values(self) -> int | None:
-        """Count the distinct values so far in all columns; None if one has more than its bins."""
-        sizes = np.concatenate([[0], *(own.status()[::2] for own in self._distinct.values())])
-        return None if sizes.max() > self._max_bin else int(sizes.sum())
-
-    def cuts_so_far(self) -> tuple[NDArray[np.float32], ...]:
-        """Return the cuts between this worker's values, while `count_values` has a number."""
-        keys, sizes, *_ = self._unite(self._found())
-        return tuple(_cuts_between(keys, sizes))
 
     def finish(self, collective: Collective) -> tuple[list[NDArray[np.float32]], list[int]]:
         """Return every column's cuts, and the columns that lost bins by rounding to float32."""

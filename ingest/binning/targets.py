@@ -1,22 +1,24 @@
 """Collecting one set's labels, weights, offsets and queries, and checking them."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from treemill.collective import Collective
-from treemill.device import Array, Device, device_of, to_host
+from treemill.device import Array, Device, copy_into, device_of, to_host
 from treemill.errors import DataError
 from treemill.ingest.dataset.queries import Runs, group
 from treemill.ingest.dataset.stream import Batch, RowStream, SetName
 from treemill.ingest.encoding.column_views import view_matrix
-from treemill.ingest.encoding.features import text_dictionary
+from treemill.ingest.encoding.values import text_dictionary
 from treemill.ingest.schema import Category
 from treemill.ingest.tables.arrow_types import TEXT, convert, family
+from treemill.ingest.tables.buffers import numpy_numbers
 from treemill.ingest.tables.frames import Column, to_arrow
 from treemill.limits import MOST_OUTPUTS
 
@@ -43,33 +45,53 @@ class Targets:
         return {item.name: getattr(self, item.name) for item in fields(self)[2:]}
 
 
+class BatchTargets(NamedTuple):
+    """One batch's part of a set. Each array is shaped (columns, rows)."""
+
+    labels: Array
+    weights: Array | None
+    offsets: Array | None
+    runs: Runs | None
+
+
 class TargetCollector:
-    """Takes a stream's batches in order, and keeps what belongs to one of its sets."""
+    """Keeps what belongs to one of a stream's sets."""
 
     def __init__(self, stream: RowStream, name: SetName, device: Device) -> None:
         self.stream, self.name, self.device, self.rows = stream, name, device, 0
         self.is_text = family(stream.types[stream.roles.labels[0]]) == "text"
         self._codes: dict[str, int] = {}
+        self._coding = threading.Lock()
         self._labels: list[Array] = []
         self._weights: list[Array] = []
         self._offsets: list[Array] = []
         self._runs: list[Runs] = []
 
-    def add(self, batch: Batch, kept: Array | None) -> None:
-        """Keep the rows at the positions in `kept`, or else all of them."""
-        roles = self.stream.roles
-        self._labels.append(self._read("label", roles.labels, batch, kept))
-        self.rows += self._labels[-1].shape[1]
-        if roles.weight is not None:
-            self._weights.append(self._read("weight", [roles.weight], batch, kept))
-        if roles.offsets:
-            self._offsets.append(self._read("offset", roles.offsets, batch, kept))
+    def read(self, batch: Batch, kept: Array | None) -> BatchTargets:
+        """Check and return the rows at the positions in `kept`, or else all, on any thread."""
+        roles, runs = self.stream.roles, None
+        labels = self._read("label", roles.labels, batch, kept)
+        weights = (
+            None if roles.weight is None else self._read("weight", [roles.weight], batch, kept)
+        )
+        offsets = self._read("offset", roles.offsets, batch, kept) if roles.offsets else None
         if batch.runs is not None and self.stream.queries is not None:
             runs = batch.runs if kept is None else batch.runs.keep(to_host(kept))
-            self._runs.append(runs)
             if len(missing := np.flatnonzero(runs.queries == self.stream.queries.missing)):
                 where = self._locate(batch, kept, int(runs.edges[missing[0]]))
                 raise _refusal("query", str(roles.query), "missing", where)
+        return BatchTargets(labels, weights, offsets, runs)
+
+    def add(self, targets: BatchTargets) -> None:
+        """Keep what `read` made of the next batch."""
+        self.rows += targets.labels.shape[1]
+        self._labels.append(targets.labels)
+        if targets.weights is not None:
+            self._weights.append(targets.weights)
+        if targets.offsets is not None:
+            self._offsets.append(targets.offsets)
+        if targets.runs is not None:
+            self._runs.append(targets.runs)
 
     def text_counts(self) -> pa.Table:
         """Return how many rows hold each text label."""
@@ -151,8 +173,9 @@ class TargetCollector:
 
     def _code(self, name: str, column: pa.Array) -> Array:
         indices, values = text_dictionary(name, column)
-        known = self._codes
-        codes = [None if v is None else known.setdefault(v, len(known)) for v in values.to_pylist()]
+        known, texts = self._codes, values.to_pylist()
+        with self._coding:
+            codes = [None if v is None else known.setdefault(v, len(known)) for v in texts]
         return _numbers(pa.array(codes, pa.float32()).take(indices))
 
     def _locate(self, batch: Batch, kept: Array | None, position: int) -> str:
@@ -161,9 +184,14 @@ class TargetCollector:
         return where if self.stream.name is None else f"{where}, in the set {self.stream.name!r}"
 
     def _joined(self, pieces: list[Array], height: int) -> Array:
-        xp = device_of(pieces[0]).xp if pieces else np
-        empty = xp.empty((height, 0), np.float32)
-        whole = pieces[0] if len(pieces) == 1 else xp.concatenate([empty, *pieces], axis=1)
+        if height == 1 < len(pieces):  # Each piece goes straight to its place.
+            whole, done = self.device.xp.empty((1, self.rows), np.float32), 0
+            for (piece,) in pieces:
+                copy_into(whole[0, done : (done := done + len(piece))], piece)
+        else:
+            xp = device_of(pieces[0]).xp if pieces else np
+            empty = xp.empty((height, 0), np.float32)
+            whole = pieces[0] if len(pieces) == 1 else xp.concatenate([empty, *pieces], axis=1)
         pieces.clear()
         return self.device.put(whole)
 
@@ -174,7 +202,7 @@ def _numbers(column: Column) -> Array:
         return column
     if column.null_count or not (pa.types.is_integer(column.type) or column.type == pa.float32()):
         column = convert(column, pa.float64())
-    return column.to_numpy(zero_copy_only=False)
+    return column.to_numpy(zero_copy_only=False) if column.null_count else numpy_numbers(column)
 
 
 def _refusal(role: str, name: str, problem: str, where: str) -> DataError:

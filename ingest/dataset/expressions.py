@@ -99,7 +99,7 @@ def words(expression: str) -> list[str]:
         raise _refusal(expression, "it has a subquery or a window")
     if _CHANGING.search(syntax):
         raise _refusal(expression, "its value changes from call to call")
-    return list(dict.fromkeys(_unquoted(token) for token in tokens if token[0] != "'"))
+    return list(dict.fromkeys(unquoted(token) for token in tokens if token[0] != "'"))
 
 
 def _compares_twice(tokens: list[str]) -> bool:
@@ -169,12 +169,18 @@ def _only_casts(expression: str, name: str) -> bool:
 
     It then means the same whether the column comes as text or has been converted already.
     """
-    tokens = ("@" if _unquoted(token) == name else token for token in _TOKEN.findall(expression))
+    tokens = ("@" if unquoted(token) == name else token for token in _TOKEN.findall(expression))
     syntax = " ".join("?" if token[0] in "'\"`" else token for token in tokens)
     return "@" not in _CAST.sub("", syntax)
 
 
-def _unquoted(token: str) -> str:
+def tokens_of(expression: str) -> list[re.Match[str]]:
+    """Return an expression's names, constants and signs."""
+    return list(_TOKEN.finditer(expression))
+
+
+def unquoted(token: str) -> str:
+    """Return the column that a token may name."""
     return token[1:-1].replace('""', '"') if token[0] in '"`' else token
 
 

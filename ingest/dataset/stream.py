@@ -1,8 +1,9 @@
 """Reading one source of a data set in batches, with each row assigned to its set."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +15,16 @@ from treemill.ingest.dataset.expressions import evaluate
 from treemill.ingest.dataset.holdouts import held_out
 from treemill.ingest.dataset.queries import Queries, Runs
 from treemill.ingest.dataset.roles import Roles
+from treemill.ingest.dataset.skipping import possible_rows
 from treemill.ingest.schema import Derived
-from treemill.ingest.sources.source import Source, own_rows
+from treemill.ingest.sources.lanes import in_order
+from treemill.ingest.sources.source import Part, Parts, Source, own_rows
 from treemill.ingest.tables.frames import (
     Column,
-    Frame,
     Matrix,
     Piece,
     WholeColumn,
+    held_bytes,
     pieces,
     to_arrow,
     to_batch,
@@ -31,6 +34,7 @@ from treemill.ingest.tables.frames import (
 SetName: TypeAlias = str | None
 """A validation set's name, or `TRAINING`."""
 TRAINING = None
+R = TypeVar("R")
 
 
 class Filter(Derived):
@@ -47,6 +51,17 @@ class Batch:
     masks: Mapping[SetName, Array | None]
     """Which rows belong to each set; None for all. A mask is on the frame's device."""
     runs: Runs | None = None
+    stored: Piece | None = None
+    """The frame as the source gave it, before derived columns took their namesakes' places."""
+
+    @property
+    def stop(self) -> int:
+        """The number of the row after the last."""
+        return self.first_row + int(self.frame.num_rows)
+
+    def as_stored(self) -> "Batch":
+        """Return the same rows without their derived columns."""
+        return self if self.stored is None else replace(self, frame=self.stored)
 
     def column(self, name: str) -> Column:
         """Return a column of the frame, or the same rows of an array that came beside it."""
@@ -57,8 +72,7 @@ class Batch:
 
     def kept(self, name: SetName) -> Array | None:
         """Return the positions of a set's rows; None for all."""
-        mask = self.masks[name]
-        return None if mask is None else device_of(mask).xp.flatnonzero(mask)
+        return positions_of(self.masks[name])
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,27 +119,75 @@ class RowStream:
 
     def share(self, columns: Sequence[str], collective: Collective) -> Iterator[Batch]:
         """Yield this worker's rows: a range of them, or when ranking a range of whole queries."""
-        queries = self.queries.share[0] if self.queries and collective.size > 1 else None
-        return self.batches(columns, *self.own_span(collective), queries)
+        return self.map_share(lambda batch: batch, columns, collective, batch_bytes)
 
-    def batches(
-        self, columns: Sequence[str], start: int, stop: int, queries: range | None = None
-    ) -> Iterator[Batch]:
+    def batches(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         """Yield the rows from `start` to `stop`, with at least the named columns."""
+        return self.map(lambda batch: batch, columns, range(start, stop), batch_bytes)
+
+    def map_share(
+        self,
+        work: Callable[[Batch], R],
+        columns: Sequence[str],
+        collective: Collective,
+        size: Callable[[R], int],
+    ) -> Iterator[R]:
+        """Do as `map` does for this worker's rows."""
+        queries = self.queries.share[0] if self.queries and collective.size > 1 else None
+        return self.map(work, columns, range(*self.own_span(collective)), size, queries=queries)
+
+    def map(
+        self,
+        work: Callable[[Batch], R],
+        columns: Sequence[str],
+        rows: range,
+        size: Callable[[R], int],
+        *,
+        stored: Sequence[str] = (),
+        queries: range | None = None,
+    ) -> Iterator[R]:
+        """Yield in order what `work` makes of each batch, on the thread that decoded it.
+
+        Batches have at least `columns`, and `stored` in `as_stored()`. Rows that a filter rules
+        out unread are in none. `size` says how much memory a result holds while it waits.
+        """
         steps, needed = self._plan(columns)
-        runs = None if self.queries is None else self.queries.runs(start, stop)
-        first = start
-        for frame in pieces(self._frames(start, stop, needed), converted=bool(steps)):
-            own = runs and runs.slice(first - start, first - start + frame.num_rows)
-            mask = None
+        needed = list(dict.fromkeys([*needed, *stored]))
+        runs = None if self.queries is None else self.queries.runs(rows.start, rows.stop)
+
+        def numbered(part: Part) -> Iterator[tuple[int, Piece]]:
+            first = part.first_row
+            for frame in pieces(part.read(), converted=bool(steps)):
+                yield first, frame
+                first += frame.num_rows
+
+        def finish(item: tuple[int, Piece]) -> R:
+            (first, frame), mask = item, None
+            own = runs and runs.slice(first - rows.start, first - rows.start + frame.num_rows)
             if own is not None and queries is not None:
                 mine = (own.queries >= queries.start) & (own.queries < queries.stop)
                 mask = None if mine.all() else own.per_row(mine)
             for step in steps:
-                batch = Batch(first, frame, self.arrays, {})
-                frame, mask = self._apply(step, batch, mask, needed)
-            yield Batch(first, frame, self.arrays, self._masks(frame, first, own, mask), own)
-            first += frame.num_rows
+                frame, mask = self._apply(step, Batch(first, frame, self.arrays, {}), mask, needed)
+            masks = self._masks(frame, first, own, mask)
+            return work(Batch(first, frame, self.arrays, masks, own, item[1]))
+
+        parts, threads, most_open = self._parts(self.unskipped(rows), needed)
+        return in_order(map(numbered, parts), finish, size, threads, most_open)
+
+    def unskipped(self, rows: range) -> list[range]:
+        """Return the runs of `rows` that no filter rules out unread."""
+        clipped = (range(max(r.start, rows.start), min(r.stop, rows.stop)) for r in self._possible)
+        return list(filter(None, clipped))
+
+    @cached_property
+    def _possible(self) -> list[range]:
+        conditions, changed = [], set(self.arrays)
+        for step in self.steps:
+            if isinstance(step, Filter):
+                conditions.append((step, frozenset(changed)))
+            changed.add(step.name)
+        return possible_rows(self.source, conditions)
 
     def _plan(self, columns: Iterable[str]) -> tuple[list[Derived], list[str]]:
         """Return the steps that `columns` and the choice of rows need, and the columns to read."""
@@ -139,12 +201,10 @@ class RowStream:
             needed.pop(name, None)
         return steps, list(needed)
 
-    def _frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterable[Frame]:
-        if start == stop:
-            return ()
-        if columns:
-            return self.source.frames(start, stop, columns)
-        return [pa.table({"": pa.nulls(stop - start)})]
+    def _parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
+        if columns and ranges:
+            return self.source.parts(ranges, columns)
+        return Parts([Part(rows.start, partial(_bare_rows, len(rows))) for rows in ranges])
 
     def _apply(
         self, step: Derived, batch: Batch, mask: Array | None, read: Sequence[str]
@@ -183,3 +243,17 @@ class RowStream:
                 drawn = device.put(runs.per_row(taken))
             masks[name], rest = (drawn, ~drawn) if rest is None else (rest & drawn, rest & ~drawn)
         return {self.name: rest} | masks
+
+
+def positions_of(mask: Array | None) -> Array | None:
+    """Return the positions of a mask's rows; None for all."""
+    return None if mask is None else device_of(mask).xp.flatnonzero(mask)
+
+
+def batch_bytes(batch: Batch) -> int:
+    """Return the memory that a batch keeps."""
+    return held_bytes(batch.frame)
+
+
+def _bare_rows(count: int) -> list[pa.Table]:
+    return [pa.table({"": pa.nulls(count)})]

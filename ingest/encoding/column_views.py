@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -32,9 +32,10 @@ class ColumnViews:
     """The rows in view, kept or not."""
     views: NDArray[np.void]
     owners: tuple[Any, ...]
-    """Whatever keeps the buffers alive."""
-    lookups: Mapping[int, NDArray[np.void]] = field(default_factory=dict)
+    """Whatever keeps the buffers alive, and the lookups, which are always on the host."""
     kept: Array | None = None
+    is_borrowed: bool = True
+    """Whether a buffer may be another library's, which could reuse it while kernels are queued."""
 
     @property
     def rows(self) -> int:
@@ -48,10 +49,7 @@ class ColumnViews:
 
     def select(self, positions: ArrayLike) -> Self:
         """Return the columns at `positions`, in that order."""
-        chosen = np.asarray(positions, np.int64)
-        places = enumerate(chosen.tolist()) if self.lookups else ()
-        lookups = {place: self.lookups[old] for place, old in places if old in self.lookups}
-        return replace(self, views=self.views[chosen], lookups=lookups)
+        return replace(self, views=self.views[np.asarray(positions, np.int64)])
 
     def keep(self, rows: Array) -> Self:
         """Keep only `rows`, which are ascending positions in the span."""
@@ -73,29 +71,14 @@ class ColumnViews:
         views[["reading", "origin", "unit"]][column] = (_cpu.READ_TIME, origin, unit)
         return replace(self, views=views)
 
-    def with_lookup(self, column: int, values: ArrayLike) -> Self:
-        """Read a column of dictionary indices as `values[index]`; NaN there means missing."""
-        return self._looking_up(column, _cpu.READ_INDEX, 0, values)
-
-    def with_categories(
-        self, column: int, categories: Sequence[Number], memo: dict[str, Any] | None = None
-    ) -> Self:
-        """Read a numeric column as each value's position in `categories`, or else as missing.
-
-        `memo` saves work between calls with the same categories.
-        """
-        storage, memo = STORAGES[self.views["storage"][column]], {} if memo is None else memo
-        if storage not in memo:
-            pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
-            known = sorted(pair for pair in pairs if pair[0] is not None)
-            memo[storage] = np.array(known, np.int64).reshape(-1, 2).T
-        return self._looking_up(column, _cpu.READ_CATEGORY, *memo[storage])
-
-    def _looking_up(self, column: int, reading: int, keys: ArrayLike, values: ArrayLike) -> Self:
-        views, lookup = self.views.copy(), np.zeros(np.size(values), _LOOKUP)
-        views["reading"][column], views["lookup_size"][column] = reading, len(lookup)
-        lookup["key"], lookup["value"] = keys, values
-        return replace(self, views=views, lookups={**self.lookups, column: lookup})
+    def with_lookups(self, lookups: "Lookups") -> Self:
+        """Read some columns through their lookups."""
+        if not lookups.tables:
+            return self
+        views = self.views.copy()
+        for name, values in lookups.fields.items():
+            views[name][lookups.columns] = values
+        return replace(self, views=views, owners=(self.owners, lookups))
 
     def count_values(self, column: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Return a column's distinct stored values, ascending, and how many kept rows hold each.
@@ -104,29 +87,60 @@ class ColumnViews:
         """
         with self.select([column]).described() as batch:
             keys, counts = self.device.native.count_values(batch)
-        storage = STORAGES[self.views["storage"][column]]
-        values = keys.view("f8" if storage[0] == "f" else "u8" if storage == "u8" else "i8")
+        values = keys.view(key_type(self.storage(column)))
         order = np.argsort(values)
         return values[order], counts[order]
 
-    def place_lookups(self, device: Device) -> tuple[NDArray[np.void], Array | None]:
-        """Return views that find their lookups on `device`, and the array that holds those."""
-        if not self.lookups:
-            return self.views, None
-        views, places = self.views.copy(), list(self.lookups)
-        tables = [table.tobytes() for table in self.lookups.values()]
-        placed = device.put(np.frombuffer(b"".join(tables), np.int64))
-        views["lookup"][places] = address_of(placed) + np.cumsum([0, *map(len, tables)])[:-1]
-        return views, placed
+    def storage(self, column: int) -> str:
+        """Return the name of a column's stored type."""
+        return STORAGES[int(self.views["storage"][column])]
 
     @contextmanager
     def described(self) -> Iterator[_cpu.Batch]:
-        """Yield the backend's description of these columns, then wait until it is done with it."""
-        views, _lookups = self.place_lookups(self.device)
-        raw, native = views.view(np.uint8), self.device.native
-        placed = self.device.put(raw)
-        yield native.Batch(raw, address_of(placed), self.span, self.rows, address_of(self.kept), 0)
-        native.synchronize()
+        """Yield the backend's description of these columns."""
+        native = self.device.native
+        batch = native.Batch(self.views.view(np.uint8), self.span, self.rows, address_of(self.kept))
+        if self.device == CUDA:
+            block = CUDA.xp.empty(batch.placed_bytes(), np.uint8)
+            batch.place(address_of(block))
+        yield batch
+        if self.device == CUDA and self.is_borrowed:
+            native.synchronize()
+
+
+class Lookup:
+    """How one column's stored values read as codes. Any other value reads as missing."""
+
+    def __init__(self, values: ArrayLike, keys: ArrayLike | None = None) -> None:
+        """`values` belong to the ascending `keys`, or else to the whole numbers from 0."""
+        self.reading = _cpu.READ_INDEX if keys is None else _cpu.READ_CATEGORY
+        self.entries = np.zeros(np.size(values), _LOOKUP)
+        self.entries["key"], self.entries["value"] = 0 if keys is None else keys, values
+
+    @classmethod
+    def of_categories(cls, categories: Sequence[Number], storage: str) -> Self:
+        """Return the lookup of each number's position in `categories`."""
+        pairs = [(_key_of(value, storage), code) for code, value in enumerate(categories)]
+        known = sorted(pair for pair in pairs if pair[0] is not None)
+        keys, codes = np.array(known, np.int64).reshape(-1, 2).T
+        return cls(codes, keys)
+
+
+class Lookups:
+    """Several columns' lookups, by position, made ready once for many batches."""
+
+    def __init__(self, tables: Mapping[int, Lookup]) -> None:
+        self.tables, self.columns = tables, np.array(list(tables), np.int64)
+        self.fields = {
+            "reading": np.array([own.reading for own in tables.values()]),
+            "lookup": np.array([address_of(own.entries) for own in tables.values()]),
+            "lookup_size": np.array([len(own.entries) for own in tables.values()]),
+        }
+
+
+def key_type(storage: str) -> str:
+    """Return the NumPy type of what `exact_key` gives for a column of `storage`."""
+    return "f8" if storage[0] == "f" else "u8" if storage == "u8" else "i8"
 
 
 def _key_of(value: Number, storage: str) -> int | None:
@@ -141,23 +155,18 @@ def _key_of(value: Number, storage: str) -> int | None:
 
 def join(groups: Sequence[ColumnViews]) -> ColumnViews:
     """Put views of the same rows, on one device, side by side."""
-    starts = np.cumsum([0, *(group.width for group in groups)]).tolist()
-    lookups = {
-        start + column: lookup
-        for start, group in zip(starts, groups, strict=False)
-        for column, lookup in group.lookups.items()
-    }
     if any((group.device, group.span) != (groups[0].device, groups[0].span) for group in groups):
         raise DataError("The columns differ in length or in device. Give them the same rows.")
     views = np.frombuffer(b"".join(group.views.tobytes() for group in groups), VIEW)
-    return replace(groups[0], views=views, owners=tuple(p.owners for p in groups), lookups=lookups)
+    return replace(groups[0], views=views, owners=tuple(group.owners for group in groups))
 
 
-def view_arrow(batch: pa.RecordBatch) -> ColumnViews:
-    """View a record batch of numbers, booleans, times, nulls or dictionary indices."""
+def view_arrow(batch: pa.RecordBatch, places: ArrayLike | None = None) -> ColumnViews:
+    """View a record batch's columns, or those at `places`: numbers, booleans, times or nulls."""
     capsules = batch.__arrow_c_array__()
-    span, views = CPU.native.describe_arrow(*capsules)
-    return ColumnViews(CPU, span, views.view(VIEW), capsules)
+    chosen = np.arange(batch.num_columns) if places is None else places
+    views = CPU.native.describe_arrow(capsules, chosen)
+    return ColumnViews(CPU, batch.num_rows, views.view(VIEW), capsules)
 
 
 def view_matrix(array: Array) -> ColumnViews:

@@ -1,19 +1,22 @@
 """New data as the float32 matrix that a model's trees take."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from treemill.device import CPU, Array, Device, to_host
+from treemill.device import CPU, CUDA, Array, Device, device_of, to_host
 from treemill.errors import ConfigError
 from treemill.ingest.dataset.matching import match_columns
-from treemill.ingest.dataset.stream import RowStream
+from treemill.ingest.dataset.stream import Batch, RowStream
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.schema import Category, Feature, Schema
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.source import Source
-from treemill.ingest.tables.frames import Matrix, Piece, matrix_pieces, spans, to_arrow
+from treemill.ingest.tables.frames import Matrix, Piece, is_numeric, matrix_pieces, spans, to_arrow
 
 ENCODED_BYTES = {"cpu": 16 << 20, "cuda": 256 << 20}
 _FIRST_ROWS = 1000
@@ -25,33 +28,90 @@ class Encoder:
     def __init__(self, schema: Schema, unseen: Unseen = "missing") -> None:
         if unseen not in ("missing", "error"):
             raise ConfigError(f"unseen is {unseen!r}; choose 'missing' or 'error'.")
-        self._schema, self._viewer = schema, FeatureViewer(schema.features, unseen)
+        self.schema, self._viewer = schema, FeatureViewer(schema.features, unseen)
+        width = len(schema.features)
+        in_order = schema.matrix_columns == width and schema.names == [
+            f"f{i}" for i in range(width)
+        ]
+        self.takes_matrices = not schema.derived and (schema.matrix_columns is None or in_order)
+        """Whether a matrix's columns are the features as they stand."""
+        self._positions = dict(zip(schema.names, range(width), strict=True))
+
+    def as_frame(self, data: Any) -> Matrix | None:
+        """Return a plain matrix of the features as a frame, which is quicker than opening it."""
+        kind = type(data)
+        if (
+            (kind is np.ndarray or (kind.__module__, kind.__name__) == ("cupy", "ndarray"))
+            and self.takes_matrices
+            and data.shape[1:] == (len(self._positions),)
+            and len(data) > 0
+            and is_numeric(data)
+        ):
+            return Matrix(data, self._positions)
+        return None
+
+    def stream(self, source: Source) -> RowStream:
+        """Return the stream whose batches `pieces` takes."""
+        return RowStream(match_columns(self.schema, source), steps=self.schema.derived)
 
     def encode(self, data: object) -> Array:
         """Return every row of `data`, on the device that holds it."""
-        source = open_source(data, text=self._schema.text_columns)
-        device, done = source.device, 0
-        with device.active():
-            matrix = device.xp.empty((source.rows, len(self._schema.features)), np.float32)
-            for frame in _frames(self._schema, source, device):
-                to_floats(self._viewer.view(frame), device, matrix[done : done + frame.num_rows])
-                done += frame.num_rows
+        source = open_source(data, text=self.schema.text_columns)
+        with source.device.active():
+            matrix = source.device.xp.empty((source.rows, len(self._positions)), np.float32)
+
+            def fill(batch: Batch) -> None:
+                rows = matrix[batch.first_row : batch.stop]
+                to_floats(self._viewer.view(batch.frame), source.device, rows)
+
+            stream = self.stream(source)
+            for _ in stream.map(fill, self.schema.names, range(source.rows), lambda _: 0):
+                pass
         return matrix
 
-    def pieces(self, source: Source, device: Device) -> Iterator[Array]:
-        """Yield the rows on `device`, in order. A piece is small, or is the caller's own matrix."""
-        step = max(1, ENCODED_BYTES[device.kind] // (4 * len(self._schema.features)))
-        for frame in _frames(self._schema, source, device):
-            if (
-                isinstance(frame, Matrix)
-                and source.device == device
-                and self._viewer.is_encoded(frame)
-            ):
-                yield frame.values
-                continue
+    def pieces(
+        self, frame: Piece, device: Device, presence: Presence | None = None
+    ) -> Iterator[Array]:
+        """Yield a frame's rows on `device`, in order, and show `presence` a sample of them.
+
+        A piece is small, or is the caller's own matrix.
+        """
+        if isinstance(frame, Matrix) and device_of(frame.values) == CUDA != device:
+            for piece in matrix_pieces(frame, converted=True):
+                yield from self.pieces(
+                    Matrix(to_host(piece.values), piece.positions), CPU, presence
+                )
+        elif (
+            isinstance(frame, Matrix)
+            and device_of(frame.values) == device
+            and self._viewer.is_encoded(frame)
+        ):
+            if presence:
+                presence.add_encoded(frame.values)
+            yield frame.values
+        else:
             columns = self._viewer.view(frame)
-            for first, count in spans(0, frame.num_rows, step):
-                yield to_floats(columns.slice(first, first + count), device)
+            if presence:
+                presence.add_columns(columns)
+            step = max(1, ENCODED_BYTES[device.kind] // (4 * columns.width))
+            for first, count in spans(0, columns.span, step):
+                rows = columns if count == columns.span else columns.slice(first, first + count)
+                yield to_floats(rows, device)
+
+
+@dataclass(frozen=True)
+class MatrixEncoder:
+    """An encoder for one device, as the first release's `Model.shortcut` gave it."""
+
+    encoder: Encoder
+    device: Device
+
+    def pieces(self, matrix: Array) -> Iterator[Array]:
+        """Yield the encoded rows of a matrix whose columns are the features."""
+        if frame := self.encoder.as_frame(matrix):
+            yield from self.encoder.pieces(frame, self.device)
+        elif len(matrix):
+            yield self.device.put(self.encoder.encode(matrix))
 
 
 def unseen_values(schema: Schema, source: Source, feature: Feature) -> list[Category]:
@@ -65,13 +125,3 @@ def unseen_values(schema: Schema, source: Source, feature: Feature) -> list[Cate
         if unseen := [value for value in values if value is not None and value == value]:
             return unseen
     return []
-
-
-def _frames(schema: Schema, source: Source, device: Device) -> Iterator[Piece]:
-    stream = RowStream(match_columns(schema, source), steps=schema.derived)
-    for batch in stream.batches(schema.names, 0, source.rows):
-        if device == CPU != source.device and isinstance(batch.frame, Matrix):
-            for piece in matrix_pieces(batch.frame, converted=True):
-                yield Matrix(to_host(piece.values), piece.positions)
-        else:
-            yield batch.frame

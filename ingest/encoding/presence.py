@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from treemill.collective import Collective
 from treemill.device import Array, to_host
+from treemill.ingest.encoding.column_views import ColumnViews
+from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Category, Feature
 
 _FEWEST_ROWS = 20
@@ -39,11 +41,22 @@ class Presence:
         """Say whether so many rows could ever be found wanting."""
         return rows >= _FEWEST_ROWS
 
+    def add_columns(self, columns: ColumnViews) -> None:
+        """Take note of a sample of the features' columns, on the device that holds them."""
+        rows = spread_rows(columns.span, _SAMPLED_FROM_A_PIECE)
+        sample = to_host(to_floats(columns.keep(rows), columns.device))
+        self.add(np.count_nonzero(sample == sample, axis=0), len(sample), columns.span)
+
     def add_encoded(self, matrix: Array) -> None:
         """Take note of a sample of encoded rows, on either device."""
-        # An odd step keeps clear of the commonest period, and a slice needs no kernel of its own.
+        # An odd step keeps clear of the commonest period.
         sample = to_host(matrix[:: len(matrix) // _SAMPLED_FROM_A_PIECE | 1])
         self.add(np.count_nonzero(sample == sample, axis=0), len(sample), len(matrix))
+
+    def include(self, other: "Presence") -> None:
+        """Take note of the rows that another has seen."""
+        self._present += other._present
+        self._rows, self._sampled = self._rows + other._rows, self._sampled + other._sampled
 
     def add(self, counts: NDArray[np.int64], sampled: int, rows: int) -> None:
         """Take note of `rows` rows, in `sampled` of which the features have `counts` values."""

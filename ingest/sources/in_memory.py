@@ -17,7 +17,7 @@ from treemill.ingest.sources.foreign_columns import (
     library_of,
 )
 from treemill.ingest.sources.shuffles import shuffles, unpaired
-from treemill.ingest.sources.source import Source, check_width
+from treemill.ingest.sources.source import HostTable, Source, check_width
 from treemill.ingest.tables.annotations import Annotations
 from treemill.ingest.tables.arrow_types import check_names, conform, row_bytes, select, unify
 from treemill.ingest.tables.frames import (
@@ -82,7 +82,7 @@ class SparseSource(DenseSource):
             yield Matrix((rows if every else rows[:, wanted]).toarray(), positions)
 
 
-class TableSource(Source):
+class TableSource(HostTable):
     """An Arrow table."""
 
     name = "the table"
@@ -102,7 +102,7 @@ class TableSource(Source):
             yield conform(table.slice(first, count), schema, self.name, exact=False)
 
 
-class ColumnsSource(Source):
+class ColumnsSource(HostTable):
     """A pandas or Polars frame, a mapping of names to columns, or an array of objects."""
 
     name = "the table"
@@ -127,7 +127,7 @@ class ColumnsSource(Source):
             yield conform(pa.table(arrays, names=list(columns)), schema, self.name, exact=False)
 
 
-class PandasSource(Source):
+class PandasSource(HostTable):
     """A pandas frame's columns, followed by those levels of its index that are asked for."""
 
     name = "the table"

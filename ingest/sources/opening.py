@@ -3,13 +3,12 @@
 from typing import Any
 
 from treemill.collective import Collective
-from treemill.errors import DataError
+from treemill.errors import ConfigError, DataError
 from treemill.ingest.sources.files.csv import CsvReader
 from treemill.ingest.sources.files.file_set import FilesSource
 from treemill.ingest.sources.files.lake_source import LakeSource
 from treemill.ingest.sources.files.lakes.formats import as_snapshot
-from treemill.ingest.sources.files.listing import list_files, list_table
-from treemill.ingest.sources.files.stores import without_secrets
+from treemill.ingest.sources.files.listing import Choose, list_files, list_table, name_of
 from treemill.ingest.sources.foreign_columns import library_of
 from treemill.ingest.sources.in_memory import open_memory
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource
@@ -27,23 +26,30 @@ def open_source(
     decimal: str = ".",
     collective: Collective | None = None,
     threads: int | None = None,
+    choose: Choose | None = None,
 ) -> Source:
     """Learn the columns and the row count of `data`. With a collective, every worker must call.
 
     CSV columns and hive keys named in `text` stay text even if they look like numbers.
     """
     collective = collective or Collective()
-    if isinstance(data, Source):
+    if isinstance(data, Source) and not choose:
         return data
+    name, files = "", []
     if (paths := as_paths(data)) is not None:
-        csv = CsvReader(delimiter, decimal, text)
-        name = ", ".join(map(without_secrets, paths[:2])) + ", ..." * (len(paths) > 2)
+        name = name_of(paths)
         files = list_files(paths, filesystem, csv=delimiter is not None or decimal != ".")
+    elif table := as_snapshot(data):
+        name, files = table.name, list_table(table)
+    if files:
+        files = choose(files, name) if choose else files
         kind = LakeSource if any(file.table for file in files) else FilesSource
-        return kind(name, files, csv, collective, threads)
-    if table := as_snapshot(data):
-        csv = CsvReader(delimiter, decimal, text)
-        return LakeSource(table.name, list_table(table), csv, collective, threads)
+        return kind(name, files, CsvReader(delimiter, decimal, text), collective, threads)
+    if choose:
+        raise ConfigError(
+            "partitions and latest choose among files, and this source has none. Choose its rows "
+            "with Transform's filter."
+        )
     if isinstance(data, Partitions):
         return PartitionsSource(data, collective)
     if library_of(data) == "dask":

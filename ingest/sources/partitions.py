@@ -7,11 +7,13 @@ from itertools import accumulate, chain, compress, pairwise
 from typing import Any
 
 from treemill.collective import Collective
+from treemill.device import thread_limit
 from treemill.errors import DataError
 from treemill.ingest.sources.in_memory import open_memory
-from treemill.ingest.sources.source import Source, own_share, read_ahead
+from treemill.ingest.sources.source import Part, PartedSource, Parts, Source, own_share
 from treemill.ingest.tables.arrow_types import conform, select, unify
 from treemill.ingest.tables.frames import Frame, Matrix, to_table
+from treemill.threads import default_threads
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Partitions:
     loaders: Sequence[Callable[[], Any]]
 
 
-class PartitionsSource(Source):
+class PartitionsSource(PartedSource):
     """Partitions under one schema."""
 
     def __init__(
@@ -57,10 +59,10 @@ class PartitionsSource(Source):
         wider = PartitionsSource(Partitions(self.loaders), self.collective, [*self._index, *absent])
         return wider._retyped(self._exact)
 
-    def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
+    def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
         schema = select(self.schema, columns)
 
-        def read(number: int, first: int, last: int) -> Iterator[Frame]:
+        def read(number: int, first: int, last: int, start: int, stop: int) -> Iterator[Frame]:
             partition, where = self._open(number), f"partition {number}"
             if partition.rows != last - first:
                 raise DataError(
@@ -75,6 +77,12 @@ class PartitionsSource(Source):
                 else:
                     yield conform(to_table(frame, present), schema, where, exact=False)
 
-        bounds = enumerate(pairwise(self.boundaries))
-        readers = (partial(read, n, a, b) for n, (a, b) in bounds if max(a, start) < min(b, stop))
-        return read_ahead(readers, 2)
+        parts = [
+            Part(max(first, own.start), partial(read, number, first, last, own.start, own.stop))
+            for own in ranges
+            for number, (first, last) in enumerate(pairwise(self.boundaries))
+            if max(first, own.start) < min(last, own.stop)
+        ]
+        # A partition is fetched whole, so few are open at once.
+        threads = thread_limit() or default_threads()
+        return Parts(parts, threads if len(parts) > 1 else 1, most_open=2)

@@ -1,37 +1,41 @@
 """The one interface behind which every kind of input lies."""
 
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from types import MappingProxyType
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from treemill.cached import cached_property
 from treemill.collective import Collective
-from treemill.device import CPU, Device
+from treemill.device import CPU, Device, thread_limit
 from treemill.errors import DataError, warn
+from treemill.ingest.sources.lanes import in_order
 from treemill.ingest.tables.arrow_types import (
     LEAST_INEXACT,
     WHOLE_DECIMAL,
     conform,
     convert,
     family,
+    is_plain,
     row_bytes,
     select,
     value_type,
     warn_of_absent_columns,
 )
-from treemill.ingest.tables.frames import Frame, Matrix, piece_rows, spans, to_table
+from treemill.ingest.tables.frames import Frame, Matrix, held_bytes, piece_rows, spans, to_table
 from treemill.limits import MOST_COLUMNS
+from treemill.threads import default_threads
 
 T = TypeVar("T")
+Extremes: TypeAlias = tuple[pa.Array, pa.Array]
+"""For each of some blocks, a value that none is below and one that none is above; else nulls."""
+_FEWEST_SHARED_ROWS = 1 << 15
 
 
 def check_width(columns: int, what: str) -> None:
@@ -52,6 +56,21 @@ class SourceFile:
     """The hive folders above the file, such as 'month=1/day=2'."""
     start: int
     stop: int
+
+
+class Part(NamedTuple):
+    """Consecutive rows, which can be read while others are."""
+
+    first_row: int
+    read: Callable[[], Iterable[Frame]]
+
+
+class Parts(NamedTuple):
+    """The parts of some rows, with how many threads they are worth and how many may be open."""
+
+    parts: Sequence[Part]
+    threads: int = 1
+    most_open: int = 1
 
 
 class Source:
@@ -84,6 +103,23 @@ class Source:
         bounded size or a view of the caller's memory.
         """
         raise NotImplementedError
+
+    def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
+        """Say how several threads can share the work of `frames` for ascending ranges of rows."""
+        return Parts(
+            [Part(r.start, partial(self.frames, r.start, r.stop, columns)) for r in ranges]
+        )
+
+    def block_values(self, name: str) -> pa.Array | None:
+        """Return the one value that a column has in each block, if that is known of all of them.
+
+        A block is the rows from one of `boundaries` to the next.
+        """
+        return None
+
+    def block_extremes(self, name: str, blocks: Sequence[int]) -> Extremes:
+        """Return what is known of a column's values in some blocks, without reading those."""
+        return pa.nulls(len(blocks)), pa.nulls(len(blocks))
 
     def tables(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         """Yield the same rows on the host, in bounded pieces, with exactly the schema's types."""
@@ -196,6 +232,33 @@ class Source:
         return f"row {row} (counting from 0)"
 
 
+class PartedSource(Source):
+    """A source that knows its parts, from which its frames follow."""
+
+    def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
+        raise NotImplementedError
+
+    def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
+        def frames(part: Part) -> Iterator[Frame]:
+            yield from part.read()
+
+        parts, threads, most_open = self.parts([range(start, stop)], columns)
+        return in_order(map(frames, parts), lambda frame: frame, held_bytes, threads, most_open)
+
+
+class HostTable(Source):
+    """A table in the host's memory, any rows of which are as quick to reach as any others."""
+
+    def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
+        # Plain numbers go to the kernels whole, which share them out among threads themselves.
+        if self.rows <= _FEWEST_SHARED_ROWS or all(is_plain(self.types[n]) for n in columns):
+            return super().parts(ranges, columns)
+        step = piece_rows(row_bytes(select(self.schema, columns)))
+        runs = [range(a, a + n) for r in ranges for a, n in spans(r.start, r.stop, step)]
+        threads = min(thread_limit() or default_threads(), max(len(runs), 1))
+        return Parts(super().parts(runs, columns).parts, threads, threads)
+
+
 class NamedMatrix(Source):
     """A matrix whose columns take the given names, by position."""
 
@@ -213,33 +276,6 @@ class NamedMatrix(Source):
                 yield Matrix(frame.values, dict(zip(columns, places, strict=True)))
             else:
                 yield frame.select(own).rename_columns(columns)
-
-
-def read_ahead(
-    readers: Iterable[Callable[[], Iterable[Frame]]], width: int, depth: int = 1
-) -> Iterator[Frame]:
-    """Chain the readers' frames, while `width` of the readers each prepare their next `depth`."""
-
-    def frames(reader: Callable[[], Iterable[Frame]]) -> Iterator[Frame]:
-        yield from reader()
-
-    waiting = map(frames, readers)
-    active: deque[tuple[Iterator[Frame], Future[deque[Frame]]]] = deque()
-    with ThreadPoolExecutor(width, "treemill-read") as pool:
-
-        def begin(reader: Iterator[Frame]) -> tuple[Iterator[Frame], Future[deque[Frame]]]:
-            return reader, pool.submit(deque, islice(reader, depth))
-
-        active.extend(map(begin, islice(waiting, width)))
-        while active:
-            reader, future = active.popleft()
-            ready = future.result()
-            if len(ready) == depth:
-                active.appendleft(begin(reader))
-            else:
-                active.extend(map(begin, islice(waiting, 1)))
-            while ready:
-                yield ready.popleft()
 
 
 def clip(frames: Iterable[pa.Table], first: int, start: int, stop: int) -> Iterator[pa.Table]:

@@ -61,6 +61,11 @@ def piece_rows(bytes_per_row: float) -> int:
     return max(1, fitting, min(1 << 15, 4 * fitting))
 
 
+def held_bytes(frame: Frame | Piece) -> int:
+    """Return the memory that a frame keeps."""
+    return int(frame.values.nbytes if isinstance(frame, Matrix) else frame.get_total_buffer_size())
+
+
 def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
     """Cut a range of rows into (first, count) pairs."""
     return ((first, min(step, stop - first)) for first in range(start, stop, step))
@@ -69,9 +74,14 @@ def spans(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
 def to_table(frame: Frame | Piece, names: Sequence[str]) -> pa.Table:
     """Return the named columns as an Arrow table on the host."""
     if not isinstance(frame, Matrix):
-        return pa.table(frame.select(names))
+        return as_table(frame.select(names))
     columns = np.asfortranarray(to_host(frame.values[:, [frame.positions[n] for n in names]]))
     return pa.table(list(columns.T), names=list(names))
+
+
+def as_table(rows: pa.Table | pa.RecordBatch) -> pa.Table:
+    """Do as `pa.table` does, which would import pandas."""
+    return rows if isinstance(rows, pa.Table) else pa.Table.from_batches([rows])
 
 
 def to_arrow(column: Column | WholeColumn) -> pa.Array:

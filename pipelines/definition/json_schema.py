@@ -1,5 +1,9 @@
 """A JSON Schema of the YAML form, for editors."""
 
+import ast
+import inspect
+import textwrap
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -39,7 +43,25 @@ def pipeline_schema() -> dict[str, Any]:
 
 def settings_schema(kind: type[Stage]) -> dict[str, Any]:
     """Return the schema of one stage's settings."""
-    return kind.model_json_schema(schema_generator=_ForYaml)
+    schema = kind.model_json_schema(schema_generator=_ForYaml)
+    for name, text in setting_descriptions(kind).items():
+        schema["properties"].get(name, {})["description"] = text
+    return schema
+
+
+def setting_descriptions(kind: type[Stage]) -> dict[str, str]:
+    """Return the docstring below each setting.
+
+    pydantic can read them too, but only as each class is made, which slows every import.
+    """
+    texts = {}
+    for base in reversed(kind.__mro__[: kind.__mro__.index(Stage)]):
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    texts[name] = inspect.cleandoc(text)
+    return texts
 
 
 def _stage_schema(kind: type[Stage]) -> dict[str, Any]:

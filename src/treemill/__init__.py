@@ -1,6 +1,8 @@
 """Gradient-boosted trees on the GPU, from partitioned Parquet to FIL."""
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 from treemill import former_modules as _former_modules
 from treemill.context import Context
@@ -13,14 +15,16 @@ from treemill.errors import (
     TreemillError,
     TreemillWarning,
 )
-from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
 from treemill.ingest import Bin, BinnedDataset, Dataset, Read, Transform
 from treemill.pickling import _unpickle as _unpickle
-from treemill.pipelines import Pipeline
 from treemill.stage import Stage
-from treemill.train import Round, Rows, Train
-from treemill.train.model.model import Model, load
 from treemill.version import __version__
+
+if _TYPE_CHECKING:
+    from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
+    from treemill.pipelines import Pipeline
+    from treemill.train import Round, Rows, Train
+    from treemill.train.model.model import Model, load
 
 __all__ = [
     "Bin",
@@ -53,17 +57,33 @@ __all__ = [
     "verify",
 ]
 
+_LATER = {
+    "train": ("Round", "Rows", "Train"),
+    "train.model.model": ("Model", "load"),
+    "export": ("Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"),
+    "pipelines": ("Pipeline",),
+}
+"""Every job reads rows, but few do all of the rest, which is imported when it is first named."""
+_ESTIMATORS = ("TreemillClassifier", "TreemillRanker", "TreemillRegressor")
+
 _former_modules.register()
 
 
-def __getattr__(name: str) -> type:
-    """Give the estimators on first use, as they import scikit-learn."""
-    if name not in ("TreemillClassifier", "TreemillRanker", "TreemillRegressor"):
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _LATER:
+        return _import_module(f"treemill.{name}")
+    for module, names in _LATER.items():
+        if name in names:
+            return globals().setdefault(name, getattr(_import_module(f"treemill.{module}"), name))
+    if name not in _ESTIMATORS:
         raise AttributeError(f"module 'treemill' has no attribute {name!r}")
     try:
-        estimator: type = getattr(_import_module("treemill.pipelines.estimators"), name)
+        return getattr(_import_module("treemill.pipelines.estimators"), name)
     except ImportError as error:
         raise ImportError(
             f"{name} needs scikit-learn 1.6 or newer ({error}); install it."
         ) from error
-    return estimator

@@ -5,6 +5,7 @@ from treemill import _cpu
 class Backend:
     Batch = _cpu.Batch
     BinMatrix = _cpu.BinMatrix
+    Dictionary = _cpu.Dictionary
     DistinctValues = _cpu.DistinctValues
     GradedRows = _cpu.GradedRows
     GradientArrays = _cpu.GradientArrays
@@ -32,6 +33,7 @@ class Backend:
     RocArea = _cpu.RocArea
     Scratch = _cpu.Scratch
     StoredTrees = _cpu.StoredTrees
+    Upload = _cpu.Upload
     add_trees = staticmethod(_cpu.add_trees)
     apply_link = staticmethod(_cpu.apply_link)
     choose_digits = staticmethod(_cpu.choose_digits)
@@ -47,10 +49,12 @@ class Backend:
     fill_gradients = staticmethod(_cpu.fill_gradients)
     fill_lambdas = staticmethod(_cpu.fill_lambdas)
     fill_sample = staticmethod(_cpu.fill_sample)
+    find_columns = staticmethod(_cpu.find_columns)
     find_conflicts = staticmethod(_cpu.find_conflicts)
     from_sortable_bits = staticmethod(_cpu.from_sortable_bits)
     hold_out = staticmethod(_cpu.hold_out)
     invert_ideal_dcg = staticmethod(_cpu.invert_ideal_dcg)
+    learn_columns = staticmethod(_cpu.learn_columns)
     lookup_entry_type = staticmethod(_cpu.lookup_entry_type)
     mark_values = staticmethod(_cpu.mark_values)
     number_rows = staticmethod(_cpu.number_rows)
@@ -58,14 +62,12 @@ class Backend:
     propose_merges = staticmethod(_cpu.propose_merges)
     quantile_cuts = staticmethod(_cpu.quantile_cuts)
     read_bins = staticmethod(_cpu.read_bins)
-    recode_matrix = staticmethod(_cpu.recode_matrix)
     recode_values = staticmethod(_cpu.recode_values)
     scale_gradients = staticmethod(_cpu.scale_gradients)
     set_threads = staticmethod(_cpu.set_threads)
     sort_by_score = staticmethod(_cpu.sort_by_score)
     sort_rare_scores = staticmethod(_cpu.sort_rare_scores)
     spare_keys = staticmethod(_cpu.spare_keys)
-    stage_rows = staticmethod(_cpu.stage_rows)
     start_scores = staticmethod(_cpu.start_scores)
     storage_names = staticmethod(_cpu.storage_names)
     sum_labels = staticmethod(_cpu.sum_labels)

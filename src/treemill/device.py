@@ -1,7 +1,8 @@
 """Choosing between the CPU and the GPU, and holding arrays on the one chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
@@ -24,6 +25,8 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 Shape: TypeAlias = int | tuple[int, ...]
 
 DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
+
+_card: ContextVar[int | None] = ContextVar("card", default=None)
 
 
 class ArrayModule(Protocol):
@@ -78,11 +81,11 @@ class Device:
     def active(self, threads: int | None = None) -> Iterator[None]:
         """Order CuPy's work with the backend's, cap the threads, and explain a lack of memory."""
         with ExitStack() as stack:
-            set_threads = CPU.native.set_threads
-            outer = set_threads(0)
-            stack.callback(set_threads, outer)
-            set_threads(threads or outer or default_threads())
+            threads = threads or thread_limit() or default_threads()
+            stack.callback(CPU.native.set_threads, CPU.native.set_threads(threads))
             if self.kind == "cuda":
+                stack.callback(CUDA.native.set_threads, CUDA.native.set_threads(threads))
+                stack.callback(_card.reset, _card.set(cupy().cuda.runtime.getDevice()))
                 stack.enter_context(_default_stream())
             try:
                 yield
@@ -96,6 +99,31 @@ class Device:
 
 CPU = Device("cpu")
 CUDA = Device("cuda")
+
+
+def thread_limit() -> int | None:
+    """Return the most threads that the innermost `Device.active` allows; None outside any."""
+    limit = CPU.native.set_threads(0)
+    CPU.native.set_threads(limit)
+    return limit or None
+
+
+def thread_starter() -> Callable[[], None]:
+    """Return what makes a new thread one of this one's helpers.
+
+    It gets the same GPU and listener for warnings, and its native calls start no further threads.
+    """
+    context = copy_context()
+
+    def start() -> None:
+        for variable, value in context.items():
+            variable.set(value)
+        CPU.native.set_threads(1)
+        if (card := _card.get()) is not None:
+            cupy().cuda.runtime.setDevice(card)
+            CUDA.native.set_threads(1)
+
+    return start
 
 
 @contextmanager

@@ -33,9 +33,7 @@ class Stage(PickledByExportedName, BaseModel):
     so yours is treated as the built-in ones are. Each has a default.
     """
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", arbitrary_types_allowed=True, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     takes: ClassVar[type | tuple[type, ...]] = type(None)
     gives: ClassVar[type] = type(None)

@@ -13,11 +13,16 @@ from treemill.collective import Collective
 from treemill.device import Device, device_of, to_host
 from treemill.ingest.binning.packing import Packer, unpack
 from treemill.ingest.binning.survey import Survey
-from treemill.ingest.encoding.column_views import view_matrix
+from treemill.ingest.encoding.column_views import Lookup, Lookups, view_matrix
 
 
 def view_on(device, array):
     return view_matrix(Device(device).xp.asarray(array))
+
+
+def with_categories(columns, column, categories):
+    lookup = Lookup.of_categories(categories, columns.storage(column))
+    return columns.with_lookups(Lookups({column: lookup}))
 
 
 def survey(columns, max_bin=255, device="cpu", edges=None):

@@ -10,19 +10,19 @@ import numpy as np
 from treemill.cached import cached_property
 from treemill.device import Array, Device, DeviceName
 from treemill.errors import ConfigError
+from treemill.ingest.encoding.encoder import MatrixEncoder
 from treemill.ingest.encoding.features import Unseen
-from treemill.ingest.encoding.float_matrix import FloatMatrixEncoder
 from treemill.ingest.sources.opening import open_source
 from treemill.markup import html_table
 from treemill.paths import FilePath
 from treemill.pickling import PickledByExportedName
 from treemill.train.model import summary
 from treemill.train.model.contents import ModelContents, Rounds
-from treemill.train.model.engines import Engine, NativeEngine, apply_link
+from treemill.train.model.engines import Engine, NativeEngine
 from treemill.train.model.fil import FilEngine
 from treemill.train.model.file import load_model, model_bytes, parse_model, save_model
 from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
-from treemill.train.model.prediction import E, Prediction, Predictor
+from treemill.train.model.prediction import E, Prediction, Predictor, scoring
 
 ENGINES: Mapping[str, type[Engine]] = MappingProxyType({"native": NativeEngine, "fil": FilEngine})
 
@@ -78,16 +78,9 @@ class Model(PickledByExportedName, ModelContents):
         if offsets is not None:
             data = open_source(data, text=self.schema.text_columns, threads=threads)
             with data.device.active(threads):
-                offsets = read_offsets(offset_stream(data, offsets, self.outputs), data.locate)
-
-        def score(ready: Engine, matrix: Array, rows: slice) -> Array:
-            scores = ready.score(matrix, chosen)
-            if offsets is not None:
-                scores += ready.device.put(offsets[rows])
-            return scores if raw else apply_link(self.link, scores)
-
-        wanted = Prediction(ENGINES[engine], score, self.outputs, np.float32)
-        scores = self._predictor.run(wanted, data, unseen, device, threads)
+                offsets = read_offsets(offset_stream(data, offsets, self.outputs))
+        wanted = scoring(self, ENGINES[engine], chosen, raw)
+        scores = self._predictor.run(wanted, data, unseen, device, threads, offsets)
         return scores.reshape(-1) if self.outputs == 1 else scores
 
     def leaf_indices(
@@ -122,11 +115,12 @@ class Model(PickledByExportedName, ModelContents):
     @property
     def has_shortcut(self) -> bool:
         """Whether `shortcut` can encode a float32 matrix."""
-        return self._predictor.takes_floats
+        numeric = (f.kind in ("number", "category") and not f.is_text for f in self.schema.features)
+        return self._predictor.encoder("missing").takes_matrices and all(numeric)
 
-    def shortcut(self, device: Device) -> FloatMatrixEncoder:
-        """Return the encoder of float32 matrices on `device`. It is built once and then kept."""
-        return self._predictor.float_encoder(device)
+    def shortcut(self, device: Device) -> MatrixEncoder:
+        """Return the encoder of float32 matrices on `device`."""
+        return MatrixEncoder(self._predictor.encoder("missing"), device)
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -1,6 +1,6 @@
 """The offsets that a model's raw scores are meant to be added to."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ import numpy as np
 from treemill.device import Array, to_host
 from treemill.errors import ConfigError, DataError, warn
 from treemill.ingest.dataset.roles import check_role_types, resolve_roles
-from treemill.ingest.dataset.stream import RowStream
-from treemill.ingest.encoding.features import view_numbers
+from treemill.ingest.dataset.stream import Batch, RowStream
 from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.encoding.values import view_numbers
 from treemill.ingest.sources.source import Source
 from treemill.train.model.contents import ModelContents
 
@@ -50,21 +50,23 @@ def offset_stream(source: Source, offsets: Any, outputs: int) -> RowStream:
     return stream
 
 
-def read_offsets(stream: RowStream, locate: Callable[[int], str], first_row: int = 0) -> Array:
-    """Return the offsets on the source's device, as float32 shaped (rows, 1 or outputs).
+def read_offsets(stream: RowStream) -> Array:
+    """Return the offsets on the source's device, as float32 shaped (rows, 1 or outputs)."""
+    source, names = stream.source, stream.roles.offsets
+    pieces = stream.map(partial(batch_offsets, stream), names, range(source.rows), lambda _: 0)
+    xp = source.device.xp
+    return xp.concatenate([xp.empty((0, len(names)), np.float32), *pieces], axis=0)
 
-    `locate` says where a row is, counting from `first_row`.
-    """
+
+def batch_offsets(stream: RowStream, batch: Batch) -> Array:
+    """Do as `read_offsets` does for one batch."""
     names, device = stream.roles.offsets, stream.source.device
-    pieces = [device.xp.empty((0, len(names)), np.float32)]
-    for batch in stream.batches(names, 0, stream.source.rows):
-        columns = [to_floats(view_numbers(batch.column(name)), device) for name in names]
-        pieces.append(device.xp.concatenate(columns, axis=1))
-    values = device.xp.concatenate(pieces, axis=0)
+    columns = [to_floats(view_numbers(batch.column(name)), device) for name in names]
+    values = device.xp.concatenate(columns, axis=1)
     if (wrong := ~device.xp.isfinite(values)).any():
         row, column = np.argwhere(to_host(wrong))[0].tolist()
         raise DataError(
             f"The offset {names[column]!r} is missing or infinite in "
-            f"{locate(first_row + row)}. Correct such rows."
+            f"{stream.source.locate(batch.first_row + row)}. Correct such rows."
         )
     return values

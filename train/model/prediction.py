@@ -1,15 +1,15 @@
-"""Taking any source through an engine, a piece at a time."""
+"""Taking any source through an engine, a batch at a time."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
 from treemill.device import (
+    CPU,
     CUDA,
     Array,
     Device,
@@ -18,45 +18,92 @@ from treemill.device import (
     choose_device,
     cupy,
     device_of,
+    thread_limit,
 )
 from treemill.errors import warn
+from treemill.ingest.dataset.stream import Batch
 from treemill.ingest.encoding.encoder import Encoder, unseen_values
 from treemill.ingest.encoding.features import Unseen
-from treemill.ingest.encoding.float_matrix import (
-    FloatMatrixEncoder,
-    encodes_float_matrices,
-    is_plain_matrix,
-)
 from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources.opening import open_source
+from treemill.ingest.tables.frames import Piece
 from treemill.train.model.contents import ModelContents
-from treemill.train.model.engines import Engine
+from treemill.train.model.engines import Engine, apply_link
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
-
-_collected: ContextVar[Presence | None] = ContextVar("collected", default=None)
 
 
 @dataclass(frozen=True)
 class Prediction(Generic[E]):
     """What is wanted of each row: the `width` values of `dtype` that `work` gets from an engine.
 
-    `work` takes a piece of encoded rows, and their place among all.
+    `work` takes a piece of encoded rows, and their offsets if there are any.
     """
 
     engine: type[E]
-    work: Callable[[E, Array, slice], Array]
+    work: Callable[[E, Array, Array | None], Array]
     width: int
     dtype: type[np.generic]
+
+
+def scoring(model: ModelContents, engine: type[E], rounds: range, raw: bool) -> Prediction[E]:
+    """Return the prediction of a model's scores."""
+
+    def score(ready: Engine, matrix: Array, offsets: Array | None) -> Array:
+        scores = ready.score(matrix, rounds)
+        if offsets is not None:
+            scores += ready.device.put(offsets)
+        return scores if raw else apply_link(model.link, scores)
+
+    return Prediction(engine, score, model.outputs, np.float32)
+
+
+class Job(Generic[E]):
+    """One prediction, ready for the batches of a source. Threads may share it."""
+
+    def __init__(self, wanted: Prediction[E], encoder: Encoder, engine: E, home: Device) -> None:
+        self._wanted, self._encoder, self._engine, self._home = wanted, encoder, engine, home
+        self._threads, self._caller = thread_limit(), threading.get_ident()
+        self._lock = threading.Lock()
+
+    def results(
+        self, frame: Piece, offsets: Array | None, presence: Presence | None, out: Array | None
+    ) -> Array:
+        """Return the result for each row of a frame, in `out` if that is given."""
+        wanted, done = self._wanted, 0
+        for matrix in self._encoder.pieces(frame, self._engine.device, presence):
+            rows = slice(done, done := done + len(matrix))
+            with self._turn():
+                piece = wanted.work(
+                    self._engine, matrix, offsets if offsets is None else offsets[rows]
+                )
+            if out is None and len(piece) == frame.num_rows:
+                return self._home.put(piece)
+            if out is None:
+                out = self._home.xp.empty((frame.num_rows, wanted.width), wanted.dtype)
+            out[rows] = self._home.put(piece)
+        assert out is not None
+        return out
+
+    def _turn(self) -> AbstractContextManager[None]:
+        """On the CPU the trees are most of the work, so batches take turns at all the threads."""
+        if self._engine.device == CUDA or threading.get_ident() == self._caller:
+            return nullcontext()
+        return self._with_all_threads()
+
+    @contextmanager
+    def _with_all_threads(self) -> Iterator[None]:
+        with self._lock, CPU.active(self._threads):
+            yield
 
 
 class Predictor:
     """Runs one model's predictions, and keeps the encoders and engines that they build."""
 
     def __init__(self, model: ModelContents) -> None:
-        self._model, self.takes_floats = model, encodes_float_matrices(model.schema)
+        self._model = model
         self._built: dict[tuple[type, object], object] = {}
 
     def encoder(self, unseen: Unseen) -> Encoder:
@@ -81,70 +128,50 @@ class Predictor:
         unseen: Unseen,
         device: DeviceName | None,
         threads: int | None,
+        offsets: Array | None = None,
     ) -> Array:
         """Return the result for every row of `data`, on the device that holds it.
 
-        It warns of columns that have lost their values, unless this is within `judging_later`.
+        It warns of columns that have lost their values.
         """
         check_threads(threads)
-        schema, source = self._model.schema, None
-        if not (
-            unseen == "missing"
-            and self.takes_floats
-            and is_plain_matrix(data, len(schema.features))
-        ):
-            source = open_source(data, text=schema.text_columns, threads=threads)
-        where = home = device_of(data) if source is None else source.device
+        schema, encoder = self._model.schema, self.encoder(unseen)
+        if (matrix := encoder.as_frame(data)) is None:
+            data = open_source(data, text=schema.text_columns, threads=threads)
+        home, rows = (device_of(data), len(data)) if matrix else (data.device, data.rows)
         if device is None and home != CUDA:
             device = wanted.engine.default_device
-        if device is not None and device != home.kind:
-            where = choose_device(device)
+        where = home if device is None or device == home.kind else choose_device(device)
         with where.active(threads):
-            engine = self.engine(wanted.engine, where)
-            if source is None and where == home:
-                rows, pieces = len(data), self.float_encoder(where).pieces(data)
+            job = Job(wanted, encoder, self.engine(wanted.engine, where), home)
+            presence = Presence(schema.features) if Presence.can_judge(rows) else None
+            if matrix:
+                result = job.results(matrix, offsets, presence, None)
             else:
-                source = source or open_source(data)
-                rows, pieces = source.rows, self.encoder(unseen).pieces(source, where)
-            presence = _collected.get()
-            judged = presence is None and Presence.can_judge(rows)
-            presence = Presence(schema.features) if judged else presence
-            result, done = None, 0
-            for matrix in pieces:
-                if presence:
-                    presence.add_encoded(matrix)
-                piece = home.put(wanted.work(engine, matrix, slice(done, done + len(matrix))))
-                if len(piece) == rows:
-                    result = piece
-                    break
-                if result is None:
-                    result = home.xp.empty((rows, wanted.width), wanted.dtype)
-                result[done : done + len(piece)] = piece
-                done += len(piece)
-            if presence and judged:
-                warn_of_loss(presence, schema, source or data)
-            return home.xp.empty((0, wanted.width), wanted.dtype) if result is None else result
+                result = home.xp.empty((rows, wanted.width), wanted.dtype)
 
-    def float_encoder(self, device: Device) -> FloatMatrixEncoder:
-        """Return the quick encoder of float32 matrices, which works if `takes_floats`."""
-        build = partial(FloatMatrixEncoder, self._model.schema, device)
-        return self._kept(FloatMatrixEncoder, _card(device), build)
+                def fill(batch: Batch) -> Presence | None:
+                    own, at = (
+                        presence and Presence(schema.features),
+                        slice(batch.first_row, batch.stop),
+                    )
+                    job.results(
+                        batch.frame, offsets if offsets is None else offsets[at], own, result[at]
+                    )
+                    return own
+
+                for seen in encoder.stream(data).map(fill, schema.names, range(rows), lambda _: 0):
+                    if presence and seen:
+                        presence.include(seen)
+            if presence:
+                warn_of_loss(presence, schema, data)
+            return result
 
     def _kept(self, kind: type[T], variant: object, build: Callable[[], T]) -> T:
         if (kind, variant) not in self._built:
             # Threads that race here each build one, which needs no lock for a fork to inherit.
             self._built[kind, variant] = build()
         return cast(T, self._built[kind, variant])
-
-
-@contextmanager
-def judging_later(presence: Presence) -> Iterator[None]:
-    """Have this thread's predictions add to `presence`, for a source that comes in many parts."""
-    token = _collected.set(presence)
-    try:
-        yield
-    finally:
-        _collected.reset(token)
 
 
 def warn_of_loss(presence: Presence, schema: Schema, data: Any) -> None:

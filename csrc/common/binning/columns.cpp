@@ -2,40 +2,14 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <string>
-#include <string_view>
 
 #include "common/backend.hpp"
 
 namespace treemill {
-namespace {
 
-// The leading members of the two structs of Arrow's C data interface.
-struct ArrowSchema {
-  const char *format, *name, *metadata;
-  int64_t flags, child_count;
-  const ArrowSchema* const* children;
-};
-
-struct ArrowArray {
-  int64_t length, null_count, offset, buffer_count, child_count;
-  const uint8_t* const* buffers;
-  const ArrowArray* const* children;
-};
-
-Storage storage_of(const ArrowSchema& field) {
-  constexpr std::string_view kLetters = "cC?sSeiIflLgbn";  // In the order of Storage.
-  const std::string_view format = field.format;
-  if (format.size() == 1 && kLetters.find(format) != kLetters.npos) {
-    return Storage(kLetters.find(format));
-  }
-  if (format == "tdD" || format == "tts" || format == "ttm") return Storage::kInt32;
-  if (format.starts_with('t') && !format.starts_with("ti")) return Storage::kInt64;
-  throw DataError(std::string("Column '") + (field.name ? field.name : "") +
-                  "' does not hold numbers. Cast it, or leave it out with exclude.");
-}
-
-}  // namespace
+Batch::Batch(std::vector<ColumnView> views, int64_t span, int64_t rows, const int64_t* kept)
+    : columns(std::move(views)),
+      view{{columns.data(), int64_t(columns.size())}, span, rows, kept} {}
 
 bool Batch::row_major() const {
   const auto interleaved = [](const ColumnView& column) {
@@ -44,20 +18,27 @@ bool Batch::row_major() const {
   return 2 * std::ranges::count_if(columns, interleaved) > width();
 }
 
-int64_t describe_arrow(const void* schema, const void* array, std::vector<ColumnView>& columns) {
-  const auto& fields = *static_cast<const ArrowSchema*>(schema);
-  const auto& parent = *static_cast<const ArrowArray*>(array);
-  for (int64_t i = 0; i < parent.child_count; ++i) {
-    const ArrowArray& child = *parent.children[i];
-    ColumnView& column = columns.emplace_back();
-    column.storage = storage_of(*fields.children[i]);
-    if (column.storage == Storage::kNull) continue;
-    column.stride = cell_bytes(column.storage);
-    column.first_bit = parent.offset + child.offset;
-    column.address = child.buffers[1] + column.first_bit * column.stride;
-    column.validity = child.null_count ? child.buffers[0] : nullptr;
+int64_t Batch::placed_bytes() const {
+  int64_t bytes = width() * sizeof(ColumnView);
+  for (const ColumnView& column : columns) bytes += column.lookup.size * sizeof(LookupEntry);
+  return bytes;
+}
+
+void Batch::place(uint8_t* block) {
+  std::vector<uint8_t> image(placed_bytes());
+  int64_t end = width() * sizeof(ColumnView);
+  for (int64_t i = 0; i < width(); ++i) {
+    ColumnView column = columns[i];
+    const int64_t bytes = column.lookup.size * sizeof(LookupEntry);
+    if (bytes) memcpy(&image[end], column.lookup.data, bytes);
+    column.lookup.data = reinterpret_cast<const LookupEntry*>(block + end);
+    memcpy(&image[i * sizeof column], &column, sizeof column);
+    end += bytes;
   }
-  return parent.length;
+  backend::upload_in_parts(block, end, [&](int64_t first, int64_t last, uint8_t* to) {
+    memcpy(to, &image[first], last - first);
+  });
+  view.columns.data = reinterpret_cast<const ColumnView*>(block);
 }
 
 }  // namespace treemill

@@ -173,11 +173,8 @@ struct BatchView {
   int64_t span;
   int64_t rows;         // How many of the span's rows are kept.
   const int64_t* kept;  // Ascending, or null for all.
-  int64_t kept_origin;  // What `kept` calls the span's first row.
 
-  TREEMILL_INLINE int64_t row(int64_t index) const {
-    return kept ? kept[index] - kept_origin : index;
-  }
+  TREEMILL_INLINE int64_t row(int64_t index) const { return kept ? kept[index] : index; }
 
   TREEMILL_INLINE bool keeps(int64_t wanted) const {
     if (wanted < 0 || wanted >= span || rows == 0) return false;
@@ -190,16 +187,23 @@ struct BatchView {
   }
 };
 
-struct Batch {
-  BatchView view;
-  std::vector<ColumnView> columns;  // The host's copy.
+// It cannot be copied, since `view` may point into `columns`.
+class Batch {
+ public:
+  // The lookups are on the host. Kernels on a GPU can take the batch once it has been placed.
+  Batch(std::vector<ColumnView> columns, int64_t span, int64_t rows, const int64_t* kept);
+  Batch(const Batch&) = delete;
 
   int64_t width() const { return view.columns.size; }
   bool row_major() const;  // Whether most columns lie among others, and not each on its own.
-};
 
-// Appends a view of each child of an Arrow C struct array, and returns the number of rows.
-int64_t describe_arrow(const void* schema, const void* array, std::vector<ColumnView>& columns);
+  // Copies the views and their lookups, not the rows, to that many bytes of the backend's memory.
+  int64_t placed_bytes() const;
+  void place(uint8_t* block);
+
+  const std::vector<ColumnView> columns;  // The host's copy.
+  BatchView view;
+};
 
 // Writes the kept rows as a C-ordered matrix.
 void write_floats(const Batch& batch, Span<float> matrix);
@@ -215,17 +219,5 @@ ValueCounts count_values(const Batch& batch);
 // from `first`.
 void hold_out(Span<const int64_t> numbers, int64_t first, double fraction, uint64_t seed,
               Span<bool> flags);
-
-// Rows of host memory to be laid end to end at `offset` in a staging buffer.
-struct RowCopy {
-  const uint8_t* address;
-  int64_t stride;
-  int64_t bytes;      // To a row; 0 for a bitmap.
-  int64_t first_bit;  // Of a bitmap, below 8.
-  int64_t offset;
-};
-
-// `begin` is a multiple of 8. Only the CPU backend, which has the threads, does this.
-void stage_rows(const std::vector<RowCopy>& copies, int64_t begin, int64_t rows, uint8_t* buffer);
 
 }  // namespace treemill

@@ -89,15 +89,6 @@ void run_prediction(const PackedForest& forest, const PredictionJob& job);
 // Turns raw scores, shaped (rows, outputs), into predictions.
 void apply_link(Link link, Span<float> scores, int32_t outputs);
 
-// Where a feature's codes for the values 0, 1, 2... lie. A negative size marks a plain number.
-struct alignas(8) CodeTable {
-  int32_t first, size;
-};
-
-// Copies a row-major matrix with one table for each column, turning categories into codes.
-void recode(Span<const float> matrix, Span<const CodeTable> tables, Span<const float> codes,
-            Span<float> encoded);
-
 // The arrays of train/model/forest.py, on the host and validated there.
 struct ForestArrays {
   std::vector<int64_t> tree_starts;

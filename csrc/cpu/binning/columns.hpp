@@ -1,30 +1,26 @@
 // Reading a batch on the CPU, one tile of rows and columns at a time.
 #pragma once
 #include "common/binning/columns.hpp"
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 namespace treemill {
 
 constexpr int64_t kTileRows = 512;
 
-// Up to kTileRows rows of a span: `count` from `first`, or those of `list` less `origin`.
+// Up to kTileRows rows of a span: `count` from `first`, or those of `list`.
 struct TileRows {
   int64_t first, count;
   const int64_t* list;
-  int64_t origin;
 
-  TileRows(const int64_t* list, int64_t count) : first(0), count(count), list(list), origin(0) {}
+  TileRows(const int64_t* list, int64_t count) : first(0), count(count), list(list) {}
   TileRows(const BatchView& batch, int64_t begin, int64_t end)
-      : first(begin),
-        count(end - begin),
-        list(batch.kept ? batch.kept + begin : nullptr),
-        origin(batch.kept_origin) {}
+      : first(begin), count(end - begin), list(batch.kept ? batch.kept + begin : nullptr) {}
 
   // Calls visit(position in the tile, row).
   template <class Visit>
   TREEMILL_INLINE void each(const Visit& visit) const {
     if (list) {
-      for (int64_t i = 0; i < count; ++i) visit(i, list[i] - origin);
+      for (int64_t i = 0; i < count; ++i) visit(i, list[i]);
     } else {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < count; ++i) visit(i, first + i);

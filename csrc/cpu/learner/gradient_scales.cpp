@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "common/threads.hpp"
 #include "cpu/learner/tree_state.hpp"
-#include "cpu/threads.hpp"
 
 namespace treemill {
 namespace {

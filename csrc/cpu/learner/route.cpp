@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 namespace treemill {
 namespace {

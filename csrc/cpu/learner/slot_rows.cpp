@@ -1,6 +1,6 @@
 #include "cpu/learner/slot_rows.hpp"
 
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 namespace treemill {
 namespace {

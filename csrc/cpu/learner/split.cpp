@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/learner/search.hpp"
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 namespace treemill {
 namespace {

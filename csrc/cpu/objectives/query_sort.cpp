@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "common/objectives/ranking.hpp"
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 namespace treemill {
 namespace {

@@ -1,5 +1,5 @@
 #include "common/predict/predictor.hpp"
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 namespace treemill {
 namespace {

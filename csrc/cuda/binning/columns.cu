@@ -17,8 +17,4 @@ void write_floats(const Batch& batch, Span<float> matrix) {
   });
 }
 
-void stage_rows(const std::vector<RowCopy>&, int64_t, int64_t, uint8_t*) {
-  throw std::logic_error("Host rows are staged by the CPU backend.");
-}
-
 }  // namespace treemill

@@ -1,39 +1,41 @@
-"""Decoding the blocks of many files in order, several at a time and within a budget of memory."""
+"""The blocks of many files, as parts of about one piece that threads decode side by side."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from json import JSONDecodeError
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from treemill.device import thread_limit
 from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.parquet import SHORT_BLOCK_PIECES
-from treemill.ingest.sources.files.reader import Map, Outline, Reader, Wanted
-from treemill.ingest.sources.source import (
-    Source,
-    SourceFile,
-    clip,
-    read_ahead,
-)
-from treemill.ingest.tables.arrow_types import (
-    conform,
-    family,
-    is_ordered,
-    row_bytes,
-    select,
-)
-from treemill.ingest.tables.frames import PIECE_BYTES, Frame, piece_rows
+from treemill.ingest.sources.files.reader import Outline, Reader, Wanted
+from treemill.ingest.sources.lanes import budget_for
+from treemill.ingest.sources.source import Part, PartedSource, Parts, SourceFile, clip
+from treemill.ingest.tables.arrow_types import conform, family, is_ordered, row_bytes, select
+from treemill.ingest.tables.buffers import arrow_numbers
+from treemill.ingest.tables.frames import piece_rows
 
 _DECODING_BYTES = 6
 """What a Parquet reader holds for a value, however narrow: an int32 and its level."""
 
 
-class FileBlocks(Source):
+class _Run(NamedTuple):
+    """Consecutive blocks of one file, and their rows among the source's."""
+
+    file: int
+    blocks: range
+    rows: range
+
+
+class FileBlocks(PartedSource):
     """The reading half of `FilesSource`, which learns what these attributes hold."""
 
     listing: Sequence[File]
@@ -56,91 +58,127 @@ class FileBlocks(Source):
         index = bisect_right(self.starts, row) - 1
         return f"{super().locate(row - self.starts[index])} of {self.listing[index].path}"
 
-    def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
+    def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
         schema = select(self.schema, columns)
-        width = row_bytes(schema)
-        step = piece_rows(width)
-        wanted = range(start, stop)
-
-        def readers(spread: Map) -> Iterator[Callable[[], Iterator[pa.Table]]]:
-            stored = None
-            for index, outline in enumerate(self.outlines):
-                for blocks, rows in self._runs(index, wanted, step):
-                    if outline.schema is not stored:
-                        stored, found = outline.schema, self._find(schema, outline.schema)
-                    yield partial(self._read, index, blocks, rows, wanted, schema, *found, spread)
-
-        with ThreadPoolExecutor(self.threads, "treemill-decode") as pool:
-            yield from read_ahead(readers(pool.map), *self._reach(step, width, len(schema)))
-
-    def _reach(self, step: int, row_size: int, columns: int) -> tuple[int, int]:
-        """Return how many blocks to decode at once, and how many pieces of each to hold ready."""
-        # Only a reader with room for all of its block decodes it while an earlier one is consumed.
-        budget = self.threads * 3 * PIECE_BYTES // 2
-        held = max(1, budget // (step * row_size))
-        longest = max((b - a for a, b in pairwise(self.boundaries)), default=0)
-        depth = max(1, min(round(longest / step), held // 2))
-        decoding = max(budget // (step * columns * _DECODING_BYTES), 1 + self.threads // 8)
-        readers = min(self.threads, held // depth, decoding)
-        # A short block is decoded about as fast as the next is opened, so it takes more of them.
-        fewest = 1 + self.threads // 4 if longest <= SHORT_BLOCK_PIECES * step else 1
-        return max(readers, fewest), depth
-
-    def _runs(self, index: int, wanted: range, step: int) -> Iterator[tuple[range, range]]:
-        """Yield (blocks, their rows) for a file's wanted blocks, joining the small ones."""
-        edges = list(accumulate(self.outlines[index].block_rows, initial=self.starts[index]))
-        needed = [
-            block
-            for block, (first, last) in enumerate(pairwise(edges))
-            if max(first, wanted.start) < min(last, wanted.stop)
+        step = piece_rows(row_bytes(schema))
+        shares = [(runs, wanted) for wanted in ranges for runs in self._joined_runs(wanted, step)]
+        threads = min(self.threads, thread_limit() or self.threads)
+        most_open = self._most_open([runs[0] for runs, _ in shares], schema, threads)
+        decoder = _Decoder(self, schema, threads, alone=min(len(shares), most_open) < threads)
+        parts = [
+            Part(max(runs[0].rows.start, wanted.start), partial(decoder.tables, runs, wanted))
+            for runs, wanted in shares
         ]
-        begin = None
-        for block in needed:
-            begin = block if begin is None else begin
-            if block == needed[-1] or edges[block + 2] - edges[begin] > step:
-                yield range(begin, block + 1), range(edges[begin], edges[block + 1])
-                begin = None
+        is_small = len(parts) <= 1 and sum(map(len, ranges)) <= step
+        return Parts(parts, 1 if is_small else threads, most_open)
 
-    def _find(self, schema: pa.Schema, stored: pa.Schema) -> tuple[Wanted, list[str]]:
-        """Split the columns of `schema` into those stored in a file and those from hive keys."""
-        known = {field.name for field in stored if not pa.types.is_null(field.type)}
-        keys = [name for name in self.keys if name not in known and name in schema.names]
-        ordered = frozenset(field.name for field in stored if is_ordered(field))
-        return Wanted(pa.schema([field for field in schema if field.name in known]), ordered), keys
+    def _joined_runs(self, wanted: range, step: int) -> Iterator[list[_Run]]:
+        """Yield the blocks that hold the wanted rows, with small ones joined up to `step` rows."""
+        runs: list[_Run] = []
+        for file in range(bisect_right(self.starts, wanted.start) - 1, len(self.listing)):
+            if self.starts[file] >= wanted.stop:
+                break
+            edges = accumulate(self.outlines[file].block_rows, initial=self.starts[file])
+            for block, (first, last) in enumerate(pairwise(edges)):
+                if max(first, wanted.start) >= min(last, wanted.stop):
+                    continue
+                if runs and last - runs[0].rows.start > step:
+                    yield runs
+                    runs = []
+                own = _Run(file, range(block, block + 1), range(first, last))
+                begun = runs.pop() if runs and runs[-1].file == file else own
+                blocks, rows = range(begun.blocks.start, block + 1), range(begun.rows.start, last)
+                runs.append(_Run(file, blocks, rows))
+        if runs:
+            yield runs
 
-    def _read(
-        self,
-        index: int,
-        blocks: range,
-        rows: range,
-        wanted: range,
-        schema: pa.Schema,
-        present: Wanted,
-        keys: Sequence[str],
-        spread: Map,
-    ) -> Iterator[pa.Table]:
-        file = self.listing[index]
+    def _most_open(self, runs: Sequence[_Run], schema: pa.Schema, threads: int) -> int:
+        """Return how many parts can be read at once within the budget of memory."""
+        width, budget = row_bytes(schema), budget_for(threads)
+        step, longest = piece_rows(width), max((len(run.rows) for run in runs), default=1)
+        is_short = longest <= SHORT_BLOCK_PIECES * step
+        streams = not is_short and all(self.listing[run.file].format != "csv" for run in runs)
+        decoded = budget // ((step if streams else longest) * width)
+        decoding = max(budget // (step * len(schema) * _DECODING_BYTES), 1 + threads // 8)
+        # A short block is decoded about as fast as the next is opened, so it takes more of them.
+        return max(min(threads, decoded, decoding), 1 + threads // (4 if is_short else 16))
+
+
+class _Decoder:
+    """Gives any file's rows the columns of `schema`, working that out once for like files."""
+
+    def __init__(self, source: FileBlocks, schema: pa.Schema, threads: int, alone: bool) -> None:
+        self._source, self._schema, self._alone = source, schema, alone
+        self._spread = ThreadPoolExecutor(threads, "treemill-decode").map
+        self._found: dict[int, tuple[Wanted, list[str]]] = {}
+        self._order: tuple[pa.Schema, list[int]] | None = None
+
+    def tables(self, runs: Sequence[_Run], wanted: range) -> Iterator[pa.Table]:
+        tables = (table for run in runs for table in self._read(run, wanted))
+        return _combined(tables) if len(runs) > 1 or len(runs[0].blocks) > 1 else tables
+
+    def _read(self, run: _Run, wanted: range) -> Iterator[pa.Table]:
+        source, file = self._source, self._source.listing[run.file]
+        present, keys = self._find(source.outlines[run.file].schema)
 
         def tables() -> Iterator[pa.Table]:
             if not present.names:
-                yield pa.table({"": pa.nulls(len(rows))})
+                yield pa.table({"": pa.nulls(len(run.rows))})
                 return
             count = 0
             with explained(file):
                 file.check_unchanged()
-                for table in self._reader(file).read(file, blocks, present, spread):
+                for table in source._reader(file).read(file, run.blocks, present, self._spread):
                     count += table.num_rows
-                    if count > len(rows):
+                    if count > len(run.rows):
                         break
                     file.check_unchanged()
                     yield table
-            if count != len(rows):
+            if count != len(run.rows):
                 raise file.changed()
 
-        for table in clip(tables(), rows.start, wanted.start, wanted.stop):
+        for table in clip(tables(), run.rows.start, wanted.start, wanted.stop):
             for name in keys:
-                table = table.append_column(name, _repeated(self.keys[name], index, table.num_rows))
-            yield conform(table, schema, file.path, exact=False)
+                values = _repeated(source.keys[name], run.file, table.num_rows)
+                table = table.append_column(name, pa.chunked_array([values]))
+            yield self._conformed(table, file.path)
+
+    def _find(self, stored: pa.Schema) -> tuple[Wanted, list[str]]:
+        """Split the columns into those stored in a file and those from hive keys."""
+        if id(stored) not in self._found:
+            schema = self._schema
+            known = {field.name for field in stored if not pa.types.is_null(field.type)}
+            keys = [
+                name for name in self._source.keys if name not in known and name in schema.names
+            ]
+            ordered = frozenset(field.name for field in stored if is_ordered(field))
+            present = pa.schema([field for field in schema if field.name in known])
+            self._found[id(stored)] = Wanted(present, ordered, self._alone), keys
+        return self._found[id(stored)]
+
+    def _conformed(self, table: pa.Table, where: str) -> pa.Table:
+        if (order := self._order) and table.schema.equals(order[0]):
+            return table.select(order[1])
+        conformed = conform(table, self._schema, where, exact=False)
+        if conformed is table:
+            return table
+        own = {(field.name, field.type): place for place, field in enumerate(table.schema)}
+        places = [own.get((field.name, field.type), -1) for field in conformed.schema]
+        if -1 in places:
+            return conformed
+        self._order = table.schema, places
+        return table.select(places)
+
+
+def _combined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Join small tables where they can be, so that all later steps take them at once."""
+    for schema, alike in groupby(tables, lambda table: table.schema):
+        whole = pa.concat_tables(alike)
+        # Joining dictionaries would invent an order, and may need wider indices than they have.
+        if not any(getattr(dtype, "ordered", False) for dtype in schema.types):
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                whole = whole.combine_chunks()
+        yield whole
 
 
 @contextmanager
@@ -162,7 +200,6 @@ def explained(file: File) -> Iterator[None]:
 
 def _repeated(values: pa.Array, index: int, rows: int) -> pa.Array:
     if family(values.type) == "text" and values[index].is_valid:
-        return pa.DictionaryArray.from_arrays(
-            pa.repeat(pa.scalar(0, "int8"), rows), values[index:][:1]
-        )
+        first = arrow_numbers(np.zeros(rows, np.int32))
+        return pa.DictionaryArray.from_arrays(first, values[index:][:1], safe=False)
     return pa.repeat(values[index], rows)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.errors import DataError, warn
+from treemill.ingest.sources.files import statistics
 from treemill.ingest.sources.files.blocks import FileBlocks, explained
 from treemill.ingest.sources.files.csv import CsvReader
 from treemill.ingest.sources.files.guesses import are_codes, padding_doubt, typed_keys
@@ -21,6 +22,7 @@ from treemill.ingest.sources.files.names import FileFormat, hive_keys
 from treemill.ingest.sources.files.parquet import ParquetReader
 from treemill.ingest.sources.files.reader import Outline, Reader, Wanted
 from treemill.ingest.sources.source import (
+    Extremes,
     Source,
     check_width,
     own_rows,
@@ -80,6 +82,12 @@ class FilesSource(FileBlocks):
             "csv": self.csv,
         }
         return readers[file.format]
+
+    def block_values(self, name: str) -> pa.Array | None:
+        return statistics.block_values(self, name)
+
+    def block_extremes(self, name: str, blocks: Sequence[int]) -> Extremes:
+        return statistics.block_extremes(self, self._parquet, name, blocks)
 
     def _join(self) -> None:
         """Give the files one schema."""

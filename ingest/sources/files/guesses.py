@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treemill.ingest.tables.arrow_types import WHOLE_DECIMAL, ZERO_PADDED, family
+from treemill.ingest.tables.buffers import arrow_texts
 
 _KEY_TYPES = (
     *(pa.int64(), pa.uint64(), WHOLE_DECIMAL, pa.float64()),
@@ -26,7 +27,8 @@ def typed_keys(keys: Sequence[dict[str, str | None]], text: frozenset[str]) -> d
     """Return each hive key's value for every file, in the first type that fits them all."""
     typed = {}
     for name in dict.fromkeys(name for own in keys for name in own):
-        typed[name] = values = pa.array([own.get(name) for own in keys])
+        values = arrow_texts([own.get(name) for own in keys])
+        typed[name] = values = pa.nulls(len(keys)) if values.null_count == len(keys) else values
         has_point = any("." in (own.get(name) or "") for own in keys)
         for dtype in () if name in text or pa.types.is_null(values.type) else _KEY_TYPES:
             with suppress(pa.ArrowInvalid):

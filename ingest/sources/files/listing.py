@@ -2,12 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyarrow import fs
@@ -43,6 +43,8 @@ class File:
     """The table's value for each column that the file may lack."""
     outer_keys: frozenset[str] = frozenset()
     """The table's partition columns that the source's own path fixes, and so leaves out."""
+    keys: Mapping[str, pa.Scalar] = field(default_factory=dict, compare=False)
+    """Those of `values` that are its partition's, and so hold for all its rows."""
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -75,6 +77,10 @@ class File:
         return DataError(f"{self.path} changed while it was being read. Run the job again.")
 
 
+Choose: TypeAlias = Callable[[Sequence[File], str], list[File]]
+"""Takes a source's files and its name, and returns those to read."""
+
+
 def list_files(paths: Sequence[str], filesystem: Any = None, *, csv: bool = False) -> list[File]:
     """Return the data files of each path in turn; those of a folder or glob sort naturally.
 
@@ -94,6 +100,11 @@ def list_files(paths: Sequence[str], filesystem: Any = None, *, csv: bool = Fals
     return [_file(file, format, depth) for file, format in found]
 
 
+def name_of(paths: Sequence[str]) -> str:
+    """Return what messages call a source of these paths."""
+    return ", ".join(map(without_secrets, paths[:2])) + ", ..." * (len(paths) > 2)
+
+
 def list_table(table: Snapshot) -> list[File]:
     """Return a table's live files, in the order that its folder would give."""
     with _explained(table.name):
@@ -104,17 +115,20 @@ def list_table(table: Snapshot) -> list[File]:
     return [_file(file, "parquet", depth) for file in sorted(found, key=_order)]
 
 
-def source_stamps(source: Any, filesystem: Any = None) -> list[list[Any]] | None:
+def source_stamps(
+    source: Any, filesystem: Any = None, choose: Choose | None = None
+) -> list[list[Any]] | None:
     """Return each file's path, size, and values that change with it or with its table.
 
     None says that a change could go unseen: the rows are in memory, or their store keeps no track.
     """
     if table := as_snapshot(source):
-        files = list_table(table)
+        files, name = list_table(table), table.name
     elif paths := as_paths(source):
-        files = list_files(paths, filesystem)
+        files, name = list_files(paths, filesystem), name_of(paths)
     else:
         return None
+    files = choose(files, name) if choose else files
 
     def stamp(file: File) -> list[Any] | None:
         if file.table:
@@ -209,7 +223,8 @@ def _file(found: Found, format: FileFormat, depth: int) -> File:
     else:
         partition = [folder for folder in partition if folder not in own]
     values = found.live.values
-    return File(found.store, found.entry, format, "/".join(partition), table, values, outer)
+    keys = {name: value for name, value in values.items() if name not in found.live.defaulted}
+    return File(found.store, found.entry, format, "/".join(partition), table, values, outer, keys)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ than many threads take to decode it. So files of one schema share what they can 
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, TypeAlias
@@ -20,7 +21,7 @@ from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.reader import Map, Outline, Wanted
 from treemill.ingest.tables.annotations import Annotations
-from treemill.ingest.tables.frames import piece_rows, spans
+from treemill.ingest.tables.frames import as_table, piece_rows, spans
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
 _Band: TypeAlias = list[pa.ChunkedArray]
@@ -76,10 +77,15 @@ class ParquetReader:
         ) as parquet:
             tables: Iterable[pa.Table]
             decode = partial(parquet.iter_batches, step, blocks)
+            whole = partial(parquet.read_row_groups, blocks)
             if len(names) < 2 * _BAND_COLUMNS or fetch_whole:
-                tables = map(pa.table, decode(names, min(self.threads, pa.cpu_count()) > 1))
+                threaded = columns.alone and min(self.threads, pa.cpu_count()) > 1
+                tables = (
+                    [whole(names, threaded)]
+                    if rows <= step
+                    else map(as_table, decode(names, threaded))
+                )
             else:
-                whole = partial(parquet.read_row_groups, blocks)
                 pieces = (
                     _stream_bands(decode, names, rows, step, spread)
                     if large
@@ -90,6 +96,21 @@ class ParquetReader:
                 for name in int96:
                     _check_int96(file, name, table[name])
                 yield table
+
+    def extremes(self, file: File, blocks: Sequence[int], name: str) -> list[tuple[Any, Any]]:
+        """Return a column's least and greatest value in each block, or None where none is given."""
+        footer = self._footer(file)
+        leaves = [n for n, leaf in enumerate(footer.schema) if leaf.path == name == leaf.name]
+
+        def bounds(block: int) -> tuple[Any, Any]:
+            known = footer.row_group(block).column(leaves[0]).statistics if leaves else None
+            # A bound may be cut short within a character, or lie beyond Python's calendar.
+            with suppress(ValueError, OverflowError):
+                if known is not None and known.has_min_max:
+                    return known.min, known.max
+            return None, None
+
+        return list(map(bounds, blocks))
 
 
 class _ParquetFile(pq.ParquetFile):  # type: ignore[misc]
@@ -161,16 +182,18 @@ def _special_columns(
 ) -> tuple[list[str], list[str]]:
     """Return the text columns that can be read as dictionaries, and the INT96 timestamps."""
     text, int96 = [], []
+    groups = [footer.row_group(block) for block in blocks] if columns.text else []
     for number, leaf in enumerate(footer.schema if columns.text or columns.times else ()):
-        if leaf.path in columns.times and leaf.physical_type == "INT96":
-            int96.append(leaf.path)
-        if leaf.path in columns.ordered:  # Asking for a dictionary would lose the order.
+        name = leaf.path
+        if name in columns.times and leaf.physical_type == "INT96":
+            int96.append(name)
+        if name in columns.ordered:  # Asking for a dictionary would lose the order.
             continue
-        if leaf.path in columns.text and leaf.physical_type == "BYTE_ARRAY":
+        if name in columns.text and leaf.physical_type == "BYTE_ARRAY":
             # Arrow cannot decode the delta encodings into a dictionary.
-            encodings = {e for g in blocks for e in footer.row_group(g).column(number).encodings}
+            encodings = set().union(*(group.column(number).encodings for group in groups))
             if not any(encoding.startswith("DELTA") for encoding in encodings):
-                text.append(leaf.path)
+                text.append(name)
     return text, int96
 
 

@@ -28,13 +28,17 @@ class Outline:
 class Wanted:
     """Columns to read, described once for all the files that have them."""
 
-    def __init__(self, schema: pa.Schema, ordered: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self, schema: pa.Schema, ordered: frozenset[str] = frozenset(), alone: bool = True
+    ) -> None:
         self.names: list[str] = schema.names
         families = list(zip(self.names, map(family, schema.types), strict=True))
         self.text = frozenset(name for name, sort in families if sort == "text")
         self.times = frozenset(name for name, sort in families if sort == "time")
         self.ordered = ordered
         """The columns that the files hold as ordered dictionaries."""
+        self.alone = alone
+        """Whether too few blocks are being read to keep all threads busy with one each."""
         self.row_bytes = row_bytes(schema)
         self.decoded: dict[tuple[str, ...], pa.Schema] = {}
         """The schemas that a reader has made of them, by which columns it read as dictionaries."""

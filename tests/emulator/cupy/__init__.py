@@ -1,6 +1,5 @@
 """CuPy's interface on NumPy arrays, for the emulated backend."""
 
-import ctypes
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -72,12 +71,6 @@ class _Stream(nullcontext):
         pass
 
 
-class _Pinned:
-    def __init__(self, size):
-        self.memory = empty(size, numpy.uint8)
-        self.ptr = self.memory.data.ptr
-
-
 _Stream.null = _Stream()
 cuda = SimpleNamespace(
     Stream=_Stream,
@@ -85,13 +78,12 @@ cuda = SimpleNamespace(
     Event=_Stream,
     Device=_Stream,
     get_current_stream=lambda: _Stream.null,
-    alloc_pinned_memory=_Pinned,
     runtime=SimpleNamespace(
         getDevice=lambda: 0,
         pointerGetAttributes=lambda address: SimpleNamespace(device=0),
         streamSynchronize=lambda stream: None,
-        memcpyAsync=lambda to, source, size, kind, stream: ctypes.memmove(to, source, size),
-        memcpyHostToDevice=1,
+        setDevice=lambda card: None,
+        memGetInfo=lambda: (1 << 30, 1 << 30),
     ),
 )
 

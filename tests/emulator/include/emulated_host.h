@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -51,6 +52,12 @@ inline int shared_limit() {
   return (kib ? atoi(kib) : 227) * 1024;
 }
 inline std::map<void*, size_t> allowed_shared;
+inline std::mutex allowing;
+
+inline size_t shared_allowed_to(void* kernel) {
+  const std::lock_guard lock(allowing);
+  return allowed_shared.contains(kernel) ? allowed_shared[kernel] : 48 * 1024;
+}
 
 // Appends the kernel's address within the module to the file EMULATED_LAUNCHES, once a process.
 void note_launch(void* kernel);
@@ -148,6 +155,7 @@ inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) 
 inline cudaError_t cudaStreamDestroy(cudaStream_t stream) { return emulator::destroy(stream); }
 inline cudaError_t cudaEventDestroy(cudaEvent_t event) { return emulator::destroy(event); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaEventQuery(cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream = {}) {
   return emulator::give(&event->capture, stream ? stream->capture : nullptr);
@@ -159,6 +167,7 @@ inline cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, u
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
   if (bytes > emulator::shared_limit()) return cudaErrorInvalidValue;
+  const std::lock_guard lock(emulator::allowing);
   return emulator::give(&emulator::allowed_shared[reinterpret_cast<void*>(kernel)], bytes);
 }
 template <class Kernel>
@@ -170,8 +179,7 @@ template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* launch, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
   const auto [blocks, threads, shared, stream] = *launch;
-  const auto allowed = emulator::allowed_shared.find(reinterpret_cast<void*>(kernel));
-  if (shared > (allowed == emulator::allowed_shared.end() ? 48 * 1024 : allowed->second) ||
+  if (shared > emulator::shared_allowed_to(reinterpret_cast<void*>(kernel)) ||
       threads.x * threads.y * threads.z > 1024 || blocks.y > 65535 || blocks.z > 65535) {
     return cudaErrorInvalidValue;
   }

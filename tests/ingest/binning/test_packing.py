@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treemill as tm
-from tests.ingest.engine import expected_bins, pack, stored_codes, survey, view_on
+from tests.ingest.engine import expected_bins, pack, stored_codes, survey, view_on, with_categories
 from treemill.device import CPU, Device, to_host
 from treemill.ingest.binning.packing import Packer, read_bins, take_rows, unpack
 from treemill.ingest.encoding import upload as staging
@@ -31,7 +31,7 @@ def test_columns_take_the_fewest_bits_and_are_padded_with_zeros(device):
 @pytest.mark.parametrize("dtype", ["i1", "i2", "f4", "f8"])
 @pytest.mark.parametrize("order", "CF")
 def test_batches_of_any_size_give_the_same_bytes(dtype, order, device, monkeypatch):
-    monkeypatch.setattr(staging, "BUFFER_BYTES", 1 << 15)
+    monkeypatch.setattr(staging, "BLOCK_BYTES", 1 << 15)
     table = np.asarray(table_of(2100, [2, 5, 30, 250] * 9, dtype), order=order)
     if dtype[0] == "f":
         table[::11] = np.nan
@@ -41,16 +41,6 @@ def test_batches_of_any_size_give_the_same_bytes(dtype, order, device, monkeypat
     for columns in view_matrix(table), view_on(device, table):
         pieces = pack(columns, cuts, device, (0, 1, 2, 37, 37, 1024, 1031, 2100))
         assert_array_equal(to_host(pieces.data), whole.data)
-
-
-@pytest.mark.parametrize("order", "CF")
-def test_batches_may_come_in_any_order(order, device):
-    table = np.asarray(table_of(100, [2, 5, 200]), order=order)
-    cuts, _ = survey(view_matrix(table))
-    packer = Packer(cuts, {}, 100, Device(device))
-    for start, stop in (35, 100), (0, 33), (33, 35):
-        packer.add(view_on(device, table).slice(start, stop), at=start)
-    assert_array_equal(unpack(packer.finish()), expected_bins(table, cuts))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "i2", "u2", "i1", "u1"])
@@ -92,7 +82,7 @@ def test_a_column_may_change_its_type_between_batches(device):
 @pytest.mark.parametrize("count", [0, 1, 255, 256, 300])
 def test_a_categorys_bin_is_its_code_plus_one(count, device):
     table = np.column_stack([np.arange(400)[::-1]] * 2) * 3
-    columns = view_on(device, table).with_categories(1, list(range(0, 3 * count, 3)))
+    columns = with_categories(view_on(device, table), 1, list(range(0, 3 * count, 3)))
     matrix = pack(columns, [np.zeros(0, np.float32)] * 2, device, categories={1: count})
     assert matrix.features[1, 1] == count + 1
     assert_array_equal(unpack(matrix)[::-1, 1], np.r_[1 : count + 1, [0] * (400 - count)])
@@ -100,7 +90,7 @@ def test_a_categorys_bin_is_its_code_plus_one(count, device):
 
 @pytest.mark.parametrize("dtype", ["i1", "f4"])
 def test_only_kept_rows_are_packed(dtype, device, monkeypatch):
-    monkeypatch.setattr(staging, "BUFFER_BYTES", 2048)
+    monkeypatch.setattr(staging, "BLOCK_BYTES", 2048)
     table, kept = table_of(3000, [2, 9, 99], dtype), np.r_[3:900:2, 2500:3000]
     cuts, _ = survey(view_matrix(table))
     for columns in view_matrix(table), view_on(device, table):

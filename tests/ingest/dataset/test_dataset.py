@@ -67,7 +67,7 @@ def test_any_number_of_workers_hold_the_same_rows_in_the_same_order(tmp_path, qu
             assert joined([share.valid[name] for share in shares]) == joined([alone.valid[name]])
 
 
-def test_binning_decodes_each_row_group_twice_and_on_one_worker(tmp_path, monkeypatch):
+def test_binning_decodes_each_row_group_once_and_on_one_worker(tmp_path, monkeypatch):
     write(tmp_path, TABLE[:148], TABLE[148:])
     read, decoded = ParquetReader.read, []
 
@@ -78,7 +78,7 @@ def test_binning_decodes_each_row_group_twice_and_on_one_worker(tmp_path, monkey
     monkeypatch.setattr(ParquetReader, "read", spy)
     shares = on_workers(2, lambda collective: run(tmp_path, collective, False, valid=0.2))
     assert [s.train.bins.rows + s.valid["valid"].bins.rows for s in shares] == [148, 152]
-    assert sorted(name for name, _, whole in decoded if whole) == ["0", "0", "1", "1"]
+    assert sorted(name for name, _, whole in decoded if whole) == ["0", "1"]
     assert len({(name, reader) for name, reader, _ in decoded}) == 2
 
 

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import treemill as tm
-from tests.ingest.engine import view_on
+from tests.ingest.engine import view_on, with_categories
 from treemill.device import CPU, CUDA, Device, to_host
 from treemill.ingest.encoding import upload as staging
-from treemill.ingest.encoding.column_views import join, view_arrow, view_matrix
+from treemill.ingest.encoding.column_views import Lookup, Lookups, join, view_arrow, view_matrix
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.tables.frames import adopt
 
@@ -31,8 +31,8 @@ LAYOUTS = {
 
 @pytest.fixture(autouse=True)
 def small_slots(monkeypatch):
-    """Makes a few hundred rows go round the ring several times."""
-    monkeypatch.setattr(staging, "BUFFER_BYTES", 2048)
+    """Makes a few hundred rows cross in several blocks."""
+    monkeypatch.setattr(staging, "BLOCK_BYTES", 2048)
 
 
 def floats(columns, device):
@@ -55,6 +55,16 @@ def test_every_type_and_layout_reads_as_numpy_casts_it(dtype, device):
         assert_array_equal(floats(view_matrix(layout(matrix)), device), expected, name)
         placed = layout(Device(device).put(matrix))
         assert_array_equal(floats(view_matrix(placed), device), expected, name)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_rows_may_straddle_the_buffers_that_they_cross_in(name, device, monkeypatch):
+    monkeypatch.setattr(staging, "BLOCK_BYTES", 1 << 30)
+    matrix = LAYOUTS[name](extremes("i4", (40_000, 41)))
+    place = Device(device)
+    sent = staging.uploaded(view_matrix(matrix), place, lambda size: place.xp.empty(size, np.uint8))
+    rows = np.arange(0, len(matrix), 1 if device == "cpu" else 7)
+    assert_array_equal(floats(sent.keep(rows), device), matrix[rows].astype(np.float32))
 
 
 def test_odd_numpy_arrays_give_the_values_shown(device):
@@ -88,7 +98,7 @@ def test_dictionary_indices_read_through_a_lookup(device):
     batch = pa.record_batch(
         {"x": [1.0] * 5, "c": pa.DictionaryArray.from_arrays(indices, list("abc"))}
     )
-    columns = view_arrow(batch).with_lookup(1, [7, NAN, 0])
+    columns = view_arrow(batch).with_lookups(Lookups({1: Lookup([7, NAN, 0])}))
     moved = join([view_matrix(np.zeros(5)), columns]).select([2, 1])
     assert_array_equal(floats(moved, device), [[0, 1], [NAN, 1], [7, 1], [NAN, 1], [0, 1]])
 
@@ -103,7 +113,7 @@ def test_categories_match_by_exact_value(device):
         (np.array([1]), [], [NAN]),
     ]:
         for columns in view_matrix(values), view_on(device, values):
-            assert_array_equal(floats(columns.with_categories(0, categories), device)[:, 0], codes)
+            assert_array_equal(floats(with_categories(columns, 0, categories), device)[:, 0], codes)
 
 
 @pytest.mark.parametrize("distinct", [3, 5000])

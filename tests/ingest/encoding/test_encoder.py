@@ -34,10 +34,9 @@ def test_the_most_frequent_categories_are_kept_and_ties_go_by_value():
     assert_array_equal(encode(schema, ["c", "é", None, "new", "d"]), [3, NAN, NAN, NAN, 0])
 
 
-def test_counts_are_the_same_when_merged_often(monkeypatch):
+def test_counts_are_the_same_in_many_batches(monkeypatch):
     words = [f"w{n}" for n in np.random.default_rng(0).zipf(1.5, 3000) % 400]
     expected = schema_of(words)
-    monkeypatch.setattr(categories, "_MERGE_ROWS", 10)
     monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 2000)
     assert schema_of(words) == expected
 
@@ -102,7 +101,6 @@ def test_categories_that_differ_only_in_spaces_get_a_warning():
 
 
 def test_a_huge_id_is_refused_before_it_is_all_counted(monkeypatch):
-    monkeypatch.setattr(categories, "_MERGE_ROWS", 100)
     monkeypatch.setattr(categories, "_IDS_BEYOND_DOUBT", 200)
     monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 1000)
     with pytest.raises(tm.DataError, match=r"id: \d{3} of \d{3} values"):

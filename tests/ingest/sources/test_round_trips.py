@@ -278,7 +278,7 @@ def test_random_tables_give_the_frames_model_or_name_the_column_that_differs(
 
 @pytest.mark.parametrize("moment", [0, 3, 9])
 def test_a_file_rewritten_in_place_while_it_is_read_is_refused(moment, tmp_path, monkeypatch):
-    for module in ("tables.frames", "sources.files.blocks"):
+    for module in ("tables.frames", "sources.lanes"):
         monkeypatch.setattr(f"treemill.ingest.{module}.PIECE_BYTES", 1 << 14)
     rng, options = np.random.default_rng(0), {"compression": None, "use_dictionary": False}
     old, new = ({"x": rng.random(200_000), "y": rng.random(200_000)} for _ in range(2))

@@ -39,7 +39,7 @@ def test_it_gives_the_scores_of_its_ranks(levels, device, tmp_path):
     model, ranked = trained(rows, device)[0], trained(as_ranks(rows))[0]
     assert_array_equal(model.predict(rows), ranked.predict(as_ranks(rows)))
     assert model.metrics == ranked.metrics
-    scores = tm.Export(tmp_path / "out").run(model).model.predict({"size": levels})
+    scores = tm.Export(tmp_path / "out").run(model, device="cpu").model.predict({"size": levels})
     assert (np.diff(scores) >= 0).all() and scores[0] < scores[-1]
 
 

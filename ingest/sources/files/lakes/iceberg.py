@@ -87,11 +87,11 @@ def _snapshot(table: Any, system: fs.FileSystem, root: str, is_here: bool) -> Sn
     location, specs, files = _inner(table.location()).rstrip("/") + "/", table.specs(), []
     defaults = {f.name: f.initial_default for f in fields.values() if f.initial_default is not None}
     for task in table.scan().plan_files():
-        values, obstacle = dict(defaults), None
+        keys, obstacle = {}, None
         for position, key in enumerate(specs[task.file.spec_id].fields):
             is_column = isinstance(key.transform, IdentityTransform) and key.source_id in fields
             if is_column and task.file.partition[position] is not None:
-                values[fields[key.source_id].name] = task.file.partition[position]
+                keys[fields[key.source_id].name] = task.file.partition[position]
         if task.delete_files:
             obstacle = "has rows that delete files remove"
         elif task.file.file_format.name != "PARQUET":
@@ -99,8 +99,9 @@ def _snapshot(table: Any, system: fs.FileSystem, root: str, is_here: bool) -> Sn
         path = _inner(task.file.file_path)
         if is_here and path.startswith(location):
             path = posixpath.join(root, path.removeprefix(location))
+        values, defaulted = defaults | keys, frozenset(defaults).difference(keys)
         scalars = {name: pa.scalar(v, schema.field(name).type) for name, v in values.items()}
-        files.append(LiveFile(path, task.file.file_size_in_bytes, scalars, obstacle))
+        files.append(LiveFile(path, task.file.file_size_in_bytes, scalars, obstacle, defaulted))
     now = table.metadata
     return Snapshot(
         kind=KIND,

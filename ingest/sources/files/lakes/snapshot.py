@@ -26,6 +26,8 @@ class LiveFile:
     """The value of each column that the file may lack: its partition's, or a default."""
     obstacle: str | None = None
     """Why reading the file as Parquet would not give its rows, if it would not."""
+    defaulted: frozenset[str] = frozenset()
+    """The columns whose `values` are defaults."""
 
 
 @dataclass(frozen=True, eq=False)

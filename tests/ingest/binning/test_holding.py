@@ -1,6 +1,7 @@
-"""Files of few-valued columns are decoded once, and give the bins of two passes."""
+"""Files are decoded once if their rows can wait on the device, and give the bins of two passes."""
 
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +11,11 @@ from numpy.testing import assert_array_equal
 import treemill as tm
 from tests.ingest.engine import assert_same_bins, binned, on_workers
 from tests.ingest.reading import write
+from treemill.ingest.binning import categories, holding
 from treemill.ingest.binning.packing import unpack
 from treemill.ingest.sources.files.parquet import ParquetReader
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*categories, of which")
 
 FILES, EACH = 24, 301
 ROWS = FILES * EACH
@@ -27,6 +31,10 @@ def few_values(news=()):
             "a": a,
             "b": pa.array(rng.integers(0, 9, ROWS) / 4, mask=rng.random(ROWS) < 0.1),
             "when": rng.integers(0, 2, ROWS).astype("M8[D]"),
+            "real": rng.normal(size=ROWS).astype(np.float32),
+            "flag": pa.array(rng.random(ROWS) < 0.5, mask=rng.random(ROWS) < 0.1),
+            "text": pa.array([f"w{n}" for n in rng.zipf(1.3, ROWS) % 900], mask=a == 1),
+            "code": pa.array(rng.zipf(1.3, ROWS) % 700 + 2**60).dictionary_encode(),
             "y": rng.integers(0, 3, ROWS),
         }
     )
@@ -34,6 +42,11 @@ def few_values(news=()):
 
 def in_files(folder, table):
     return write(folder, *(table.slice(first, EACH) for first in range(0, ROWS, EACH)))
+
+
+@pytest.fixture(autouse=True)
+def small_pieces(monkeypatch):
+    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 1 << 14)
 
 
 @pytest.fixture
@@ -50,19 +63,59 @@ def decoded(monkeypatch):
 
 
 @pytest.mark.parametrize("valid", [None, 0.3, {"one": 0.1, "two": 0.2}])
-def test_files_whose_first_rows_hold_every_value_are_decoded_once(tmp_path, decoded, valid, device):
+def test_files_are_decoded_once(tmp_path, decoded, valid, device):
     table = few_values()
     data = binned(in_files(tmp_path, table), device, label="y", valid=valid)
     assert decoded == dict.fromkeys(range(FILES), 1)
     assert_same_bins(data, binned(table, "cpu", label="y", valid=valid))
 
 
-def test_only_the_files_before_the_last_new_value_are_decoded_again(tmp_path, decoded):
-    read = tm.Read(in_files(tmp_path, few_values([EACH, 3 * EACH + 7])), label="y")
-    tm.Bin().run(read.run(threads=1), device="cpu", threads=1)
-    assert [decoded[file] for file in range(3)] == [2, 2, 2]
-    # The reader is a file ahead of the packer.
-    assert [decoded[file] for file in range(4, FILES)] == [1] * (FILES - 4)
+@pytest.mark.parametrize("room", [0, ROWS * 20, ROWS * 28], ids=["none", "too little", "nearly"])
+def test_files_too_large_to_hold_are_decoded_twice(tmp_path, decoded, monkeypatch, room, device):
+    monkeypatch.setattr("treemill.ingest.binning.passes.room_for_rows", lambda *_: room)
+    table = few_values()
+    data = binned(in_files(tmp_path, table), device, label="y", valid=0.3)
+    assert decoded == dict.fromkeys(range(FILES), 2)
+    assert_same_bins(data, binned(table, "cpu", label="y", valid=0.3))
+
+
+def test_memory_that_another_process_takes_meanwhile_costs_a_second_pass(
+    tmp_path, decoded, monkeypatch, device
+):
+    slabs, zeros = [], holding.zeros
+
+    def scarce(*arguments):
+        if len(slabs) == 3:
+            raise MemoryError
+        slabs.append(zeros(*arguments))
+        return slabs[-1]
+
+    monkeypatch.setattr(holding, "zeros", scarce)
+    monkeypatch.setattr(holding, "_LARGEST_SLAB", 1 << 14)
+    table = few_values()
+    data = binned(in_files(tmp_path, table), device, label="y")
+    assert decoded == dict.fromkeys(range(FILES), 2)
+    assert_same_bins(data, binned(table, "cpu", label="y"))
+
+
+@pytest.mark.parametrize("indexed", [10, 10**6])
+def test_every_type_of_category_is_held(tmp_path, monkeypatch, indexed, device):
+    monkeypatch.setattr(categories, "_MOST_INDEXED", indexed)
+    numbers = np.random.default_rng(1).zipf(1.2, ROWS) % 5000
+    columns = {
+        "bytes": [f"b{n}".encode() for n in numbers],
+        "decimal": [Decimal(int(n)) / 8 for n in numbers],
+        "double": numbers / 10,
+        "half": np.where(numbers % 7, numbers, np.nan).astype(np.float16),
+        "huge": numbers.astype(np.uint64) + 2**63,
+        "truth": numbers % 2 == 0,
+        "nothing": pa.nulls(ROWS, pa.string()),
+    }
+    table = pa.table(columns | {"y": numbers % 3})
+    settings = {"label": "y", "categorical": list(columns), "valid": 0.3}
+    data = binned(in_files(tmp_path, table), device, **settings)
+    assert_same_bins(data, binned(table, "cpu", **settings))
+    assert [len(f.categories) for f in data.schema.features] == [255] * 5 + [2, 0]
 
 
 @pytest.mark.parametrize(
@@ -75,14 +128,6 @@ def test_late_values_get_the_bins_of_two_passes(tmp_path, news, valid, device):
     table, stage = few_values(news), tm.Bin(max_bin=31)
     data = binned(in_files(tmp_path, table), device, stage, label="y", valid=valid)
     assert_same_bins(data, binned(table, "cpu", stage, label="y", valid=valid))
-
-
-def test_the_second_pass_may_end_inside_one_of_its_batches(tmp_path, monkeypatch, device):
-    """It reads no labels, so its batches are longer than the first pass's."""
-    table = few_values([2000])
-    expected = binned(table, "cpu", label="y", valid=0.3)
-    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 3000)
-    assert_same_bins(binned(write(tmp_path, table), device, label="y", valid=0.3), expected)
 
 
 def test_a_validation_source_and_a_derived_column_are_packed_too(tmp_path, device):

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import treemill as tm
@@ -12,7 +13,7 @@ from treemill.ingest.schema import Feature
 VALUES = [0, -0.0, 1, 2, 2.5, 7, 8, 65535, 65536, -1, -0.5, 1e-45, 2**32, np.inf, -np.inf, np.nan]
 
 
-def test_it_encodes_as_the_long_way_does(device):
+def test_a_matrix_is_encoded_as_a_table_is(device):
     features = [
         Feature("whole", "category", (7, 0, 2)),
         Feature("number"),
@@ -24,13 +25,21 @@ def test_it_encodes_as_the_long_way_does(device):
     model, rows = model_of(features, [leaf(0)]), np.float32([[value] * 6 for value in VALUES])
     assert model.has_shortcut
     (encoded,) = model.shortcut(Device(device)).pieces(Device(device).put(rows))
-    np.testing.assert_array_equal(to_host(encoded), model.encode(rows))
+    table = pa.table(list(rows.T.astype(float)), names=model.schema.names)
+    np.testing.assert_array_equal(to_host(encoded), model.encode(table))
     assert to_host(encoded)[[0, 3, 5], 0].tolist() == [1, 2, 0]
 
 
-@pytest.mark.parametrize("value", [-1, 0.5, 65536, np.inf, "1"])
-def test_other_categories_go_the_long_way(value):
-    assert not model_of([Feature("c", "category", (value,))], [leaf(0)]).has_shortcut
+@pytest.mark.parametrize("value", [-1, 0.5, 65536, np.inf])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_any_number_may_be_a_category(value, dtype, device):
+    model = model_of([Feature("c", "category", (3, value))], [leaf(0)])
+    (encoded,) = model.shortcut(Device(device)).pieces(np.array([[value], [3], [4]], dtype))
+    np.testing.assert_array_equal(to_host(encoded), [[1], [0], [np.nan]])
+
+
+def test_text_cannot_come_in_a_matrix():
+    assert not model_of([Feature("c", "category", ("1",))], [leaf(0)]).has_shortcut
 
 
 @pytest.mark.parametrize(("width", "expected"), [(1, True), (2, False), (10**7, False)])

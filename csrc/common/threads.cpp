@@ -1,4 +1,4 @@
-#include "cpu/threads.hpp"
+#include "common/threads.hpp"
 
 #include <pthread.h>
 #include <sched.h>
