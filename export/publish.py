@@ -13,6 +13,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from pydantic import BeforeValidator
 from treemill.archive import replacing
 from treemill.errors import ExportError
 
+_SYNCS_AT_ONCE = 16
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -238,8 +240,10 @@ def _sync(path: Path) -> None:
 
 
 def _flush(folder: Path) -> None:
-    for path in [*folder.rglob("*"), folder]:
-        _sync(path)
+    paths = [*folder.rglob("*"), folder]
+    # A disk commits together the files that wait for it together.
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(_sync, paths))
 
 
 def _swap(draft: Path, target: Path, previous: Path) -> None:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -31,6 +31,8 @@ def write_files(
     The tables have the columns of both schemas, with text in any encoding. A kept column that is
     in a file's folders' names stays there.
     """
+    for parent in {(folder / name).parent for name in files}:
+        parent.mkdir(parents=True, exist_ok=True)
     waiting: deque[Future[None]] = deque()
     writer = None
     with ThreadPoolExecutor(threads, "treemill-write") as pool:
@@ -39,7 +41,7 @@ def write_files(
             writer.last = pool.submit(writer.write, group, writer.last, is_last)
             waiting.append(writer.last)
             writer = None if is_last else writer
-            while waiting and (len(waiting) > 2 * threads or waiting[0].done()):
+            while waiting and (len(waiting) > 2 * (threads - 1) or waiting[0].done()):
                 waiting.popleft().result()
         for future in waiting:
             future.result()
@@ -74,24 +76,21 @@ class _FileWriter:
         own = [field for field in kept if field.name not in keys]
         self._path, self._kept = path, [field.name for field in own]
         self._schema = pa.schema([*own, *scores])
-        self._writer: pq.ParquetWriter | None = None
+        self._open = ExitStack()
         self.last: Future[None] | None = None
 
     def write(self, group: list[pa.Table], before: Future[None] | None, is_last: bool) -> None:
         if before:
             before.result()
-        if self._writer is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._writer = pq.ParquetWriter(self._path, self._schema, use_dictionary=self._kept)
-        try:
+        with self._open as still_open:
+            if not before:
+                file = still_open.enter_context(pa.OSFile(str(self._path), "wb"))
+                self._writer = pq.ParquetWriter(file, self._schema, use_dictionary=self._kept)
+                still_open.enter_context(self._writer)
             for table in _spelled_out(group, self._schema):
                 self._writer.write_table(table)
-        except BaseException:
-            with suppress(OSError):
-                self._writer.close()
-            raise
-        if is_last:
-            self._writer.close()
+            if not is_last:
+                self._open = still_open.pop_all()
 
 
 def _spelled_out(group: list[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
@@ -99,7 +98,7 @@ def _spelled_out(group: list[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]
     ready, size = [], 0
     for table in group:
         longest = sum(_longest_entry(table[name]) for name in schema.names)
-        for span in spans(0, len(table), piece_rows(longest)):
+        for span in spans(0, len(table), max(PIECE_BYTES // max(longest, 1), 1)):
             ready.append(conform(table.slice(*span), schema, "the source", exact=True))
             size += span[1] * longest
             if size >= PIECE_BYTES:

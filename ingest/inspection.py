@@ -137,7 +137,7 @@ def _sample(source: Source, names: Sequence[str]) -> Iterator[Piece]:
         starts = sorted({cheap[run * len(cheap) // _SAMPLE_RUNS] for run in range(_SAMPLE_RUNS)})
     for start, limit in zip(starts, [*starts[1:], source.rows], strict=True):
         frames = source.frames(start, min(start + wanted // len(starts), limit), names)
-        yield from pieces(frames, converted=False)
+        yield from pieces(frames, copied=0)
 
 
 def _judge(

@@ -99,7 +99,9 @@ def checking(
                 continue
             check = partial(probes().check, checker, module, folder / name, name)
             # The device belongs to this thread.
-            started[checker, content] = cache(check) if checker.uses_device else pool.submit(check).result
+            started[checker, content] = (
+                cache(check) if checker.uses_device else pool.submit(check).result
+            )
         yield lambda: tuple(replace(started[c, contents[n]](), file=n) for n, c in wanted)
 
 

@@ -39,7 +39,9 @@ pre { background: #f3f4f6; padding: .8rem; overflow: auto; }
 """
 
 
-def render(model: Model, checks: Callable[[], Sequence[Check]], notes: Sequence[str], context: Context) -> str:
+def render(
+    model: Model, checks: Callable[[], Sequence[Check]], notes: Sequence[str], context: Context
+) -> str:
     """Return the page. All that a user wrote passes through `escape` or Matplotlib's own."""
     from treemill.export.report import charts
 

@@ -189,7 +189,7 @@ def _read_column(stream: RowStream, name: str, start: int, stop: int) -> Iterato
 def _tables(batch: Batch, name: SetName, columns: pa.Schema) -> Iterator[pa.Table]:
     mask, first = batch.masks[name], 0
     whole = pa.table(batch.frame) if isinstance(batch.frame, pa.RecordBatch) else batch.frame
-    for frame in pieces([whole], converted=True):
+    for frame in pieces([whole], copied=len(columns)):
         piece = Batch(batch.first_row + first, frame, batch.arrays, {})
         table = pa.table([to_arrow(piece.column(n)) for n in columns.names], names=columns.names)
         table = conform(table, columns, "the data", exact=True)

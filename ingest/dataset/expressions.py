@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +25,10 @@ _CAST = re.compile(rf"(?i)cast \( {_OPERAND} as {_NOT_TEXT}|{_OPERAND} : : {_NOT
 _COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "<>", "!=", "<=>"}
 _CLAUSE_STARTS = {"and", "or", "xor", "when", "then", "else", ","}
 _RESULT, _ROW = "treemill result", "treemill row"
+_WIDER = {
+    **dict.fromkeys(map(pa.type_for_alias, ("i1", "i2", "i4", "i8", "u1", "u2", "u4")), "int64"),
+    **dict.fromkeys((pa.float32(), pa.float64()), "double"),
+}
 
 
 def define(
@@ -34,7 +39,8 @@ def define(
     pl = _polars()
 
     def plan(columns: Mapping[str, pa.DataType]) -> Any:
-        frame = pl.from_arrow(pa.schema({**columns, _ROW: pa.null()}).empty_table())
+        empty = {name: pa.nulls(0, dtype) for name, dtype in columns.items()}
+        frame = pl.from_arrow(pa.table({**empty, _ROW: pa.nulls(0)}))
         return _query(frame, expression).collect_schema()
 
     def is_read(column: str) -> bool:
@@ -68,9 +74,18 @@ class UnknownColumn(LookupError):
 def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.Array:
     """Return the expression's value for each row."""
     pl = _polars()
-    columns = {name: _as_type(name, inputs[name], dtype, derived) for name, dtype in derived.inputs}
+    columns, widened = {_ROW: pa.nulls(rows)}, []
+    for name, spelled in derived.inputs:
+        column = inputs[name]
+        # Each call to Arrow or Polars waits for the GIL again, so common numbers share the one.
+        if spelled == _WIDER.get(column.type):
+            wide = pl.nth(len(columns)).cast(pl.Int64 if spelled == "int64" else pl.Float64)
+            widened.append(wide if spelled == "int64" else wide.fill_nan(None))
+        else:
+            column = _as_type(name, column, spelled, derived)
+        columns[name] = column
     with _explained(derived):
-        frame = pl.from_arrow(pa.table({**columns, _ROW: pa.nulls(rows)}))
+        frame = pl.from_arrow(pa.table(columns)).lazy().with_columns(widened)
         return _to_arrow(_query(frame, derived.expression).collect()[_RESULT])
 
 
@@ -80,7 +95,8 @@ def _query(frame: Any, expression: str) -> Any:
     return frame.lazy().sql(f'SELECT "{_ROW}", ({expression}) AS "{_RESULT}" FROM self')
 
 
-def words(expression: str) -> list[str]:
+@lru_cache(maxsize=256)
+def words(expression: str) -> tuple[str, ...]:
     """Return the possible column names, refusing whatever could see more than one row.
 
     Expressions also come from model files, so none may open a file through a subquery.
@@ -99,7 +115,7 @@ def words(expression: str) -> list[str]:
         raise _refusal(expression, "it has a subquery or a window")
     if _CHANGING.search(syntax):
         raise _refusal(expression, "its value changes from call to call")
-    return list(dict.fromkeys(unquoted(token) for token in tokens if token[0] != "'"))
+    return tuple(dict.fromkeys(unquoted(token) for token in tokens if token[0] != "'"))
 
 
 def _compares_twice(tokens: list[str]) -> bool:

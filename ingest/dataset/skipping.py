@@ -136,7 +136,8 @@ def _clauses(tokens: Tokens, word: str) -> list[Tokens]:
     for place, token in enumerate(tokens):
         own = token[0].lower()
         depth += (own in _OPENERS) - (own in _CLOSERS)
-        if depth < 0 or (depth == 0 and own == "xor"):
+        # These two do not bind as in standard SQL: IS DISTINCT FROM takes all that follows it.
+        if depth < 0 or (depth == 0 and own in ("xor", "distinct")):
             return [tokens]
         if depth == 0 and own == "and" and betweens:
             betweens -= 1

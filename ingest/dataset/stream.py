@@ -154,10 +154,11 @@ class RowStream:
         steps, needed = self._plan(columns)
         needed = list(dict.fromkeys([*needed, *stored]))
         runs = None if self.queries is None else self.queries.runs(rows.start, rows.stop)
+        copied = len(steps) + max((len(step.inputs) for step in steps), default=0)
 
         def numbered(part: Part) -> Iterator[tuple[int, Piece]]:
             first = part.first_row
-            for frame in pieces(part.read(), converted=bool(steps)):
+            for frame in pieces(part.read(), copied=copied):
                 yield first, frame
                 first += frame.num_rows
 

@@ -91,19 +91,20 @@ def to_arrow(column: Column | WholeColumn) -> pa.Array:
     return column if isinstance(column, pa.Array) else pa.array(to_host(column))
 
 
-def pieces(frames: Iterable[Frame], *, converted: bool) -> Iterator[Piece]:
+def pieces(frames: Iterable[Frame], *, copied: int) -> Iterator[Piece]:
     """Cut frames of the same columns into matrices or record batches, short enough to encode.
 
-    With `converted`, they are short enough to copy whole.
+    They are short enough to make `copied` more columns of, too, and then a matrix to copy whole.
     """
-    coded = None
+    step = None
     for frame in frames:
         if isinstance(frame, Matrix):
-            yield from matrix_pieces(frame, converted=converted)
+            yield from matrix_pieces(frame, converted=copied > 0)
             continue
-        if coded is None and frame.num_rows > piece_rows(16 + 8 * frame.num_columns):
-            coded = sum(converted or not is_plain(dtype) for dtype in frame.schema.types)
-        for span in spans(0, frame.num_rows, piece_rows(16 + 8 * (coded or 0))):
+        if step is None and frame.num_rows > piece_rows(16 + 8 * (frame.num_columns + copied)):
+            coded = sum(not is_plain(dtype) for dtype in frame.schema.types)
+            step = piece_rows(16 + 8 * (coded + copied))
+        for span in spans(0, frame.num_rows, step or max(frame.num_rows, 1)):
             yield from _batches(frame if span[1] == frame.num_rows else frame.slice(*span))
 
 

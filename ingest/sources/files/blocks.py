@@ -16,13 +16,14 @@ from treemill.device import thread_limit
 from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.parquet import SHORT_BLOCK_PIECES
-from treemill.ingest.sources.files.reader import Outline, Reader, Wanted
+from treemill.ingest.sources.files.reader import Outline, Reader, Wanted, decoded_bytes
 from treemill.ingest.sources.lanes import budget_for
 from treemill.ingest.sources.source import Part, PartedSource, Parts, SourceFile, clip
-from treemill.ingest.tables.arrow_types import conform, family, is_ordered, row_bytes, select
+from treemill.ingest.tables.arrow_types import conform, family, is_ordered, select
 from treemill.ingest.tables.buffers import arrow_numbers
 from treemill.ingest.tables.frames import piece_rows
 
+_MOST_JOINED_FILES = 32
 _DECODING_BYTES = 6
 """What a Parquet reader holds for a value, however narrow: an int32 and its level."""
 
@@ -60,9 +61,11 @@ class FileBlocks(PartedSource):
 
     def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
         schema = select(self.schema, columns)
-        step = piece_rows(row_bytes(schema))
-        shares = [(runs, wanted) for wanted in ranges for runs in self._joined_runs(wanted, step)]
+        step = piece_rows(decoded_bytes(schema))
         threads = min(self.threads, thread_limit() or self.threads)
+        # Opening a file may be mostly waiting, so there are parts enough for every thread.
+        files = min(max(len(self.listing) // (4 * threads), 1), _MOST_JOINED_FILES)
+        shares = [(runs, own) for own in ranges for runs in self._joined_runs(own, step, files)]
         most_open = self._most_open([runs[0] for runs, _ in shares], schema, threads)
         decoder = _Decoder(self, schema, threads, alone=min(len(shares), most_open) < threads)
         parts = [
@@ -72,8 +75,8 @@ class FileBlocks(PartedSource):
         is_small = len(parts) <= 1 and sum(map(len, ranges)) <= step
         return Parts(parts, 1 if is_small else threads, most_open)
 
-    def _joined_runs(self, wanted: range, step: int) -> Iterator[list[_Run]]:
-        """Yield the blocks that hold the wanted rows, with small ones joined up to `step` rows."""
+    def _joined_runs(self, wanted: range, step: int, files: int) -> Iterator[list[_Run]]:
+        """Yield the blocks that hold the wanted rows, joined up to `step` rows and `files` files."""
         runs: list[_Run] = []
         for file in range(bisect_right(self.starts, wanted.start) - 1, len(self.listing)):
             if self.starts[file] >= wanted.stop:
@@ -82,7 +85,7 @@ class FileBlocks(PartedSource):
             for block, (first, last) in enumerate(pairwise(edges)):
                 if max(first, wanted.start) >= min(last, wanted.stop):
                     continue
-                if runs and last - runs[0].rows.start > step:
+                if runs and (last - runs[0].rows.start > step or file - runs[0].file >= files):
                     yield runs
                     runs = []
                 own = _Run(file, range(block, block + 1), range(first, last))
@@ -94,7 +97,7 @@ class FileBlocks(PartedSource):
 
     def _most_open(self, runs: Sequence[_Run], schema: pa.Schema, threads: int) -> int:
         """Return how many parts can be read at once within the budget of memory."""
-        width, budget = row_bytes(schema), budget_for(threads)
+        width, budget = decoded_bytes(schema), budget_for(threads)
         step, longest = piece_rows(width), max((len(run.rows) for run in runs), default=1)
         is_short = longest <= SHORT_BLOCK_PIECES * step
         streams = not is_short and all(self.listing[run.file].format != "csv" for run in runs)

@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.tables.annotations import Annotations
-from treemill.ingest.tables.arrow_types import family, row_bytes
+from treemill.ingest.tables.arrow_types import dtype_bytes, family
 
 Map: TypeAlias = Callable[..., Iterator[Any]]
+_TEXT_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Outline:
     warnings: tuple[str, ...] = ()
     doubts: tuple[tuple[str, str], ...] = ()
     """Pairs of a column and the warning that it gets if it becomes a feature as it is."""
+
+
+def decoded_bytes(schema: pa.Schema) -> int:
+    """Estimate the memory of one decoded row, whose text is mostly indices into dictionaries."""
+    return sum(_TEXT_BYTES if family(t) == "text" else dtype_bytes(t) for t in schema.types)
 
 
 class Wanted:
@@ -39,7 +45,7 @@ class Wanted:
         """The columns that the files hold as ordered dictionaries."""
         self.alone = alone
         """Whether too few blocks are being read to keep all threads busy with one each."""
-        self.row_bytes = row_bytes(schema)
+        self.row_bytes = decoded_bytes(schema)
         self.decoded: dict[tuple[str, ...], pa.Schema] = {}
         """The schemas that a reader has made of them, by which columns it read as dictionaries."""
 

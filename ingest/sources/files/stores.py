@@ -212,11 +212,11 @@ class LocalStore(Store):
         return all(getattr(now, name) == getattr(then, name) for name in causes)
 
     def _sample(self, entry: Listed) -> int:
-        last, checksum = max(entry.size - _SAMPLE_BYTES, 0), 0
+        is_small, last = entry.size <= _SAMPLES * _SAMPLE_BYTES, entry.size - _SAMPLE_BYTES
+        starts = [0] if is_small else [last * n // (_SAMPLES - 1) for n in range(_SAMPLES)]
+        size = entry.size if is_small else _SAMPLE_BYTES
         with open(self.local_path(entry.path), "rb", buffering=0) as file:
-            for start in sorted({last * n // (_SAMPLES - 1) for n in range(_SAMPLES)}):
-                checksum = zlib.crc32(os.pread(file.fileno(), _SAMPLE_BYTES, start), checksum)
-        return checksum
+            return zlib.crc32(b"".join(os.pread(file.fileno(), size, start) for start in starts))
 
 
 def store_of(system: fs.FileSystem) -> Store:
