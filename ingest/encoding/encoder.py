@@ -1,6 +1,6 @@
 """New data as the float32 matrix that a model's trees take."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from treemill.device import CPU, CUDA, Array, Device, device_of, to_host
 from treemill.errors import ConfigError
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.stream import Batch, RowStream
+from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.encoding.presence import Presence
@@ -81,22 +82,26 @@ class Encoder:
                 yield from self.pieces(
                     Matrix(to_host(piece.values), piece.positions), CPU, presence
                 )
-        elif (
-            isinstance(frame, Matrix)
-            and device_of(frame.values) == device
-            and self._viewer.is_encoded(frame)
-        ):
-            if presence:
-                presence.add_encoded(frame.values)
-            yield frame.values
+            return
+        is_there = (device_of(frame.values) if isinstance(frame, Matrix) else CPU) == device
+        if is_there and isinstance(frame, Matrix) and self._viewer.is_encoded(frame):
+            encoded: Iterable[Array] = [frame.values]
         else:
             columns = self._viewer.view(frame)
-            if presence:
+            encoded = _in_pieces(columns, device)
+            if presence and not is_there:  # The host's sample need not wait for the GPU.
                 presence.add_columns(columns)
-            step = max(1, ENCODED_BYTES[device.kind] // (4 * columns.width))
-            for first, count in spans(0, columns.span, step):
-                rows = columns if count == columns.span else columns.slice(first, first + count)
-                yield to_floats(rows, device)
+        for matrix in encoded:
+            yield matrix
+            if presence and is_there:
+                presence.add_encoded(matrix)
+
+
+def _in_pieces(columns: ColumnViews, device: Device) -> Iterator[Array]:
+    step = max(1, ENCODED_BYTES[device.kind] // (4 * columns.width))
+    for first, count in spans(0, columns.span, step):
+        rows = columns if count == columns.span else columns.slice(first, first + count)
+        yield to_floats(rows, device)
 
 
 @dataclass(frozen=True)

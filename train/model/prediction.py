@@ -80,7 +80,8 @@ class Job(Generic[E]):
                     self._engine, matrix, offsets if offsets is None else offsets[rows]
                 )
             if out is None and len(piece) == frame.num_rows:
-                return self._home.put(piece)
+                out = self._home.put(piece)
+                continue
             if out is None:
                 out = self._home.xp.empty((frame.num_rows, wanted.width), wanted.dtype)
             out[rows] = self._home.put(piece)

@@ -76,7 +76,7 @@ class FileBlocks(PartedSource):
         return Parts(parts, 1 if is_small else threads, most_open)
 
     def _joined_runs(self, wanted: range, step: int, files: int) -> Iterator[list[_Run]]:
-        """Yield the blocks that hold the wanted rows, joined up to `step` rows and `files` files."""
+        """Yield the blocks of the wanted rows, joined up to `step` rows and `files` files."""
         runs: list[_Run] = []
         for file in range(bisect_right(self.starts, wanted.start) - 1, len(self.listing)):
             if self.starts[file] >= wanted.stop:
