@@ -153,8 +153,15 @@ def _predict(
     scheduler: Scheduler = None,
     record: RecordFile = None,
     offset: Annotated[bool | None, Option(help="Add the model's offset columns.")] = None,
+    partitions: Annotated[
+        str | None, Option(metavar="SQL", help="Only the partitions whose keys meet this.")
+    ] = None,
+    latest: Annotated[
+        list[str] | None, Option(metavar="KEY=COUNT", help="Only a partition key's last values.")
+    ] = None,
 ) -> None:
     """Score a source, keeping its row order and partitions."""
+    counts = _pairs("--latest", latest).items()
     score = Score(
         source,
         output,
@@ -166,6 +173,8 @@ def _predict(
         delimiter=delimiter,
         decimal=decimal,
         offset=offset,
+        partitions=partitions,
+        latest={key: int(n) if n.isdecimal() else n for key, n in counts} or None,
     )
     check_outputs([score], record=record)
     with _observing(record) as report:

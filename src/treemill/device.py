@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from numbers import Integral
@@ -53,6 +54,11 @@ def cupy() -> ModuleType:
     return import_module("cupy")
 
 
+@cache
+def _backend(kind: str) -> "Backend":
+    return cast("Backend", import_module(f"treemill._{kind}"))
+
+
 @dataclass(frozen=True)
 class Device:
     """Where arrays live and native code runs. The GPU is CuPy's current one."""
@@ -71,7 +77,7 @@ class Device:
     @property
     def native(self) -> "Backend":
         """The compiled backend."""
-        return cast("Backend", import_module(f"treemill._{self.kind}"))
+        return _backend(self.kind)
 
     def put(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """Return `array` contiguous on this device, copying only if it must."""

@@ -214,6 +214,17 @@ def test_predict_and_verify_take_an_export(treemill, table):
     assert (code, "checkpoint.tl has changed" in logs) == (5, True)
 
 
+def test_predict_chooses_partitions(treemill, table):
+    treemill("run job.yaml")
+    for day in range(4):
+        Path(f"lake/day={day}").mkdir(parents=True)
+        pq.write_table(table, f"lake/day={day}/part.parquet")
+    assert treemill("predict out lake --output scores --partitions day<3 --latest day=2")[0] == 0
+    assert sorted(path.name for path in Path("scores").glob("day=*")) == ["day=1", "day=2"]
+    code, _, logs = treemill("predict out lake --output scores --latest day=all")
+    assert (code, "latest" in logs) == (2, True)
+
+
 def test_inspect_shows_each_column(treemill):
     code, output, _ = treemill("inspect data --label y --exclude z")
     assert code == 0
