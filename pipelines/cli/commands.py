@@ -161,7 +161,8 @@ def _predict(
     ] = None,
 ) -> None:
     """Score a source, keeping its row order and partitions."""
-    counts = _pairs("--latest", latest).items()
+    # Score itself explains a count that is no number.
+    counts: Any = {k: int(n) if n.isdecimal() else n for k, n in _pairs("--latest", latest).items()}
     score = Score(
         source,
         output,
@@ -174,7 +175,7 @@ def _predict(
         decimal=decimal,
         offset=offset,
         partitions=partitions,
-        latest={key: int(n) if n.isdecimal() else n for key, n in counts} or None,
+        latest=counts or None,
     )
     check_outputs([score], record=record)
     with _observing(record) as report:
