@@ -19,6 +19,7 @@ from tests.train.random_models import leaf, model_of, split
 from treemill.export.formats import table as formats
 from treemill.export.report import charts
 from treemill.ingest.schema import Feature
+from treemill.ingest.tables.frames import PIECE_BYTES
 
 
 def python_steps(work):
@@ -74,6 +75,13 @@ print(pyarrow.default_memory_pool().max_memory())
     scores = pq.read_table(tmp_path / "out", read_dictionary=["text"])
     assert_array_equal(scores["prediction"], 1 + (np.arange(rows) % 50 > 0))
     assert not keep or scores["text"][-1].as_py() == texts[-1]
+
+
+def test_row_groups_of_long_distinct_texts_are_not_joined(tmp_path):
+    texts = [f"{number:08}" * 250 for number in range(60_000)]
+    pq.write_table(pa.table({"text": texts}), tmp_path / "in.parquet", row_group_size=2000)
+    batches = tm.Read(tmp_path / "in.parquet").run().streams[0].batches(["text"], 0, len(texts))
+    assert max(batch.frame.get_total_buffer_size() for batch in batches) < 2 * PIECE_BYTES
 
 
 def test_thousands_of_row_groups_are_decoded_and_encoded_together(tmp_path):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from treemill.device import CPU, Array, to_host
 from treemill.ingest.binning.text_checks import check_not_id
+from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.encoding.column_views import ColumnViews, Lookup, key_type, view_matrix
 from treemill.ingest.encoding.features import FeatureViewer
 from treemill.ingest.encoding.floats import to_floats
@@ -28,8 +29,7 @@ from treemill.ingest.tables.arrow_types import TEXT, family, is_plain, numpy_dty
 from treemill.ingest.tables.buffers import arrow_numbers, numpy_numbers
 from treemill.ingest.tables.frames import Matrix, Piece, to_arrow
 
-_IDS_BEYOND_DOUBT = 1 << 20
-"""With this many values, an id is refused before counting it fills the memory."""
+_MANY_VALUES = 1 << 20
 _MOST_INDEXED = 1 << 14
 """A lookup goes to the GPU with every batch, so for more values it lists only the categories."""
 
@@ -44,7 +44,7 @@ class ValueCounts:
         """The type of the values in `table`."""
         self.orders: set[tuple[Category, ...]] = set()
         """The dictionaries seen that say that their order means something."""
-        self._next_check = _IDS_BEYOND_DOUBT
+        self._is_judged = False
 
     def takes_as_it_lies(self, dtype: pa.DataType) -> bool:
         """Say whether a column of this type can be counted without `prepared`."""
@@ -78,12 +78,18 @@ class ValueCounts:
         self._note_numbers(view.storage(0))
         self.dictionary.add_numbers(values.view(np.int64), counts)
 
-    def check_size(self) -> None:
-        """Refuse an id as soon as it is beyond doubt."""
-        if self.checked and self.dictionary.size() > self._next_check:
-            self._next_check = 2 * self.dictionary.size()
-            if (table := self.table()) is not None:
-                check_not_id(self.name, table)
+    def check_size(self, stream: RowStream) -> None:
+        """Refuse an id before counting it fills the memory.
+
+        What has been counted depends on the threads, so the source's first rows decide.
+        """
+        if self._is_judged or not self.checked or self.dictionary.size() <= _MANY_VALUES:
+            return
+        self._is_judged, first = True, ValueCounts(self.name, checked=False)
+        for batch in stream.batches([self.name], 0, min(3 * _MANY_VALUES, stream.source.rows)):
+            ValueCounter([first]).add(batch.frame, batch.kept(TRAINING))
+        if (table := first.table()) is not None and len(table) > _MANY_VALUES:
+            check_not_id(self.name, table)
 
     def table(self) -> pa.Table | None:
         """Return the columns `value` and `count`; None if no counted row has a value."""

@@ -1,7 +1,7 @@
 """The two passes that `Bin` makes over a data set, and what the first learns of it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -173,14 +173,15 @@ class Passes:
         names = (self._dataset.schema.names if survey else []) + stream.roles.names
         # All of a result is kept anyway, so it may as well wait.
         results = stream.map_share(learn, names, self._context.collective, lambda _: 0)
-        for learned in self._counted(stream, results, advance):
-            for name, targets in learned.targets.items():
-                collectors[name].add(targets)
-                _check_rows(collectors[name].rows)
-            for counts in self._counts.values():
-                counts.check_size()
-            if holding:
-                holding.keep(learned.held)
+        with closing(results):
+            for learned in self._counted(stream, results, advance):
+                for name, targets in learned.targets.items():
+                    collectors[name].add(targets)
+                    _check_rows(collectors[name].rows)
+                for counts in self._counts.values() if survey else ():
+                    counts.check_size(stream)
+                if holding:
+                    holding.keep(learned.held)
 
     def _start_holding(self, stream: RowStream) -> Holding | None:
         """Only files are worth it: rows in memory are as quick to read again as to copy."""

@@ -22,6 +22,12 @@ _CHANGING = re.compile(r"(?i)(^| )((now|random|rand) \(|(current_|local)(date|ti
 _OPERAND = r"(@|trim \( @ \)|nullif \( (@|trim \( @ \)) , \? \))"
 _NOT_TEXT = r"(?!text|string|bpchar|\w*char|\w*binary|blob|bytea|json|uuid)\w"
 _CAST = re.compile(rf"(?i)cast \( {_OPERAND} as {_NOT_TEXT}|{_OPERAND} : : {_NOT_TEXT}")
+_CONSTANT = r"(?:(?:date|timestamp|like) )?'(?:[^']|'')*'|\d+ - \d+ - \d+|\d+"
+_WITH_CONSTANTS = re.compile(
+    r"@ (not )?([<>=!]+ C|between C and C|in \( C( , C)*|(?=like)C)|C [<>=!]+ @".replace(
+        "C", f"({_CONSTANT})"
+    )
+)
 _COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "<>", "!=", "<=>"}
 _CLAUSE_STARTS = {"and", "or", "xor", "when", "then", "else", ","}
 _RESULT, _ROW = "treemill result", "treemill row"
@@ -63,6 +69,9 @@ def define(
     for column, dtype in inputs.items():
         if family(dtype) == "other":
             raise _refusal(expression, f"it reads {column!r}, which is nested")
+        for constant in constants_beside(expression, column) * (family(dtype) == "time"):
+            if " - " in constant and "'" not in constant:
+                raise _refusal(expression, f"without quotes, {constant} is a subtraction")
     derived = Derived(name, expression, tuple((c, str(dtype)) for c, dtype in inputs.items()))
     return derived, _to_arrow(result.to_frame()[_RESULT]).type
 
@@ -193,6 +202,13 @@ def _only_casts(expression: str, name: str) -> bool:
 def tokens_of(expression: str) -> list[re.Match[str]]:
     """Return an expression's names, constants and signs."""
     return list(_TOKEN.finditer(expression))
+
+
+def constants_beside(expression: str, name: str) -> list[str]:
+    """Return the numbers and quoted values that a bare column is compared with, in lower case."""
+    tokens = ("@" if unquoted(token) == name else token for token in _TOKEN.findall(expression))
+    comparisons = _WITH_CONSTANTS.finditer(" ".join(tokens).lower())
+    return [own for found in comparisons for own in re.findall(_CONSTANT, found[0])]
 
 
 def unquoted(token: str) -> str:

@@ -10,15 +10,25 @@ from typing import Annotated, Any
 import pyarrow as pa
 from pydantic import AfterValidator, Field
 
-from treemill.errors import ConfigError, DataError, TreemillError, suggestion
-from treemill.ingest.dataset.expressions import UnknownColumn, define, evaluate, words
+from treemill.errors import ConfigError, DataError, suggestion, warn
+from treemill.ingest.dataset.expressions import (
+    UnknownColumn,
+    constants_beside,
+    define,
+    evaluate,
+    words,
+)
 from treemill.ingest.sources.files.guesses import typed_keys
 from treemill.ingest.sources.files.listing import File
-from treemill.ingest.sources.files.names import hive_keys, natural_order
+from treemill.ingest.sources.files.names import hive_keys
+from treemill.ingest.tables.arrow_types import family
 
-_PART_OF_A_TIME = re.compile(
-    r"(?i)(.*[\W_])?(year|yr|y{1,4}|quarter|month|mm?|week|day|dd?|date|dt|ds|hour|hr|hh?)"
+_TIME_WORDS = re.compile(
+    r"y|yr|year|y{2,4}(mm(dd)?)?|ym|quarter|mm?|mon|month|wk|week|dd?|day|date|dt|ds|hh?|hr|hour"
 )
+_LEAST_DATE = 100_000
+"""A whole number from here on, such as 202601, needs no folder above it to tell its time."""
+_YEAR_LAST = re.compile(r"(\d\d?\D)+\d{4}")
 
 
 def _one_expression(expression: str | None) -> str | None:
@@ -58,17 +68,36 @@ class PartitionChoice:
 
 def _meets(condition: str, files: Sequence[File], source: str) -> list[bool]:
     keys = _keys(files)
+    spelled = typed_keys(list(map(_spelled, files)), frozenset(keys))
+    for name in keys.keys() & spelled.keys() & set(words(condition)):
+        constants = constants_beside(condition, name)
+        if _compares_as_text(name, keys[name], spelled[name].drop_null().tolist(), constants):
+            keys[name] = spelled[name]
     try:
         return _holds(condition, keys, len(files))
     except UnknownColumn as error:
         raise _unknown("partitions", error.args[0], keys, source) from error
-    except TreemillError:
-        # Digits that all have one length, as in dt=20261001, may as well be compared with text.
-        spelled = typed_keys(list(map(_spelled, files)), frozenset(keys))
-        even = {k: v for k, v in spelled.items() if len(set(map(len, v.drop_null().tolist()))) == 1}
-        if not even:
-            raise
-        return _holds(condition, keys | even, len(files))
+
+
+def _compares_as_text(name: str, values: pa.Array, texts: list[str], constants: list[str]) -> bool:
+    """Refuse a constant that is not written as the key is, which would compare in another order.
+
+    Digits of one length, as in dt=20261001, sort alike as numbers and as text.
+    """
+    kind, lengths = family(values.type), set(map(len, texts))
+    quoted = [constant for constant in constants if constant.endswith("'")]
+    if kind == "number":
+        digits = rf"like '.*|'\d{{{min(lengths)}}}'" if len(lengths) == 1 else "like '.*"
+        odd = [constant for constant in quoted if not re.fullmatch(digits, constant)]
+    else:
+        odd = [constant for constant in constants if constant not in quoted] * (kind == "time")
+    if odd:
+        example = texts[-1] if kind == "number" else f"'{texts[-1]}'"
+        raise ConfigError(
+            f"partitions compares {name!r} with {odd[0]}, but its folders are like "
+            f"{name}={texts[-1]}. Write the value as {example} is written."
+        )
+    return bool(quoted) and (kind == "number" or any(c.startswith("like") for c in quoted))
 
 
 def _holds(condition: str, keys: Mapping[str, pa.Array], count: int) -> list[bool]:
@@ -83,21 +112,59 @@ def _latest(files: Sequence[File], key: str, count: int, source: str) -> list[Fi
     keys = _keys(files)
     if key not in keys:
         raise _unknown("latest", key, keys, source)
+    first = keys[key].drop_null()[:1].to_pylist()
+    stands_alone = family(keys[key].type) == "time" or (
+        pa.types.is_integer(keys[key].type) and first[0] >= _LEAST_DATE
+    )
     inner = dict.fromkeys(name for file in files for name in hive_keys(file.partition))
-    above = takewhile(key.__ne__, inner) if key in inner else ()
-    is_date = pa.types.is_temporal(keys[key].type)
-    names = [name for name in above if _PART_OF_A_TIME.fullmatch(name) and not is_date] + [key]
-    times = list(zip(*(map(_sortable, keys[n].to_pylist()) for n in names), strict=True))
+    above = list(takewhile(key.__ne__, inner)) if key in inner and not stands_alone else []
+    names = [n for n in above if family(keys[n].type) == "time" or _names_a_time(n)] + [key]
+    times = list(zip(*(_sortable(name, keys[name], source) for name in names), strict=True))
     last = set(sorted({time for time in times if None not in time})[-count:])
     if not last:
         raise DataError(f"No partition of {source} has a value for {key!r}. Check latest.")
-    return [file for file, time in zip(files, times, strict=True) if time in last]
+    chosen = [file for file, time in zip(files, times, strict=True) if time in last]
+    if not stands_alone and _names_a_time(key):
+        _warn_of_uncounted(files, chosen, names, source)
+    return chosen
 
 
-def _sortable(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return tuple((tuple(runs), name) for runs, name in natural_order(value))
+def _names_a_time(key: str) -> bool:
+    *_, word = re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", key)
+    return bool(_TIME_WORDS.fullmatch(word.lower()))
+
+
+def _sortable(key: str, values: pa.Array, source: str) -> list[Any]:
+    """Return a key's values in a form that sorts, or refuse those that have no clear order."""
+    own = values.to_pylist()
+    if family(values.type) != "text" and not pa.types.is_floating(values.type):
+        return list(own)
+    by_shape = {re.sub(r"\d+", "0", str(value)): value for value in own if value is not None}
+    examples = list(by_shape.values())[:2]
+    if len(examples) > 1 or any(not isinstance(v, str) or _YEAR_LAST.match(v) for v in examples):
+        raise DataError(
+            f"latest cannot tell the order of the values of {key!r} in {source}, such as "
+            f"{' and '.join(map(repr, examples))}. It takes whole numbers, dates such as "
+            "2026-12-31, and texts that differ only in their numbers. Choose with partitions."
+        )
+    return [value and tuple(map(int, re.findall(r"\d+", value))) for value in own]
+
+
+def _warn_of_uncounted(
+    files: Sequence[File], chosen: Sequence[File], counted: Sequence[str], source: str
+) -> None:
+    """Warn if numbered folders above a day or an hour may be years or months by other names."""
+
+    def numbered(file: File) -> tuple[str, ...]:
+        above = takewhile(lambda f: not f.startswith(f"{counted[-1]}="), file.path.split("/")[:-1])
+        pairs = ((folder, *folder.rpartition("=")[::2]) for folder in above)
+        return tuple(f for f, name, value in pairs if value.isdecimal() and name not in counted)
+
+    if (last := numbered(files[-1])) not in set(map(numbered, chosen)):
+        warn(
+            f"latest goes by {' and '.join(map(repr, counted))} alone, and so leaves out all of "
+            f"{'/'.join(last)} in {source}. If such folders tell the time too, use partitions."
+        )
 
 
 def _keys(files: Sequence[File]) -> dict[str, pa.Array]:

@@ -1,6 +1,6 @@
 """Reading one source of a data set in batches, with each row assigned to its set."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -131,7 +131,7 @@ class RowStream:
         columns: Sequence[str],
         collective: Collective,
         size: Callable[[R], int],
-    ) -> Iterator[R]:
+    ) -> Generator[R, None, None]:
         """Do as `map` does for this worker's rows."""
         queries = self.queries.share[0] if self.queries and collective.size > 1 else None
         return self.map(work, columns, range(*self.own_span(collective)), size, queries=queries)
@@ -145,7 +145,7 @@ class RowStream:
         *,
         stored: Sequence[str] = (),
         queries: range | None = None,
-    ) -> Iterator[R]:
+    ) -> Generator[R, None, None]:
         """Yield in order what `work` makes of each batch, on the thread that decoded it.
 
         Batches have at least `columns`, and `stored` in `as_stored()`. Rows that a filter rules

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -20,12 +20,13 @@ def in_order(
     size: Callable[[R], int],
     threads: int,
     most_open: int,
-) -> Iterator[R]:
+) -> Generator[R, None, None]:
     """Yield what `work` makes of each item of each reader, in turn. Errors come in their turn too.
 
     The thread that takes an item works on it, while another takes that reader's next. Threads run
     ahead of the caller only until the `size`s of the waiting results fill a budget of memory.
-    With one thread, the caller does it all.
+    If results weigh nothing, only closing the stream stops them. With one thread, the caller does
+    it all.
     """
     if threads == 1:
         return (work(item) for reader in readers for item in reader)
@@ -55,7 +56,7 @@ class _Lane(Generic[T]):
 
 
 class _Lanes(Generic[T, R]):
-    """No thread waits but the caller's, so a stream that is never finished holds nothing up."""
+    """No thread waits but the caller's, so a stream that is left at its budget holds none."""
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class _Lanes(Generic[T, R]):
         self._changed = threading.Condition()
         self._pool = ThreadPoolExecutor(threads, "treemill-stream", thread_starter())
 
-    def results(self) -> Iterator[R]:
+    def results(self) -> Generator[R, None, None]:
         try:
             while slot := self._next_slot():
                 if slot.error:

@@ -1,19 +1,23 @@
 """Choosing the kind of source for whatever a user gives."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from treemill.collective import Collective
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.sources.files.csv import CsvReader
 from treemill.ingest.sources.files.file_set import FilesSource
+from treemill.ingest.sources.files.guesses import typed_keys
 from treemill.ingest.sources.files.lake_source import LakeSource
 from treemill.ingest.sources.files.lakes.formats import as_snapshot
-from treemill.ingest.sources.files.listing import Choose, list_files, list_table, name_of
+from treemill.ingest.sources.files.listing import Choose, File, list_files, list_table, name_of
+from treemill.ingest.sources.files.names import hive_keys
 from treemill.ingest.sources.foreign_columns import library_of
 from treemill.ingest.sources.in_memory import open_memory
 from treemill.ingest.sources.partitions import Partitions, PartitionsSource
 from treemill.ingest.sources.source import Source
 from treemill.ingest.sources.streams import open_stream
+from treemill.ingest.tables.arrow_types import Family, family
 from treemill.paths import as_paths
 
 
@@ -42,7 +46,10 @@ def open_source(
     elif table := as_snapshot(data):
         name, files = table.name, list_table(table)
     if files:
-        files = choose(files, name) if choose else files
+        if choose:
+            every, files = files, choose(files, name)
+            # Which partitions are chosen must not turn a key of text into numbers.
+            text |= _keys_of("text", every) & _keys_of("number", files)
         kind = LakeSource if any(file.table for file in files) else FilesSource
         return kind(name, files, CsvReader(delimiter, decimal, text), collective, threads)
     if choose:
@@ -60,3 +67,8 @@ def open_source(
     if (source := open_memory(data)) is not None:
         return source
     return open_stream(data)
+
+
+def _keys_of(kind: Family, files: Sequence[File]) -> frozenset[str]:
+    keys = typed_keys([hive_keys(file.partition) for file in files], frozenset())
+    return frozenset(name for name, values in keys.items() if family(values.type) == kind)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 from json import JSONDecodeError
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from treemill.ingest.sources.lanes import budget_for
 from treemill.ingest.sources.source import Part, PartedSource, Parts, SourceFile, clip
 from treemill.ingest.tables.arrow_types import conform, family, is_ordered, select
 from treemill.ingest.tables.buffers import arrow_numbers
-from treemill.ingest.tables.frames import piece_rows
+from treemill.ingest.tables.frames import PIECE_BYTES, held_bytes, piece_rows
 
 _MOST_JOINED_FILES = 32
 _DECODING_BYTES = 6
@@ -175,13 +175,26 @@ class _Decoder:
 
 def _combined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Join small tables where they can be, so that all later steps take them at once."""
-    for schema, alike in groupby(tables, lambda table: table.schema):
-        whole = pa.concat_tables(alike)
-        # Joining dictionaries would invent an order, and may need wider indices than they have.
-        if not any(getattr(dtype, "ordered", False) for dtype in schema.types):
-            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                whole = whole.combine_chunks()
-        yield whole
+    waiting: list[pa.Table] = []
+    size = 0
+    for table in tables:
+        own = held_bytes(table)
+        if waiting and (size + own > 2 * PIECE_BYTES or not table.schema.equals(waiting[0].schema)):
+            yield _as_one(waiting)
+            waiting, size = [], 0
+        waiting.append(table)
+        size += own
+    if waiting:
+        yield _as_one(waiting)
+
+
+def _as_one(tables: list[pa.Table]) -> pa.Table:
+    whole = pa.concat_tables(tables)
+    # Joining dictionaries would invent an order, and may need wider indices than they have.
+    if not any(getattr(dtype, "ordered", False) for dtype in whole.schema.types):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            whole = whole.combine_chunks()
+    return whole
 
 
 @contextmanager

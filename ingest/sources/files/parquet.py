@@ -21,7 +21,7 @@ from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.reader import Map, Outline, Wanted
 from treemill.ingest.tables.annotations import Annotations
-from treemill.ingest.tables.frames import as_table, piece_rows, spans
+from treemill.ingest.tables.frames import PIECE_BYTES, as_table, piece_rows, spans
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
 _Band: TypeAlias = list[pa.ChunkedArray]
@@ -61,9 +61,10 @@ class ParquetReader:
         self, file: File, blocks: range, columns: Wanted, spread: Map = map
     ) -> Iterator[pa.Table]:
         footer, names = self._footer(file), columns.names
-        text, int96 = _special_columns(footer, blocks, columns)
+        text, text_bytes, int96 = _special_columns(footer, blocks, columns)
         rows = sum(footer.row_group(block).num_rows for block in blocks)
-        step = max(1, -(-rows // max(1, round(rows / piece_rows(columns.row_bytes)))))
+        count = max(1, round(rows / piece_rows(columns.row_bytes)), text_bytes // PIECE_BYTES)
+        step = max(1, -(-rows // count))
         large = rows > SHORT_BLOCK_PIECES * step
         fetch_whole = not large and not isinstance(file.filesystem, fs.LocalFileSystem)
         with _ParquetFile(
@@ -179,9 +180,9 @@ def _read_footer(indexes: _Indexes, file: File) -> pq.FileMetaData:
 
 def _special_columns(
     footer: pq.FileMetaData, blocks: range, columns: Wanted
-) -> tuple[list[str], list[str]]:
-    """Return the text columns that can be read as dictionaries, and the INT96 timestamps."""
-    text, int96 = [], []
+) -> tuple[list[str], int, list[str]]:
+    """Return the text that can be read as dictionaries, the size of all text, and INT96 columns."""
+    text, size, int96 = [], 0, []
     groups = [footer.row_group(block) for block in blocks] if columns.text else []
     for number, leaf in enumerate(footer.schema if columns.text or columns.times else ()):
         name = leaf.path
@@ -191,10 +192,12 @@ def _special_columns(
             continue
         if name in columns.text and leaf.physical_type == "BYTE_ARRAY":
             # Arrow cannot decode the delta encodings into a dictionary.
-            encodings = set().union(*(group.column(number).encodings for group in groups))
+            chunks = [group.column(number) for group in groups]
+            size += sum(chunk.total_uncompressed_size for chunk in chunks)
+            encodings = set().union(*(chunk.encodings for chunk in chunks))
             if not any(encoding.startswith("DELTA") for encoding in encodings):
                 text.append(name)
-    return text, int96
+    return text, size, int96
 
 
 def _check_int96(file: File, name: str, column: pa.ChunkedArray) -> None:

@@ -39,6 +39,21 @@ def read(source, **choice):
         (["dt=20260930", "dt=20261001"], {"partitions": "dt >= '20261001'"}, [1]),
         (["month=01", "month=02"], {"partitions": "month = '01'"}, [0]),
         (["month=01", "month=02"], {"partitions": "month = 1"}, [0]),
+        (["dt=20260930", "dt=20261001"], {"partitions": "dt LIKE '202610%'"}, [1]),
+        (DAYS, {"partitions": "day LIKE '%-09-%'"}, [0, 1]),
+        (["eventDate=2026-01-01/h=23", "eventDate=2026-01-02/h=00"], {"latest": {"h": 1}}, [1]),
+        (["at=2026-01-01/hour=23", "at=2026-01-02/hour=00"], {"latest": {"hour": 1}}, [1]),
+        (["yyyymm=202512/dd=31", "yyyymm=202601/dd=01"], {"latest": {"dd": 1}}, [1]),
+        (["month=2025-12", "month=2026-01"], {"latest": {"month": 1}}, [1]),
+        (
+            [
+                "cohort_month=1/dt=20260101",
+                "cohort_month=1/dt=20260102",
+                "cohort_month=2/dt=20260102",
+            ],
+            {"latest": {"dt": 1}},
+            [1, 2],
+        ),
         (["run=v9", "run=v10"], {"latest": {"run": 1}}, [1]),
         (["city=New%20York", "city=Oslo"], {"partitions": "city = 'New York'"}, [0]),
         (["d=1", "d=__HIVE_DEFAULT_PARTITION__"], {"latest": {"d": 5}}, [0]),
@@ -69,7 +84,7 @@ def test_only_the_chosen_partitions_are_opened(tmp_path, partitions, choice, exp
         ({"latest": {"days": 1}}, tm.DataError, "In latest, 'days' is not a partition key"),
         ({"partitions": "day > 99"}, tm.DataError, "No partition.*from day=9 to day=10"),
         ({"partitions": "day + 1"}, tm.ConfigError, "Write a condition"),
-        ({"partitions": "day > '9'"}, tm.TreemillError, "day > '9'"),
+        ({"partitions": "day > '9'"}, tm.ConfigError, "compares 'day' with '9'.*like day=10"),
         ({"partitions": "1 < day < 5"}, tm.ConfigError, "AND"),
         ({"partitions": " "}, tm.ConfigError, "give a condition"),
         ({"latest": {"day": 0}}, tm.ConfigError, "latest"),
@@ -79,6 +94,60 @@ def test_only_the_chosen_partitions_are_opened(tmp_path, partitions, choice, exp
 def test_a_wrong_choice_is_explained(tmp_path, choice, error, message):
     with pytest.raises(error, match=message):
         read(lake_of(tmp_path, ["day=9", "day=10"]), **choice)
+
+
+@pytest.mark.parametrize(
+    ("partitions", "condition"),
+    [
+        (["dt=20260101", "dt=20261002"], "dt >= '2026-10-01'"),
+        (["dt=20260101", "dt=20261002"], "dt >= DATE '2026-10-01'"),
+        (["dt=20260101", "dt=20261002"], "dt BETWEEN '20260101' AND '202609'"),
+        (["month=01", "month=12"], "'6' >= month"),
+        (["month=01", "month=12"], "month NOT IN ('01', '6')"),
+        (DAYS, "day < 20261001"),
+        (DAYS, "day > 2026-10-01"),
+    ],
+)
+def test_a_value_written_otherwise_than_the_folders_is_refused(tmp_path, partitions, condition):
+    with pytest.raises(tm.ConfigError, match=f"its folders are like {partitions[-1]}"):
+        read(lake_of(tmp_path, partitions), partitions=condition)
+
+
+def test_a_filters_date_without_quotes_is_refused(tmp_path):
+    rows = tm.Read(lake_of(tmp_path, DAYS), label="y").run()
+    with pytest.raises(tm.ConfigError, match="2026 - 10 - 01 is a subtraction"):
+        tm.Transform(filter="day > 2026-10-01").run(rows)
+
+
+@pytest.mark.parametrize(
+    "partitions",
+    [
+        ["month=Jan/day=31", "month=Feb/day=1"],
+        ["day=31-12-2025", "day=01-01-2026"],
+        ["day=2026-01-01", "day=unknown"],
+        ["day=1.9", "day=1.10"],
+    ],
+)
+def test_latest_refuses_values_of_no_clear_order(tmp_path, partitions):
+    with pytest.raises(tm.DataError, match="cannot tell the order"):
+        read(lake_of(tmp_path, partitions), latest={"day": 1})
+
+
+@pytest.mark.parametrize("above", [("2025/12", "2026/01"), ("period=12", "period=13")])
+def test_latest_warns_of_numbered_folders_that_it_does_not_go_by(tmp_path, above):
+    lake = lake_of(tmp_path, [f"{above[0]}/day=31", f"{above[1]}/day=01"])
+    with pytest.warns(tm.TreemillWarning, match=f"leaves out all of {above[1]}"):
+        read(lake, latest={"day": 1})
+
+
+@pytest.mark.filterwarnings("ignore:.*whole numbers held as text")
+def test_a_key_has_the_type_that_the_whole_lake_gives_it(tmp_path):
+    lake = lake_of(
+        tmp_path, ["day=1/store=11", "day=1/store=12", "day=2/store=11", "day=2/store=A1"]
+    )
+    valid = tm.Read(lake, latest={"day": 1})
+    bins = binned(lake, "cpu", label="y", partitions="day = 1", valid=valid)
+    assert bins.schema.features[-1].categories == ("11", "12")
 
 
 def test_rows_in_memory_have_no_partitions():

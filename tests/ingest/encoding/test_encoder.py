@@ -3,12 +3,14 @@
 import datetime as dt
 import gc
 import json
+import threading
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -101,10 +103,31 @@ def test_categories_that_differ_only_in_spaces_get_a_warning():
 
 
 def test_a_huge_id_is_refused_before_it_is_all_counted(monkeypatch):
-    monkeypatch.setattr(categories, "_IDS_BEYOND_DOUBT", 200)
+    monkeypatch.setattr(categories, "_MANY_VALUES", 200)
     monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 1000)
     with pytest.raises(tm.DataError, match=r"id: \d{3} of \d{3} values"):
         schema_of([f"user-{n}" for n in range(5000)])
+
+
+@pytest.mark.parametrize("threads", [1, 2, 8])
+@pytest.mark.filterwarnings("ignore:.*categories, of which")
+def test_the_threads_do_not_decide_what_is_an_id_and_stop_with_the_error(
+    threads, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(categories, "_MANY_VALUES", 1000)
+    monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 1000)
+
+    def run(customers, days):
+        for day in range(days):
+            table = pa.table({"x": [f"c{n}" for n in range(customers)], "y": [0] * customers})
+            pq.write_table(table, tmp_path / f"{day}.parquet")
+        where = {"device": "cpu", "threads": threads}
+        return tm.Bin().run(tm.Read(tmp_path, label="y").run(**where), **where)
+
+    assert run(1300, 3).train.bins.rows == 3900
+    with pytest.raises(tm.DataError, match="3,000 of 3,000 values") as held:
+        run(100_000, 1)
+    assert held and not [t for t in threading.enumerate() if t.name.startswith("treemill-stream")]
 
 
 def test_an_id_is_refused_unless_declared():

@@ -286,7 +286,7 @@ def test_plain_files_import_neither_library(tmp_path):
 def test_a_tables_partitions_are_chosen_and_skipped_by_their_own_values(kind, request):
     table = request.getfixturevalue(kind)
     assert ids(table, partitions="city = '02134'") == [5]
-    assert ids(table, latest={"city": 1}) == [3, 4]
+    assert ids(table, partitions="city > 'N'", latest={"city": 1}) == [3, 4]
     rows = tm.Transform(filter="city = 'New York'").run(tm.Read(table).run())
     assert sum(map(len, rows.streams[0].unskipped(range(3)))) == 2
     assert sorted(rows.to_arrow()["id"].to_pylist()) == [3, 4]

@@ -1,19 +1,18 @@
 #!/usr/bin/env python3
-"""Time a whole job, from partitioned Parquet to scores on disk: one JSON line per result.
+"""Time reading and scoring lakes of several shapes: one JSON line per result.
 
-    job.py DAY.parquet [LAKE...] [--engines ...] [--days N] [--device cpu --threads 2]
+    lakes.py DAY.parquet [LAKE...] [--engines ...] [--days N] [--device cpu --threads 2]
 
-DAY.parquet is the NYC flights table, with its 0/1 column `label`. The lakes hold it once a day:
+DAY.parquet is as for nightly.py. The lakes hold it once a day:
 
     nightly   a file a day
     small     fifty files a day
     ids       one file of four row groups, with a million distinct ids in a categorical column
     derived   the nightly lake behind a Transform that derives two columns
 
-The job bins the lake, trains 500 trees of depth 8, exports them and scores the lake. `xgboost` and
-`lightgbm` do that as short scripts would, with the lake in memory, and `floor` is pyarrow's second
-decoding of it. Every run has a new process, and `total` includes its imports. Figures are medians,
-in seconds and megabytes.
+The job bins the lake, trains trees of depth 8 and scores the lake. `lightgbm` does that through
+pandas, and `floor` is pyarrow's second decoding of the lake. Every run has a new process, and
+`total` includes its imports. Figures are medians, in seconds and megabytes.
 """
 
 import argparse
@@ -29,6 +28,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -45,19 +45,12 @@ def timed(name: str) -> Iterator[None]:
     figures[name] = time.perf_counter() - start
 
 
-def start_device(options: argparse.Namespace) -> None:
-    """Every engine pays this, in its total and in no stage."""
-    if options.device == "cuda":
-        import cupy
-
-        cupy.empty(1)
-
-
 def treemill(kind: str, lake: Path, out: Path, options: argparse.Namespace) -> None:
     with timed("import"):
         import treemill as tm
 
-    start_device(options)
+    if options.device == "cuda":
+        import_module("cupy").empty(1)  # Starting CUDA is in the total and in no stage.
     where = {"device": options.device, "threads": options.threads}
     with timed("ingest"):
         rows = tm.Read(lake, label="label", categorical=["id"] * (kind == "ids")).run(**where)
@@ -66,44 +59,9 @@ def treemill(kind: str, lake: Path, out: Path, options: argparse.Namespace) -> N
     with timed("train"):
         shape = {"num_iterations": options.rounds, "max_depth": DEPTH, "num_leaves": 2**DEPTH}
         model = tm.Train(objective="binary", **shape).run(binned, **where)
-    if kind == "nightly" and options.export:
-        with timed("export"):
-            tm.Export(out / "model").run(model, **where)
     with timed("score"):
         tm.Score(lake, out / "scores").run(model, **where)
     figures["fingerprint"] = model.fingerprint[:12]
-
-
-def xgboost(kind: str, lake: Path, out: Path, options: argparse.Namespace) -> None:
-    with timed("import"):
-        import cupy
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-        import treelite
-        import xgboost as xgb
-
-    def load() -> tuple[Any, Any, list[str]]:
-        table = pq.read_table(lake, read_dictionary=TEXT).unify_dictionaries()
-        labels, table = cupy.asarray(table["label"].to_numpy()), table.drop_columns("label")
-        matrix = cupy.empty(table.shape, cupy.float32)
-        for place, column in enumerate(table.columns):
-            values = column.combine_chunks()
-            values = getattr(values, "indices", values).to_numpy(zero_copy_only=False)
-            matrix[:, place] = cupy.asarray(values)
-        return matrix, labels, ["qc"[name in TEXT] for name in table.column_names]
-
-    start_device(options)
-    with timed("ingest"):
-        matrix, labels, kinds = load()
-        binned = xgb.QuantileDMatrix(matrix, labels, feature_types=kinds, enable_categorical=True)
-    with timed("train"):
-        settings = {"device": "cuda", "objective": "binary:logistic", "max_depth": DEPTH}
-        booster = xgb.train(settings | {"eta": 0.1}, binned, options.rounds)
-    with timed("export"):
-        treelite.frontend.from_xgboost(booster).serialize(out / "checkpoint.tl")
-    with timed("score"):
-        scores = booster.inplace_predict(load()[0]).get()
-        pq.write_table(pa.table({"prediction": scores}), out / "scores.parquet")
 
 
 def lightgbm(kind: str, lake: Path, out: Path, options: argparse.Namespace) -> None:
@@ -134,7 +92,7 @@ def floor(kind: str, lake: Path, out: Path, options: argparse.Namespace) -> None
 
 
 ENGINES: dict[str, Callable[..., None]] = {
-    engine.__name__: engine for engine in (treemill, xgboost, lightgbm, floor)
+    engine.__name__: engine for engine in (treemill, lightgbm, floor)
 }
 
 
@@ -184,7 +142,6 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--export", default=True, action=argparse.BooleanOptionalAction)
     parser.add_argument("--run", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.run:

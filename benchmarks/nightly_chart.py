@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Draw the whole job's chart from job.py's lines: job_chart.py RESULTS.jsonl CHART.svg"""
+"""Draw the medians of nightly.py's lines: nightly_chart.py RESULTS.jsonl CHART.svg"""
 
 import json
 import sys
 from pathlib import Path
+from statistics import median
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -13,8 +14,14 @@ STAGES = {"ingest": "#1f6fb2", "train": "#2a7f62", "export": "#d9730d", "score":
 
 
 def main(results: str, chart: str) -> None:
-    lines = map(json.loads, Path(results).read_text().splitlines())
-    runs = {run["engine"]: run for run in lines if (run["lake"], run["days"]) == ("nightly", 100)}
+    lines = list(map(json.loads, Path(results).read_text().splitlines()))
+    runs = {
+        engine: {
+            key: median(run[key] for run in lines if run["engine"] == engine)
+            for key in (*STAGES, "total")
+        }
+        for engine in ENGINES
+    }
     figure = Figure(figsize=(7.5, 2.2), layout="constrained")
     axes, names = figure.subplots(), list(ENGINES.values())
     totals = [runs[engine]["total"] for engine in ENGINES]
