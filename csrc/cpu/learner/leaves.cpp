@@ -14,38 +14,33 @@ LeafFitter::LeafFitter(const TreeState& tree)
 }
 
 void LeafFitter::fit(const TreeRecord& record, const std::vector<int32_t>& leaf_nodes,
-                     const RowPartition& rows) {
-  const std::vector<int64_t> sums = sum(leaf_nodes, rows);
+                     std::vector<Share> shares, std::span<const Entry> outside_bag) {
+  shares.push_back({outside_bag, -1});
+  const std::vector<int64_t> sums = sum(leaf_nodes.size(), shares);
   const Refit& refit = tree_.input.refit;
   if (refit.compute) refit.compute(leaf_nodes.size());
   for (size_t leaf = 0; leaf < leaf_nodes.size(); ++leaf) {
     record.set_leaf(tree_.setup, leaf, tree_.nodes[leaf_nodes[leaf]], tree_.value_planes.data(),
                     &sums[leaf * (tree_.value_planes.size() + 1)], refit.values.data);
   }
-  score(record, rows);
+  score(record, outside_bag);
 }
 
 // Notes each row's leaf first, so that the gradients and scores are then read in order.
-std::vector<int64_t> LeafFitter::sum(const std::vector<int32_t>& leaf_nodes,
-                                     const RowPartition& rows) {
+std::vector<int64_t> LeafFitter::sum(int64_t leaves, const std::vector<Share>& shares) {
   constexpr size_t kPieceRows = 16384;
-  struct Piece {
-    std::span<const Entry> entries;
-    int32_t leaf;
-  };
-  const int64_t leaves = leaf_nodes.size(), planes = tree_.value_planes.size();
+  const int64_t planes = tree_.value_planes.size();
   std::vector<int64_t> sums(leaves * (planes + 1));
-  std::vector<Piece> pieces;
-  for (int32_t leaf = -1; leaf < leaves; ++leaf) {
-    const auto entries = leaf < 0 ? rows.outside_bag() : rows.entries(leaf_nodes[leaf]);
-    if (leaf >= 0) sums[leaf * (planes + 1) + planes] = entries.size();
+  std::vector<Share> pieces;
+  for (const auto [entries, leaf] : shares) {
+    if (leaf >= 0) sums[leaf * (planes + 1) + planes] += entries.size();
     for (size_t at = 0; at < entries.size(); at += kPieceRows) {
       pieces.push_back({entries.subspan(at, lesser(kPieceRows, entries.size() - at)), leaf});
     }
   }
   int32_t* const leaf_of_row = leaf_of_row_;
   parallel_tasks(pieces.size(), [&](int64_t index, int) {
-    const Piece piece = pieces[index];
+    const Share piece = pieces[index];
     for (const Entry entry : piece.entries) leaf_of_row[entry.row] = piece.leaf;
   });
   parallel_ranges(tree_.setup.rows, 16 * leaves + 4096, [&](int64_t begin, int64_t end, int) {
@@ -62,10 +57,9 @@ std::vector<int64_t> LeafFitter::sum(const std::vector<int32_t>& leaf_nodes,
   return sums;
 }
 
-void LeafFitter::score(const TreeRecord& record, const RowPartition& rows) {
+void LeafFitter::score(const TreeRecord& record, std::span<const Entry> outside) {
   const int32_t output = tree_.id.output;
   int32_t* const leaf_of_row = leaf_of_row_;
-  const auto outside = rows.outside_bag();
   for_each(outside.size(), [=, views = train_views_.data()](int64_t i) {
     leaf_of_row[outside[i].row] = record.leaf_of(views, outside[i].row);
   });
