@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(treemill LANGUAGES CXX)
 
-set(TREEMILL_CUDA AUTO CACHE STRING "AUTO (if nvcc is found), ON, OFF, or EMULATE (for tests)")
+set(TREEMILL_CUDA AUTO CACHE STRING "AUTO (if nvcc can build it), ON, OFF, or EMULATE (for tests)")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CUDA_STANDARD 20)
@@ -56,28 +56,33 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path[1:]
 find_program(NVCC nvcc PATHS ${python_path} ENV PATH
              PATH_SUFFIXES nvidia/cu13/bin NO_DEFAULT_PATH NO_CACHE)
 
+include(csrc/cuda.cmake)
+if(TREEMILL_CUDA STREQUAL OFF)
+  set(why_no_cuda "TREEMILL_CUDA was OFF")
+elseif(NOT TREEMILL_CUDA STREQUAL EMULATE)
+  find_cuda_obstacle("${NVCC}" why_no_cuda)
+endif()
+
 if(TREEMILL_CUDA STREQUAL EMULATE)
   include(tests/emulator/emulator.cmake)
-elseif(TREEMILL_CUDA STREQUAL ON AND NOT NVCC)
-  message(FATAL_ERROR "nvcc is not on PATH. Set TREEMILL_FETCH_NVCC=1 to fetch NVIDIA's wheels.")
-elseif(NVCC AND NOT TREEMILL_CUDA STREQUAL OFF)
+elseif(why_no_cuda AND TREEMILL_CUDA STREQUAL ON)
+  message(FATAL_ERROR "${why_no_cuda}. Set TREEMILL_FETCH_NVCC=1 to fetch NVIDIA's compiler.")
+elseif(why_no_cuda)
+  message(WARNING "Building for the CPU alone: ${why_no_cuda}.")
+else()
   set(CMAKE_CUDA_COMPILER ${NVCC})
   if(NVCC MATCHES "^(.*/nvidia/cu13)/bin/")  # wheels ship lib/, nvcc expects lib64/
     string(APPEND CMAKE_CUDA_FLAGS " -L${CMAKE_MATCH_1}/lib")
   endif()
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # This machine's cards; with none, the oldest supported, whose PTX runs on every later one.
-    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                    OUTPUT_VARIABLE cards ERROR_QUIET)
-    string(REGEX MATCHALL "[0-9]+\\.[0-9]\n" cards "${cards}")
-    list(TRANSFORM cards REPLACE "[.\n]" "")
-    list(REMOVE_DUPLICATES cards)
-    if(NOT cards)
-      set(cards 75)
-    endif()
-    set(CMAKE_CUDA_ARCHITECTURES ${cards})
+    find_cuda_architectures("${NVCC}" CMAKE_CUDA_ARCHITECTURES)
   endif()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
   add_backend(_cuda ${cuda_sources})
 endif()
+
+string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
+configure_file(csrc/python/build.hpp.in generated/build.hpp)
+set_source_files_properties(csrc/python/module.cpp PROPERTIES
+                            INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)

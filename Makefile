@@ -2,6 +2,8 @@
 # make test   install into .venv and run the tests
 # make lint   ruff, mypy, import-linter and clang-format;  make format  applies the formatters
 # make docs   write docs/parameters.md from the stage classes
+# make wheel  build one wheel for all supported GPUs, into dist/
+# make oldest run the tests on the oldest dependencies that pyproject.toml allows
 # make stubs  write the native modules' type stubs from the bindings
 #
 # Where there is an NVIDIA driver, these build the CUDA backend and install CuPy and nvForest.
@@ -23,7 +25,7 @@ FORMATTED := $(shell find csrc tests -name '*.[ch]pp' -o -name '*.cu' -o -name '
 
 ifeq ($(CUDA),1)
 BUILT := $(VENV)/built-cuda
-PACKAGE := '.[cuda,fil]' --config-settings=cmake.define.TREEMILL_CUDA=ON
+PACKAGE := '.[cuda,fil,nccl]' --config-settings=cmake.define.TREEMILL_CUDA=ON
 # CuPy and nvForest are built for CUDA 13, so an older nvcc counts as none.
 ifeq ($(shell nvcc --version 2>/dev/null | grep 'release 13'),)
 export TREEMILL_FETCH_NVCC := 1
@@ -33,7 +35,7 @@ BUILT := $(VENV)/built-cpu
 PACKAGE := . --config-settings=cmake.define.TREEMILL_CUDA=OFF
 endif
 
-.PHONY: demo test emulate sanitize lint format docs stubs install clean
+.PHONY: demo test emulate sanitize lint format docs stubs wheel oldest install clean
 
 demo: $(BUILT)
 	$(BIN)/treemill run examples/flights.yaml
@@ -67,6 +69,12 @@ stubs: $(BUILT) $(VENV)/group-lint
 	$(BIN)/python csrc/python/write_stubs.py
 	$(BIN)/ruff check --fix-only --quiet src/treemill/*.pyi
 	$(BIN)/ruff format src/treemill/*.pyi
+
+wheel: $(VENV)/group-release
+	PYTHON=$(abspath $(BIN))/python .ci/wheel
+
+oldest: $(VENV)/group-release
+	PYTHON=$(BIN)/python .ci/oldest
 
 install: $(BUILT)
 

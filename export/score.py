@@ -145,7 +145,8 @@ class Score(Stage):
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Path:
         model, collective = self._choose_model(value), context.collective
-        scorer = _Scorer(self, model, self.open(model.schema, context), context)
+        source = self.open(model.schema, context)
+        scorer = _Scorer(self, model, source, context.beside(source.device))
         with ExitStack() as stack:
             draft = None
             if collective.rank == 0:
@@ -220,6 +221,7 @@ class _Scorer:
         kept = select(self.source.schema, self.keep)
         scores = pa.schema([(name, pa.float32()) for name in self.outputs])
         with (
+            self.source.device.current(),
             context.device.active(context.threads),
             context.progress("Score", len(rows)) as advance,
             closing(self._tables(rows, advance)) as tables,

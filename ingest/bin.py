@@ -55,7 +55,7 @@ class Bin(Stage):
 
     def apply(self, value: Dataset, context: Context) -> BinnedDataset:
         """Bin this worker's rows. Only training rows shape the bins, which all workers share."""
-        binned = None
+        context, binned = context.beside(value.source_device), None
         while binned is None:
             try:
                 binned = self._bin(value, context)
@@ -70,7 +70,8 @@ class Bin(Stage):
         device, collective = context.device, context.collective
         reused = None if self.like is None else self.reused()
         like = reused.schema if reused else None
-        with device.active(context.threads):
+        # With data on a GPU, even the CPU's work begins there.
+        with value.source_device.current(), device.active(context.threads):
             passes = Passes(value, context, max_categories=self.max_categories, like=like)
             if reused is None:
                 survey = Survey(len(passes.numeric), self.max_bin, device, passes.row_numbers)

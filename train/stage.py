@@ -32,8 +32,8 @@ class Train(TrainSettings):
 
     def apply(self, value: BinnedDataset, context: Context) -> Model:
         """Train where the bins are, unless another device was asked for."""
-        if context.requested_device != "auto" and context.device != value.device:
-            value = value.to(context.device.kind)
+        if context.requested_device != "auto":
+            value = value.to(context.device.name)
         with value.device.active(context.threads):
             return boost(self, value, context)
 

@@ -25,6 +25,8 @@ namespace backend {
 
 bool is_cuda();
 int device_count();            // A DeviceError says why CUDA cannot start.
+int current_card_number();     // Like the next, it takes no memory on the card.
+int capability(int card);      // 90 for sm_90.
 int set_threads(int count);    // For this thread's later calls; 0 is all. Returns the last value.
 void* allocate(size_t bytes);  // Aligned to 256.
 void release(void* memory, size_t bytes);
@@ -33,6 +35,14 @@ void zero(void* memory, size_t bytes);
 void upload(void* to, const void* host, size_t bytes);  // `host` may be reused on return.
 void download(void* host, const void* from, size_t bytes);
 void synchronize();
+
+// Whom `allocate` asks when the driver has too little. `lend` gives memory of a pool, or else null
+// for the driver to be asked again.
+struct Lender {
+  std::function<void*(size_t)> lend;
+  std::function<void(void*)> take_back;
+};
+void set_lender(Lender lender);
 
 // Calls fill(first, last, to) on the pool's threads, to write each part's bytes to host memory,
 // from where they cross while the next part is filled.

@@ -15,6 +15,9 @@ Usage usage;
 
 bool is_cuda() { return false; }
 int device_count() { return 1; }
+int current_card_number() { return 0; }
+int capability(int) { return 0; }
+void set_lender(Lender) {}
 
 void* allocate(size_t bytes) {
   void* memory = operator new(bytes, kAlignment);

@@ -1,3 +1,5 @@
+#include <mutex>
+#include <set>
 #include <string>
 
 #include "common/usage.hpp"
@@ -18,6 +20,9 @@ Card current_card() {
   check(cudaDeviceGetAttribute(&card.multiprocessors, cudaDevAttrMultiProcessorCount, device));
   check(
       cudaDeviceGetAttribute(&card.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+#ifdef TREEMILL_MOST_SHARED_KIB  // To test, on a later card, what an earlier one would run.
+  card.shared_bytes = lesser(card.shared_bytes, TREEMILL_MOST_SHARED_KIB << 10);
+#endif
   return card;
 }
 
@@ -25,6 +30,33 @@ namespace backend {
 namespace {
 
 Usage usage;
+// Never destroyed, since buffers may outlive them.
+Lender& lender = *new Lender;
+std::set<void*>& borrowed = *new std::set<void*>;
+std::mutex borrowing;
+
+void* from_driver(size_t bytes) {
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) return cudaGetLastError(), nullptr;
+  check(status);
+  return memory;
+}
+
+void* from_lender(size_t bytes) {
+  void* const memory = lender.lend ? lender.lend(bytes) : nullptr;
+  if (!memory) return from_driver(bytes);
+  // Its last owner's work may still be queued, and not every stream of ours waits for that one.
+  check(cudaDeviceSynchronize());
+  const std::lock_guard lock(borrowing);
+  borrowed.insert(memory);
+  return memory;
+}
+
+bool end_loan(void* memory) {
+  const std::lock_guard lock(borrowing);
+  return borrowed.erase(memory);
+}
 
 }  // namespace
 
@@ -43,20 +75,35 @@ int device_count() {
   return count;
 }
 
+int current_card_number() {
+  int card;
+  check(cudaGetDevice(&card));
+  return card;
+}
+
+int capability(int card) {
+  int major, minor;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, card));
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, card));
+  return 10 * major + minor;
+}
+
+void set_lender(Lender given) { lender = std::move(given); }
+
 void* allocate(size_t bytes) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    throw std::bad_alloc();
-  }
-  check(status);
+  void* memory = from_driver(bytes);
+  if (!memory && !(memory = from_lender(bytes))) throw std::bad_alloc();
   usage.add(bytes);
   return memory;
 }
 
 void release(void* memory, size_t bytes) {
-  cudaFree(memory);
+  if (end_loan(memory)) {
+    cudaDeviceSynchronize();  // As cudaFree does.
+    lender.take_back(memory);
+  } else {
+    cudaFree(memory);
+  }
   usage.add(-int64_t(bytes));
 }
 

@@ -39,6 +39,20 @@ BinMatrix make_bin_matrix(int64_t rows, Span<const uint8_t> data, Table columns,
   return matrix;
 }
 
+void set_lender(py::typing::Callable<uintptr_t(size_t)> lend,
+                py::typing::Callable<void(uintptr_t)> take_back) {
+  backend::set_lender({[lend = lend.release()](size_t bytes) {
+                         const py::gil_scoped_acquire held;
+                         return reinterpret_cast<void*>(lend(bytes).cast<uintptr_t>());
+                       },
+                       [take_back = take_back.release()](void* memory) {
+                         if (!Py_IsInitialized()) return;
+                         const py::gil_scoped_acquire held;
+                         const py::error_scope pending;
+                         take_back(reinterpret_cast<uintptr_t>(memory));
+                       }});
+}
+
 }  // namespace
 
 Span<char> contiguous_array(py::handle array, const py::dtype& dtype, bool writable) {
@@ -66,6 +80,9 @@ void bind_backend(py::module_& module) {
   module.attr("MOST_ROWS") = kMaxRows;
   module.attr("ROW_PADDING") = kRowPadding;
   module.def("device_count", backend::device_count);
+  module.def("current_card", backend::current_card_number);
+  module.def("capability", backend::capability, "card"_a);
+  module.def("set_lender", set_lender, "lend"_a, "take_back"_a);
   module.def("set_threads", backend::set_threads, "threads"_a);
   module.def("take_peak_bytes", backend::take_peak_bytes);
   module.def("synchronize", backend::synchronize, ReleaseGil());

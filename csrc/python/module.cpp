@@ -1,6 +1,9 @@
+#include "build.hpp"
 #include "python/bindings.hpp"
 
 PYBIND11_MODULE(TREEMILL_MODULE, module) {
+  module.def("architectures", [] { return TREEMILL_ARCHITECTURES; });
+  module.def("why_no_cuda", [] { return TREEMILL_WHY_NO_CUDA; });
   treemill::bind_backend(module);
 
   treemill::bind_arrow(module);

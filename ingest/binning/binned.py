@@ -47,7 +47,10 @@ class BinnedDataset:
     def to(self, device: DeviceName) -> Self:
         """Return the same data on `device`: itself if it is there, or else a copy."""
         target = choose_device(device)
-        return self if target == self.device else self._on(target)
+        if target.is_at(self.device):
+            return self
+        # Two cards may have no way to each other.
+        return (self._on(CPU) if target == self.device else self)._on(target)
 
     def _on(self, device: Device) -> Self:
         with self.device.active(), device.active():

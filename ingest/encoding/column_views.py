@@ -101,6 +101,11 @@ class ColumnViews:
         native = self.device.native
         batch = native.Batch(self.views.view(np.uint8), self.span, self.rows, address_of(self.kept))
         if self.device == CUDA:
+            if self.device.card not in (None, current := cupy().cuda.runtime.getDevice()):
+                raise DataError(
+                    f"An array is on GPU {self.device.card}, but the work is on GPU {current}. "
+                    "Put all of a job's arrays on one card."
+                )
             block = CUDA.xp.empty(batch.placed_bytes(), np.uint8)
             batch.place(address_of(block))
         yield batch
@@ -186,20 +191,13 @@ def view_matrix(array: Array) -> ColumnViews:
 
 def _view_on_gpu(array: Any) -> ColumnViews:
     interface, runtime = array.__cuda_array_interface__, cupy().cuda.runtime
-    columns = _view_strided(CUDA, array, interface)
+    columns = _view_strided(device_of(array), array, interface)
     places = columns.views["address"] | columns.views["stride"]
     if (
         interface.get("mask") is not None
         or (places % np.dtype(interface["typestr"]).itemsize).any()
     ):
         raise DataError("The GPU array is masked or misaligned. Pass a plain copy, with NaN.")
-    if columns.span and columns.width:
-        holder, current = runtime.pointerGetAttributes(interface["data"][0]), runtime.getDevice()
-        if holder.device != current:
-            raise DataError(
-                f"The array is on GPU {holder.device}, but GPU {current} is current. "
-                f"Work inside `with cupy.cuda.Device({holder.device}):`."
-            )
     if interface.get("stream") not in (None, 1):  # 1 is the stream that the kernels use.
         runtime.streamSynchronize(interface["stream"])
     return columns

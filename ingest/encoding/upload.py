@@ -46,7 +46,7 @@ def _pooled(size: int) -> Array:
 
 
 def _fetched(columns: ColumnViews) -> ColumnViews:
-    with CUDA.active():
+    with columns.device.active():
         floats = CUDA.xp.empty((columns.rows, columns.width), np.float32)
         with columns.described() as batch:
             CUDA.native.write_floats(batch, floats)

@@ -50,7 +50,7 @@ class Cache:
         if issubclass(kind, Model):
             return self._read_for_all(self._model(key), load)
         if issubclass(kind, BinnedDataset):
-            device = self._context.device.kind
+            device = self._context.device.name
             bins = self._read(self._bins(key), lambda path: BinnedDataset.load(path, device=device))
             return bins if all(self._collective.gather(bins is not None)) else None
         return None

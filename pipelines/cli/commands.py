@@ -29,6 +29,7 @@ from treemill.pipelines.definition.json_schema import pipeline_schema
 from treemill.pipelines.events import Notice, Report
 from treemill.pipelines.pipeline import RESTARTS, plan, require_dask, run_job
 from treemill.pipelines.run.display import is_interactive, observing, print_rows
+from treemill.pipelines.run.execution import TIMEOUT
 from treemill.pipelines.validation import check_outputs, rehearse
 from treemill.version import __version__
 
@@ -46,10 +47,11 @@ app.add_typer(cache_app, name="cache")
 
 PipelineFile = Annotated[Path, Argument(help="The pipeline's YAML file.")]
 SourcePath = Annotated[str, Argument(help="A file, a folder, a glob or a URL.")]
-DeviceOption = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute.")]
+DeviceOption = Annotated[str, Option(metavar="[auto|cpu|cuda|cuda:N]", help="Where to compute.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads for each process.")]
 Workers = Annotated[int | None, Option(min=1, help="Start this many local Dask workers.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")]
+Timeout = Annotated[float, Option(metavar="SECONDS", help="Of silence, before a worker is lost.")]
 RecordFile = Annotated[Path | None, Option(metavar="FILE", help="Write the run's record as JSON.")]
 Variables = Annotated[
     list[str] | None, Option("--var", metavar="NAME=VALUE", help="The value of ${NAME}.")
@@ -86,6 +88,7 @@ def _run(
     variables: Variables = None,
     overrides: Overrides = None,
     record: RecordFile = None,
+    timeout: Timeout = TIMEOUT,
 ) -> None:
     """Run a pipeline."""
     try:
@@ -95,7 +98,7 @@ def _run(
             raise
     check_outputs(stages, cache, record)
     with _observing(record) as report:
-        job = plan(stages, device, threads, cache, cache_key)
+        job = plan(stages, device, threads, cache, cache_key, timeout)
         with _client(workers, scheduler, device, threads) as client:
             run_job(job, client, restarts, report)
 
@@ -159,6 +162,7 @@ def _predict(
     latest: Annotated[
         list[str] | None, Option(metavar="KEY=COUNT", help="Only a partition key's last values.")
     ] = None,
+    timeout: Timeout = TIMEOUT,
 ) -> None:
     """Score a source, keeping its row order and partitions."""
     # Score itself explains a count that is no number.
@@ -179,7 +183,7 @@ def _predict(
     )
     check_outputs([score], record=record)
     with _observing(record) as report:
-        job = plan((score,), device, threads, None, None)
+        job = plan((score,), device, threads, None, None, timeout)
         with _client(workers, scheduler, device, threads) as client:
             run_job(job, client, RESTARTS, report)
 

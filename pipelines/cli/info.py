@@ -6,6 +6,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from treemill.device import CUDA, cuda_obstacle, cupy
+from treemill.errors import DeviceError
 from treemill.threads import default_threads
 from treemill.version import __version__
 
@@ -25,7 +26,7 @@ def describe_installation() -> list[tuple[str, str]]:
     """Return labelled lines, with the remedy for whatever is missing."""
     rows = [
         ("treemill", f"{__version__} on Python {platform.python_version()}"),
-        ("Backends", "cpu, cuda" if find_spec("treemill._cuda") else "cpu"),
+        ("Backends", _backends()),
         ("CPU", f"{platform.machine()}, {os.cpu_count()} cores, {default_threads()} threads"),
         *_gpus(),
     ]
@@ -40,11 +41,23 @@ def describe_installation() -> list[tuple[str, str]]:
 
 
 def _gpus() -> list[tuple[str, str]]:
-    if obstacle := cuda_obstacle():
+    obstacle = cuda_obstacle()
+    try:
+        count = CUDA.native.device_count() if find_spec("treemill._cuda") else 0
+    except DeviceError:
+        count = 0
+    if not count or find_spec("cupy") is None:
         return [("GPU", f"none: {obstacle}")]
     rows = []
-    for index in range(CUDA.native.device_count()):
+    for index in range(count):
         card = cupy().cuda.runtime.getDeviceProperties(index)
         memory, chip = card["totalGlobalMem"] / 2**30, f"sm_{card['major']}{card['minor']}"
-        rows.append((f"GPU {index}", f"{card['name'].decode()}, {memory:.0f} GiB, {chip}"))
+        fault = f"; not usable: {own}" if (own := cuda_obstacle(index)) else ""
+        rows.append((f"GPU {index}", f"{card['name'].decode()}, {memory:.0f} GiB, {chip}{fault}"))
     return rows
+
+
+def _backends() -> str:
+    if find_spec("treemill._cuda") is None:
+        return "cpu"
+    return f"cpu, cuda ({CUDA.native.architectures() or 'emulated'})"

@@ -3,12 +3,19 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from treemill.cached import cached_property
 from treemill.collective import Collective
-from treemill.device import Device, DeviceName, check_device_name, check_threads, choose_device
+from treemill.device import (
+    CUDA,
+    Device,
+    DeviceName,
+    check_device_name,
+    check_threads,
+    choose_device,
+)
 
 Advance = Callable[[int, str], None]
 """Takes how many more units are done, and a short status such as the latest metric."""
@@ -61,3 +68,7 @@ class Context:
         if self.requested_device == "auto" and not self.chosen_device:
             logging.getLogger("treemill").info("device 'auto' chose %s", device)
         return device
+
+    def beside(self, data: Device) -> "Context":
+        """Return this context on the card that holds some data, if one does."""
+        return replace(self, chosen_device=self.device.beside(data)) if data == CUDA else self

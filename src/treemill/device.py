@@ -1,7 +1,9 @@
 """Choosing between the CPU and the GPU, and holding arrays on the one chosen."""
 
+import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,6 +16,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, ca
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from treemill import pools
+from treemill.cards import card_obstacle
 from treemill.errors import ConfigError, DeviceError
 from treemill.threads import MOST_THREADS, default_threads
 
@@ -25,7 +29,8 @@ Array: TypeAlias = NDArray[Any]
 Scalar = TypeVar("Scalar", bound=np.generic)
 Shape: TypeAlias = int | tuple[int, ...]
 
-DeviceName: TypeAlias = Literal["auto", "cpu", "cuda"]
+DeviceName: TypeAlias = str
+"""'auto', 'cpu', 'cuda', or a card by its number, as in 'cuda:1'."""
 
 _card: ContextVar[int | None] = ContextVar("card", default=None)
 
@@ -56,18 +61,50 @@ def cupy() -> ModuleType:
 
 @cache
 def _backend(kind: str) -> "Backend":
-    return cast("Backend", import_module(f"treemill._{kind}"))
+    backend = cast("Backend", import_module(f"treemill._{kind}"))
+    backend.set_lender(pools.lend, pools.take_back)
+    return backend
 
 
 @dataclass(frozen=True)
 class Device:
-    """Where arrays live and native code runs. The GPU is CuPy's current one."""
+    """Where arrays live and native code runs. Devices of one kind are equal, whatever the card."""
 
     kind: Literal["cpu", "cuda"]
     reason: str = field(default="", compare=False)
+    card: int | None = field(default=None, compare=False)
+    """Which GPU; None for CuPy's current one."""
 
     def __str__(self) -> str:
-        return f"{self.kind} ({self.reason})" if self.reason else self.kind
+        name = self.name if self.card else self.kind
+        return f"{name} ({self.reason})" if self.reason else name
+
+    @property
+    def name(self) -> DeviceName:
+        """What `choose_device` takes for this device."""
+        return self.kind if self.card is None else f"{self.kind}:{self.card}"
+
+    def beside(self, data: "Device") -> "Device":
+        """Return this device for work on what lies on `data`: on the card that holds it, if any."""
+        if not self == data == CUDA:
+            return self
+        if not self.is_at(data):
+            raise DeviceError(
+                f"The data is on GPU {data.card}, but device is {self.name!r}. Leave the card's "
+                "number out, or copy the data to that card."
+            )
+        return Device("cuda", self.reason, data.card)
+
+    def is_at(self, data: "Device") -> bool:
+        """Say whether work on this device finds what lies on `data` in place."""
+        return self == data and self.card in (None, data.card)
+
+    def current(self) -> AbstractContextManager[object]:
+        """Make this CuPy's current card, if it names one."""
+        if self.card is None:
+            return nullcontext()
+        card: AbstractContextManager[object] = cupy().cuda.Device(self.card)
+        return card
 
     @property
     def xp(self) -> ArrayModule:
@@ -85,12 +122,14 @@ class Device:
 
     @contextmanager
     def active(self, threads: int | None = None) -> Iterator[None]:
-        """Order CuPy's work with the backend's, cap the threads, and explain a lack of memory."""
+        """Work on this card, in order with CuPy; cap the threads; explain a lack of memory."""
         with ExitStack() as stack:
             threads = threads or thread_limit() or default_threads()
             stack.callback(CPU.native.set_threads, CPU.native.set_threads(threads))
             if self.kind == "cuda":
                 stack.callback(CUDA.native.set_threads, CUDA.native.set_threads(threads))
+                stack.enter_context(self.current())
+                stack.enter_context(pools.pools_shared())
                 stack.callback(_card.reset, _card.set(cupy().cuda.runtime.getDevice()))
                 stack.enter_context(_default_stream())
             try:
@@ -119,7 +158,7 @@ def thread_starter() -> Callable[[], None]:
 
     It gets the same GPU and listener for warnings, and its native calls start no further threads.
     """
-    context = copy_context()
+    context, lasting = copy_context(), threading.local()
 
     def start() -> None:
         for variable, value in context.items():
@@ -128,6 +167,8 @@ def thread_starter() -> Callable[[], None]:
         if (card := _card.get()) is not None:
             cupy().cuda.runtime.setDevice(card)
             CUDA.native.set_threads(1)
+            lasting.allocator = pools.pools_shared()
+            lasting.allocator.__enter__()
 
     return start
 
@@ -146,7 +187,20 @@ def _default_stream() -> Iterator[None]:
 
 def device_of(array: object) -> Device:
     """Return the device that holds `array`."""
-    return CUDA if hasattr(array, "__cuda_array_interface__") else CPU
+    if type(array) is np.ndarray:
+        return CPU
+    if type(array).__module__ == "cupy" and hasattr(array, "device"):
+        return _on_card(array.device.id)
+    if (interface := getattr(array, "__cuda_array_interface__", None)) is None:
+        return CPU
+    if not interface["data"][0] or find_spec("cupy") is None:
+        return CUDA
+    return _on_card(cupy().cuda.runtime.pointerGetAttributes(interface["data"][0]).device)
+
+
+@cache
+def _on_card(card: int) -> Device:
+    return Device("cuda", card=card)
 
 
 def to_host(array: Array) -> NDArray[Any]:
@@ -172,26 +226,33 @@ def address_of(array: Array | None) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
-def cuda_obstacle() -> str | None:
+def cuda_obstacle(card: int | None = None) -> str | None:
     """Say what keeps this process from using a GPU, with the remedy; None if nothing does."""
     if find_spec("treemill._cuda") is None:
         return (
-            "treemill was built without CUDA; reinstall it with nvcc on PATH, "
-            "or with TREEMILL_FETCH_NVCC=1"
+            f"treemill was built without CUDA, as {CPU.native.why_no_cuda()}; reinstall it with "
+            "CUDA 13's nvcc on PATH, or with TREEMILL_FETCH_NVCC=1"
         )
     try:
-        CUDA.native.device_count()
+        native, count = CUDA.native, CUDA.native.device_count()
+        if card is not None and card >= count:
+            return f"there is no GPU {card}; this process sees {count}, numbered from 0"
+        capability = native.capability(native.current_card() if card is None else card)
     except DeviceError as error:
         return str(error).rstrip(".")
+    if obstacle := card_obstacle(capability, native.architectures()):
+        return obstacle
     if find_spec("cupy") is None:
         return "CuPy is not installed; install treemill's 'cuda' extra"
     return None
 
 
 def check_device_name(name: object) -> None:
-    """Refuse anything but 'auto', 'cpu' and 'cuda'."""
-    if name not in ("auto", "cpu", "cuda"):
-        raise ConfigError(f"device is {name!r}; choose 'auto', 'cpu' or 'cuda'.")
+    """Refuse anything but a `DeviceName`."""
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name):
+        raise ConfigError(
+            f"device is {name!r}; choose 'auto', 'cpu' or 'cuda', or a card as in 'cuda:1'."
+        )
 
 
 def check_threads(threads: int | None) -> None:
@@ -207,9 +268,10 @@ def choose_device(name: DeviceName) -> Device:
     check_device_name(name)
     if name == "cpu":
         return Device("cpu", "as requested")
-    obstacle = cuda_obstacle()
-    if obstacle and name == "cuda":
+    card = int(name.partition(":")[2]) if ":" in name else None
+    obstacle = cuda_obstacle(card)
+    if obstacle and name != "auto":
         raise DeviceError(f"Cannot use the GPU: {obstacle}. Or use device='cpu'.")
-    if name == "cuda":
-        return Device("cuda", "as requested")
+    if name != "auto":
+        return Device("cuda", "as requested", card)
     return Device("cpu", obstacle) if obstacle else Device("cuda", "a GPU is available")

@@ -10,10 +10,15 @@ MOST_THREADS = 4096
 
 
 def default_threads() -> int:
-    """Return OMP_NUM_THREADS if that is set, or else the cores that this process may keep busy."""
+    """Return OMP_NUM_THREADS if that is set, or else `usable_cores`."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return min(int(asked), MOST_THREADS)
+    return usable_cores()
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may keep busy."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, cpu_quota()))
 

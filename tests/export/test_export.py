@@ -1,6 +1,8 @@
 import json
 import pickle
+import re
 import runpy
+import subprocess
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 import treemill as tm
+from tests.manual import ROOT
 from tests.train.random_models import KINDS, plain_nodes, random_model
 from treemill.export.checking.edge_rows import probe_rows
 from treemill.export.formats import lightgbm, treelite
@@ -192,3 +195,13 @@ def test_verify_scores_the_files_and_does_not_just_trust_checksums(bundle):
 def test_bad_settings_are_refused(settings, cause):
     with pytest.raises(tm.ConfigError, match=cause):
         tm.Export(**settings)
+
+
+def test_the_manuals_copy_of_a_read_only_repository_can_be_opened_for_writing(tmp_path):
+    """Triton's FIL backend opens the checkpoint so."""
+    tm.Export(tmp_path / "out", formats="triton").run(random_model("binary"), device="cpu")
+    original, copy = (tmp_path / f"{top}/model/1/checkpoint.tl" for top in ("out/triton", "served"))
+    original.chmod(0o444)
+    (command,) = re.findall(r"^(cp .*) &&", (ROOT / "docs/serving.md").read_text(), re.M)
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    assert copy.stat().st_mode & 0o200 and copy.read_bytes() == original.read_bytes()

@@ -25,7 +25,7 @@ def load_fil(data: bytes, device: Device, precision: str = "single") -> Any:
             f"FIL needs nvForest, which fails to import ({error}); install treemill's 'fil' extra."
         ) from error
     where = "gpu" if device == CUDA else "cpu"
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), device.current():
         # nvForest stamps our version 4.0 checkpoint with the installed Treelite's version, and
         # its own, older copy of Treelite then warns of that stamp.
         warnings.filterwarnings("ignore", ".*originated from a newer Treelite version")

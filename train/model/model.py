@@ -66,7 +66,7 @@ class Model(PickledByExportedName, ModelContents):
             engine: 'native', or 'fil' for nvForest.
             unseen: Whether a category that the model lacks is 'missing' or an 'error'.
             device: Where to work. By default 'native' works where the data is, and 'fil' on the
-                GPU if there is one.
+                GPU if there is one. 'cuda:1' names a card.
             threads: The most CPU threads that the native engine may use.
             offset: What to add to the raw scores: True for the columns that training had as its
                 offset, or other names, or an array. A model that was trained with offsets warns

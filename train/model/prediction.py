@@ -117,8 +117,9 @@ class Predictor:
         def build() -> E:
             model = self._model
             model.validate()
-            choose_device(device.kind)  # Data can be on a GPU that this build cannot use.
-            return kind(model.forest, model.base_scores, len(model.cuts), device)
+            choose_device(device.name)  # Data can be on a GPU that this build cannot use.
+            with device.current():
+                return kind(model.forest, model.base_scores, len(model.cuts), device)
 
         return self._kept(kind, _card(device), build)
 
@@ -142,8 +143,10 @@ class Predictor:
         home, rows = (device_of(data), len(data)) if matrix else (data.device, data.rows)
         if device is None and home != CUDA:
             device = wanted.engine.default_device
-        where = home if device is None or device == home.kind else choose_device(device)
-        with where.active(threads):
+        where = home
+        if device is not None and device != home.kind:
+            where = choose_device(device).beside(home)
+        with home.current(), where.active(threads):
             job = Job(wanted, encoder, self.engine(wanted.engine, where), home)
             presence = Presence(schema.features) if Presence.can_judge(rows) else None
             if matrix:
@@ -166,6 +169,9 @@ class Predictor:
                         presence.include(seen)
             if presence:
                 warn_of_loss(presence, schema, data)
+            if home == CUDA and not matrix:
+                # Another library may refill its array on a stream that does not wait for ours.
+                CUDA.native.synchronize()
             return result
 
     def _kept(self, kind: type[T], variant: object, build: Callable[[], T]) -> T:
@@ -184,4 +190,6 @@ def warn_of_loss(presence: Presence, schema: Schema, data: Any) -> None:
 
 
 def _card(device: Device) -> int | None:
-    return cupy().cuda.Device().id if device == CUDA else None
+    if device != CUDA:
+        return None
+    return int(cupy().cuda.runtime.getDevice()) if device.card is None else device.card

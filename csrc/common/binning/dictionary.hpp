@@ -44,7 +44,7 @@ class Dictionary {
   int32_t size() const { return size_; }
   int32_t add(std::string_view key, int64_t count);
   int32_t find(std::string_view key) const;  // -1 if it is absent. Nothing may be added meanwhile.
-  Contents contents();                     
+  Contents contents();
 
  private:
   struct alignas(64) Shard {

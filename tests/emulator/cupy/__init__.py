@@ -1,5 +1,6 @@
 """CuPy's interface on NumPy arrays, for the emulated backend."""
 
+import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -9,7 +10,23 @@ EMULATED = True
 __version__ = "0"
 
 
+class _Current(threading.local):
+    card = 0
+
+
+_current = _Current()
+
+
 class ndarray(numpy.ndarray):
+    """It remembers the card that was current when it was made, though all share one memory."""
+
+    def __array_finalize__(self, parent):
+        self._card = getattr(parent, "_card", _current.card)
+
+    @property
+    def device(self):
+        return _Card(self._card)
+
     @property
     def __cuda_array_interface__(self):
         return self.__array_interface__ | {"version": 3, "stream": None}
@@ -71,18 +88,37 @@ class _Stream(nullcontext):
         pass
 
 
+class _Card(_Stream):
+    def __init__(self, card=None):
+        self.id = _current.card if card is None else card
+
+    def __enter__(self):
+        self._before, _current.card = _current.card, self.id
+        return self
+
+    def __exit__(self, *error):
+        _current.card = self._before
+
+
+def _no_memory(size):
+    raise MemoryError
+
+
 _Stream.null = _Stream()
 cuda = SimpleNamespace(
     Stream=_Stream,
+    alloc=_no_memory,
+    get_allocator=lambda: _no_memory,
+    using_allocator=nullcontext,
     ExternalStream=_Stream,
     Event=_Stream,
-    Device=_Stream,
+    Device=_Card,
     get_current_stream=lambda: _Stream.null,
     runtime=SimpleNamespace(
-        getDevice=lambda: 0,
+        getDevice=lambda: _current.card,
         pointerGetAttributes=lambda address: SimpleNamespace(device=0),
         streamSynchronize=lambda stream: None,
-        setDevice=lambda card: None,
+        setDevice=lambda card: setattr(_current, "card", card),
         memGetInfo=lambda: (1 << 30, 1 << 30),
     ),
 )

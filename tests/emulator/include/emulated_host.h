@@ -20,6 +20,8 @@ enum cudaError_t {
 };
 enum {
   cudaDevAttrMultiProcessorCount,
+  cudaDevAttrComputeCapabilityMajor,
+  cudaDevAttrComputeCapabilityMinor,
   cudaDevAttrMaxSharedMemoryPerBlockOptin,
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaMemcpyHostToDevice,
@@ -115,6 +117,8 @@ inline cudaError_t cudaGetDeviceCount(int* count) { return emulator::give(count,
 inline cudaError_t cudaGetDevice(int* device) { return emulator::give(device, 0); }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, int attribute, int) {
+  if (attribute == cudaDevAttrComputeCapabilityMajor) return emulator::give(value, 9);
+  if (attribute == cudaDevAttrComputeCapabilityMinor) return emulator::give(value, 0);
   return emulator::give(value,
                         attribute == cudaDevAttrMultiProcessorCount ? 3 : emulator::shared_limit());
 }
@@ -155,6 +159,7 @@ inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) 
 inline cudaError_t cudaStreamDestroy(cudaStream_t stream) { return emulator::destroy(stream); }
 inline cudaError_t cudaEventDestroy(cudaEvent_t event) { return emulator::destroy(event); }
 inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 inline cudaError_t cudaEventQuery(cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
 inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream = {}) {
