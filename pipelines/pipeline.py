@@ -1,9 +1,11 @@
 """Stages in a checked order."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +20,7 @@ from treemill.pipelines.definition.definition import Definition
 from treemill.pipelines.definition.plain_settings import plain_settings
 from treemill.pipelines.events import Report
 from treemill.pipelines.run.display import is_interactive, observing
-from treemill.pipelines.run.execution import Job, execute
+from treemill.pipelines.run.execution import TIMEOUT, Job, execute
 from treemill.pipelines.validation import check_outputs, order_fault
 from treemill.stage import Stage
 
@@ -49,6 +51,7 @@ class Pipeline(PickledByExportedName):
         cache_key: str | None = None,
         record: FilePath | None = None,
         progress: bool | None = None,
+        timeout: float = TIMEOUT,
     ) -> Any:
         """Run the stages and return the last one's output.
 
@@ -60,8 +63,9 @@ class Pipeline(PickledByExportedName):
             cache_key: Stands for your own code and in-memory data, which are cached only under it.
             record: Where to write the JSON record of the run, however it ends.
             progress: Whether to show bars and a summary. By default, in a terminal or a notebook.
+            timeout: After how many seconds of silence a cluster's worker counts as lost.
         """
-        job = plan(self.stages, device, threads, cache, cache_key)
+        job = plan(self.stages, device, threads, cache, cache_key, timeout)
         check_outputs(self.stages, cache, record)
         shown = is_interactive() if progress is None else progress
         with observing(with_bars=shown, with_summary=shown, path=record) as report:
@@ -113,10 +117,13 @@ def plan(
     threads: int | None,
     cache: FilePath | None,
     cache_key: str | None,
+    timeout: float = TIMEOUT,
 ) -> Job:
     """Check a run's options, and gather them with its stages."""
     check_device_name(device)
     check_threads(threads)
+    if not isinstance(timeout, Real) or not 1 <= float(timeout) < math.inf:
+        raise ConfigError(f"timeout is {timeout!r}; give a number of seconds, from 1.")
     if cache_key is not None and cache is None:
         raise ConfigError("A cache key is given without a cache. Name the cache's folder too.")
     return Job(
@@ -126,6 +133,7 @@ def plan(
         threads=threads,
         cache=None if cache is None else Path(os.path.expanduser(cache)).absolute(),
         cache_key=cache_key,
+        timeout=timeout,
     )
 
 

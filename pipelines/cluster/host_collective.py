@@ -3,8 +3,9 @@
 import asyncio
 import pickle
 import socket
+import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -41,7 +42,8 @@ class HostCollective(Collective):
         self._loop = self._runner.get_loop()
         self._comms: dict[int, Any] = {}
         self._call: asyncio.Task[Any] | None = None
-        self._interrupted = False
+        self._interruption: str | None = None
+        self._waiting_since: float | None = None
 
     @contextmanager
     def listening(self, address: str, security: Mapping[str, Any]) -> Iterator[int]:
@@ -59,7 +61,9 @@ class HostCollective(Collective):
         finally:
             listener.stop()
 
-    def connect(self, addresses: Sequence[str], security: Mapping[str, Any]) -> None:
+    def connect(
+        self, addresses: Sequence[str], security: Mapping[str, Any], seconds: float = 60
+    ) -> None:
         """Link up with this worker's peers, given where every rank is listening."""
         folded = self.rank ^ self._paired
         peers = [*self._partners(), *([folded] if folded < self.size else [])]
@@ -67,12 +71,12 @@ class HostCollective(Collective):
         async def link() -> None:
             for peer in peers:
                 if peer < self.rank:
-                    self._comms[peer] = _tuned(await connect(addresses[peer], **security))
+                    self._comms[peer] = _tuned(await connect(addresses[peer], seconds, **security))
                     await self._comms[peer].write(self.rank)
             while len(self._comms) < len(peers):
                 await asyncio.sleep(0.005)
 
-        self._run(link())
+        self._run(link(), seconds)
 
     def sum(self, array: Array) -> None:
         self._reduce(array, np.add)
@@ -80,21 +84,28 @@ class HostCollective(Collective):
     def max(self, array: Array) -> None:
         self._reduce(array, np.maximum)
 
-    def gather(self, value: T) -> list[T]:
+    def gather(self, value: T, seconds: float | None = None) -> list[T]:
         own = [(self.rank, cloudpickle.dumps(value))]
-        pickles = self._run(self._combine("gather", own, lambda ours, theirs: [*ours, *theirs]))
+        joining = self._combine("gather", own, lambda ours, theirs: [*ours, *theirs])
+        pickles = self._run(joining, seconds)
         return [value if rank == self.rank else pickle.loads(p) for rank, p in sorted(pickles)]
 
-    def interrupt(self) -> None:
+    @property
+    def waited(self) -> float:
+        """For how many seconds the call in progress has waited; 0 between calls."""
+        return 0.0 if (since := self._waiting_since) is None else time.monotonic() - since
+
+    def interrupt(self, reason: str = "the run was cancelled") -> None:
         """Make the call in progress, and every later one, raise. Any thread may call this."""
-        self._interrupted = True
+        self._interruption = self._interruption or reason
         if (call := self._call) is not None:
-            self._loop.call_soon_threadsafe(call.cancel)
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(call.cancel)
 
     def check(self) -> None:
         """Raise if this worker has been interrupted."""
-        if self._interrupted:
-            raise Interrupted
+        if self._interruption:
+            raise Interrupted(self._interruption)
 
     def close(self) -> None:
         """Hang up, which interrupts any worker that still waits for this one."""
@@ -149,15 +160,29 @@ class HostCollective(Collective):
             )
         return value
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        self._call = task = self._loop.create_task(work)
-        if self._interrupted:
-            task.cancel()
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self._waiting_since = time.monotonic()
         try:
-            return self._loop.run_until_complete(task)
+            yield
+        finally:
+            self._waiting_since = None
+
+    def _run(self, work: Coroutine[Any, Any, T], seconds: float | None = None) -> T:
+        self._call = task = self._loop.create_task(work)
+        if self._interruption:
+            task.cancel()
+        silence = f"a worker did not answer within {seconds or 0:g} seconds"
+        alarm = None if seconds is None else self._loop.call_later(seconds, self.interrupt, silence)
+        try:
+            with self._waiting():
+                return self._loop.run_until_complete(task)
         except (OSError, asyncio.CancelledError) as error:
-            self._interrupted = True
-            raise Interrupted(str(error)) from error
+            self._interruption = self._interruption or str(error) or "a connection was closed"
+            raise Interrupted(self._interruption) from error
+        finally:
+            if alarm:
+                alarm.cancel()
 
 
 def _tuned(comm: Any) -> Any:

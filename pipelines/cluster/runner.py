@@ -18,6 +18,7 @@ from treemill.errors import ClusterError, ConfigError
 from treemill.ingest import BinnedDataset, Dataset
 from treemill.ingest.sources.files.lakes.formats import as_snapshot
 from treemill.pipelines.cluster.collections import Detached, check_partitions, publishing
+from treemill.pipelines.cluster.roll import Roll
 from treemill.pipelines.cluster.worker import (
     POLL_SECONDS,
     Exited,
@@ -30,7 +31,6 @@ from treemill.pipelines.definition.plain_settings import replace_values
 from treemill.pipelines.events import Checkpointed, Notice, Report
 from treemill.pipelines.run.execution import Job
 
-WORKER_WAIT_SECONDS = 60
 _CAUSE_SECONDS = 10
 """How long to wait, once a worker has lost touch, for the error or the death behind it."""
 
@@ -52,11 +52,11 @@ def run_on_cluster(job: Job, client: Any, restarts: int, report: Report) -> Any:
 
 
 def _keep_trying(detached: Detached, client: Any, restarts: int, report: Report) -> Any:
-    listener = _Listener(report)
+    listener, roll = _Listener(report), Roll(client, detached.job.timeout)
     for remaining in range(restarts, -1, -1):
         try:
             job = replace(detached.job, states=listener.states)
-            return _attempt(job, client, detached.futures, listener)
+            return _attempt(job, client, detached.futures, listener, roll)
         except _WorkerLost as loss:
             if not remaining:
                 raise ClusterError(
@@ -100,24 +100,24 @@ class _Listener:
                     warnings.warn(message, stacklevel=1)
 
 
-def _attempt(job: Job, client: Any, partitions: list[Any], listener: _Listener) -> Any:
+def _attempt(job: Job, client: Any, partitions: list[Any], listener: _Listener, roll: Roll) -> Any:
     name = f"treemill-{uuid.uuid4().hex}"
     pickled = _pickle(job)
     with _reaching_scheduler(client):
-        workers = _await_workers(client)
+        workers = roll.gather()
         with (
             publishing(client, name, partitions),
             closing(Queue(name, client)) as queue,
             _running(client, name, workers, pickled) as tasks,
         ):
-            outcome = _await_outcome(client, queue, tasks, partitions, listener)
+            outcome = _await_outcome(roll, queue, tasks, partitions, listener)
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome.value
 
 
 def _await_outcome(
-    client: Any, queue: Any, tasks: dict[str, Any], partitions: list[Any], listener: _Listener
+    roll: Roll, queue: Any, tasks: dict[str, Any], partitions: list[Any], listener: _Listener
 ) -> Finished | BaseException:
     """A worker that loses a peer just returns, so a failure's cause is never hidden by its echo."""
     finished: dict[int, Finished] = {}
@@ -141,7 +141,7 @@ def _await_outcome(
                     return _WorkerLost(f"Worker {address} was lost")
                 error.add_note(f"Raised on worker {address}.")
                 return error
-        if lost := sorted(tasks.keys() - client.nthreads().keys()):
+        if lost := sorted(tasks.keys() - roll.present()):
             return _WorkerLost(f"Worker {lost[0]} was lost")
         if len(ended) == len(tasks) or time.monotonic() > deadline:
             reason = stopped.reason if stopped else "their tasks were cancelled"
@@ -152,7 +152,7 @@ def _await_outcome(
 @contextmanager
 def _running(client: Any, name: str, workers: list[str], job: bytes) -> Iterator[dict[str, Any]]:
     """Start a task on each worker, and cancel them all on the way out."""
-    shipped, tasks = client.scatter(job, hash=False), {}
+    shipped, tasks = client.scatter(job, workers=workers, hash=False), {}
     try:
         for rank, address in enumerate(workers):
             arguments = name, rank, len(workers), shipped, this_process()
@@ -162,18 +162,6 @@ def _running(client: Any, name: str, workers: list[str], job: bytes) -> Iterator
         if client.status == "running":
             client.cancel([*tasks.values(), shipped])
             client.set_metadata([name], {})
-
-
-def _await_workers(client: Any) -> list[str]:
-    deadline = time.monotonic() + WORKER_WAIT_SECONDS
-    while not (workers := sorted(client.nthreads())):
-        if time.monotonic() > deadline:
-            raise ClusterError(
-                f"The cluster has had no workers for {WORKER_WAIT_SECONDS} seconds. Start some, "
-                "and call client.wait_for_workers before the run."
-            )
-        time.sleep(POLL_SECONDS)
-    return workers
 
 
 def _pickle(job: Job) -> bytes:

@@ -10,27 +10,31 @@ import time
 import traceback
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import cloudpickle
 from distributed import Queue, get_client, get_worker, secede
 from distributed.comm import get_address_host, parse_address, unparse_address, unparse_host_port
 
+from treemill.collective import Collective
 from treemill.device import choose_device
 from treemill.errors import ClusterError, ConfigError, TreemillWarning
 from treemill.pipelines.cluster.collections import attaching
 from treemill.pipelines.cluster.gpu_collective import GpuCollective
-from treemill.pipelines.cluster.host_collective import Interrupted
+from treemill.pipelines.cluster.host_collective import HostCollective, Interrupted
+from treemill.pipelines.cluster.pulse import pulsing
 from treemill.pipelines.events import Event, Notice, Report
 from treemill.pipelines.run.execution import Job, execute
+from treemill.threads import usable_cores
 
 POLL_SECONDS = 0.05
-_MEETING_SECONDS = 600
+_MEETING_TIMEOUTS = 5
+"""A worker may first have other tasks to finish."""
 _OUTBOX: ContextVar[deque[Any]] = ContextVar("outbox")
 
 
@@ -81,12 +85,14 @@ def _run(name: str, rank: int, size: int, job: Job, client_process: tuple[str, i
                 outbox.append(event)
 
         try:
-            with _forwarding_warnings(outbox, client_process):
-                _meet(name, collective)
+            with (
+                _forwarding_warnings(outbox, client_process),
+                _linked(name, collective, job.timeout),
+            ):
                 with attaching(job, name, collective) as job:
                     value = execute(_fit_to_workers(job, collective, report), report, collective)
-            # Nobody hangs up before the others have read all that they were sent.
-            collective.gather(None)
+                # Nobody hangs up before the others have read all that they were sent.
+                collective.gather(None)
             outbox.append(Finished(rank, value if rank == 0 else None))
         except Interrupted as interruption:
             traceback.clear_frames(interruption.__traceback__)
@@ -106,47 +112,74 @@ def _unpickle(pickled_job: bytes) -> Job:
     return job
 
 
-def _meet(name: str, collective: GpuCollective) -> None:
-    """Connect to the other ranks, which post their addresses in the scheduler's metadata."""
-    worker, client = get_worker(), get_client()
+@contextmanager
+def _linked(name: str, collective: GpuCollective, timeout: float) -> Iterator[None]:
+    """Connect to the other ranks twice: once for the stages, and once to keep watch."""
+    addresses = partial(_meet, name, collective, timeout)
+    with closing(HostCollective(collective.rank, collective.size)) as line:
+        _connect(collective, addresses, timeout)
+        _connect(line, lambda own: collective.gather(own, timeout), timeout)
+        with pulsing(collective, line, timeout):
+            yield
+
+
+def _connect(
+    collective: HostCollective, exchange: Callable[[str], list[str]], timeout: float
+) -> None:
+    """Listen, learn through `exchange` where the other ranks do, and link up with them."""
+    worker = get_worker()
     protocol = parse_address(worker.address)[0]
-    scheme = "tls" if protocol == "tls" else "tcp"
+    scheme = "tls" if protocol in ("tls", "wss") else "tcp"
     bound, public = (
         "127.0.0.1" if protocol == "inproc" else get_address_host(address)
         for address in (worker.listen_address, worker.address)
     )
     security = worker.security.get_listen_args("worker")
     with collective.listening(unparse_address(scheme, unparse_host_port(bound)), security) as port:
-        address = unparse_address(scheme, unparse_host_port(public, port))
-        client.set_metadata([name, str(collective.rank)], address)
-        deadline = time.monotonic() + _MEETING_SECONDS
-        while len(posted := client.get_metadata([name])) < collective.size:
-            collective.check()
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"Only {len(posted)} of {collective.size} workers started the pipeline within "
-                    f"{_MEETING_SECONDS} seconds. Free the others: they are busy or paused."
-                )
-            time.sleep(POLL_SECONDS / 5)
-        addresses = [posted[str(rank)] for rank in range(collective.size)]
-        collective.connect(addresses, worker.security.get_connection_args("worker"))
+        addresses = exchange(unparse_address(scheme, unparse_host_port(public, port)))
+        collective.connect(addresses, worker.security.get_connection_args("worker"), timeout)
+
+
+def _meet(name: str, collective: HostCollective, timeout: float, address: str) -> list[str]:
+    """Post this rank's address in the scheduler's metadata, and wait for the others'."""
+    client, seconds = get_client(), _MEETING_TIMEOUTS * timeout
+    client.set_metadata([name, str(collective.rank)], address)
+    deadline = time.monotonic() + seconds
+    while len(posted := client.get_metadata([name])) < collective.size:
+        collective.check()
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                f"Only {len(posted)} of {collective.size} workers started the pipeline within "
+                f"{seconds:g} seconds. Free the others, which are busy or paused, or raise timeout."
+            )
+        time.sleep(POLL_SECONDS / 5)
+    return [posted[str(rank)] for rank in range(collective.size)]
 
 
 def _fit_to_workers(job: Job, collective: GpuCollective, report: Report) -> Job:
     """The backends exchange different sums, so every worker must use the same one."""
-    kinds = set(collective.gather(choose_device(job.device).kind))
+    device, threads = choose_device(job.device), get_worker().state.nthreads
+    kinds = set(collective.gather(device.kind))
+    if kinds == {"cuda"}:
+        # dask-cuda gives a worker one thread, so that one task at a time has its GPU.
+        threads = max(threads, share_of_cores(collective))
     if kinds == {"cuda"} and collective.size > 1:
-        collective.start_nccl()
+        with device.current():
+            collective.start_nccl()
         if not collective.uses_nccl:
             text = "Workers share a GPU, so their sums go through the host. Start one for each GPU."
             report(Notice(text, logging.WARNING))
     if len(kinds) > 1:
         report(Notice("Some workers cannot use a GPU, so all use the CPU.", logging.WARNING))
     return replace(
-        job,
-        device=job.device if len(kinds) == 1 else "cpu",
-        threads=job.threads or get_worker().state.nthreads,
+        job, device=job.device if len(kinds) == 1 else "cpu", threads=job.threads or threads
     )
+
+
+def share_of_cores(collective: Collective) -> int:
+    """Return this worker's cores, divided among the workers that may use the same ones."""
+    own = socket.gethostname(), os.sched_getaffinity(0)
+    return max(1, usable_cores() // collective.gather(own).count(own))
 
 
 @contextmanager

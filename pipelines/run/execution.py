@@ -33,6 +33,7 @@ from treemill.pipelines.validation import check_ahead
 from treemill.stage import Stage, describe_types
 from treemill.train.model.model import Model
 
+TIMEOUT = 120.0
 _PROGRESS_SECONDS = 0.1
 
 
@@ -46,6 +47,8 @@ class Job:
     threads: int | None
     cache: Path | None
     cache_key: str | None
+    timeout: float = TIMEOUT
+    """For how many seconds a cluster's worker may be silent."""
     run_id: str | None = None
     """Set on a cluster, where a run keeps checkpoints for itself even without a cache."""
     states: Mapping[str, bytes] = field(default_factory=dict)

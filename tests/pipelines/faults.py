@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -109,3 +110,33 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def pause_once(marker):
+    """Make `marker`, unless it has been made before, and wait until the test answers."""
+    with suppress(FileExistsError):
+        Path(marker).touch(exist_ok=False)
+        wait_until(Path(f"{marker}.go").exists)
+
+
+class PauseWhileBinning(tm.Stage):
+    takes: ClassVar[type] = tm.Dataset
+    gives: ClassVar[type] = tm.Dataset
+
+    marker: str
+
+    def apply(self, value, context):
+        armed = []
+        dataset = value.map_batches(lambda batch: (armed and pause_once(self.marker), batch)[1])
+        armed.append(True)
+        return dataset
+
+
+class PauseInRound:
+    def __init__(self, round, marker):
+        self.remaining, self.marker = round, marker
+
+    def __call__(self, state):
+        self.remaining -= 1
+        if self.remaining == 0:
+            pause_once(self.marker)

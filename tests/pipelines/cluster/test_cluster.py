@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster, Security
 
 import treemill as tm
 from tests.pipelines.faults import LOOPBACK
-from treemill.pipelines.cluster import runner
 
 ROUNDS = {"num_iterations": 4, "num_leaves": 12}
 PUBLIC = {
@@ -252,18 +251,39 @@ def test_what_cannot_run_on_workers_is_refused(client, data):
         pipeline(data, callbacks=[threading.Lock().acquire]).run(client=client)
     with pytest.raises(tm.ConfigError, match="client is LocalCluster"):
         pipeline(data).run(client=client.cluster)
+    with pytest.raises(tm.ConfigError, match="timeout is '2m'"):
+        pipeline(data).run(client=client, timeout="2m")
     with pytest.raises(tm.ConfigError, match="restarts is -1"):
         pipeline(data).run(client=client, restarts=-1)
 
 
-def test_threads_of_the_clients_process_serve_as_workers_until_none_is_left(data, monkeypatch):
+def test_threads_of_the_clients_process_serve_as_workers_until_none_is_left(data):
     options = LOOPBACK | {"protocol": "tcp", "set_as_default": False}
     with Client(processes=False, n_workers=2, threads_per_worker=1, **options) as client:
         compare(client, pipeline(data))
         client.retire_workers(list(client.nthreads()))
-        monkeypatch.setattr(runner, "WORKER_WAIT_SECONDS", 0)
         with pytest.raises(tm.ClusterError, match="no workers"):
-            pipeline(data).run(client=client)
+            pipeline(data).run(client=client, timeout=1)
+
+
+def test_an_adaptive_cluster_with_no_workers_starts_some(data):
+    options = LOOPBACK | {"protocol": "tcp", "processes": False, "threads_per_worker": 1}
+    with LocalCluster(n_workers=0, **options) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=20)
+        with Client(cluster, set_as_default=False) as client:
+            compare(client, pipeline(data))
+
+
+@pytest.mark.parametrize("protocol", ["tls", "wss"])
+def test_an_encrypted_cluster_trains(data, protocol):
+    pytest.importorskip("cryptography")
+    security = Security.temporary()
+    options = LOOPBACK | {"protocol": f"{protocol}://", "processes": False, "security": security}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, security=security, set_as_default=False) as client,
+    ):
+        compare(client, pipeline(data))
 
 
 def test_a_delta_table_is_shared_out_by_its_path_or_as_an_object(client, table, tmp_path):

@@ -1,5 +1,6 @@
 """Two NCCL ranks, which share one GPU by posing as two hosts."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar
 
 import numpy as np
@@ -33,7 +34,6 @@ class SumRanks(tm.Stage):
 
 @pytest.fixture(scope="module")
 def client():
-    pytest.importorskip("cupy_backends.cuda.libs.nccl")
     private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
     def worker(name):
@@ -62,6 +62,16 @@ def test_two_ranks_give_the_model_of_one_cpu_process(client, name, shared):
     file = shared / "data" / name / "train.parquet"
     model = public_pipeline(name, file).run(client=client, device="cuda")
     assert_same(model, public_model(name, file))
+
+
+def test_four_overlapping_runs_from_two_clients_give_one_model(client, data):
+    job = pipeline(data, num_iterations=60)
+    with (
+        Client(client.scheduler.address, set_as_default=False) as other,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        models = pool.map(lambda own: job.run(client=own, device="cuda"), [client, other] * 2)
+        assert {model.fingerprint for model in models} == {job.run(device="cpu").fingerprint}
 
 
 def test_a_rank_that_dies_does_not_leave_the_other_waiting(client, data, tmp_path):
