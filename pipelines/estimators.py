@@ -223,14 +223,16 @@ class TreemillClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """Return raw scores: (n,) for two classes, otherwise (n, K)."""
         scores = self._predict(X, raw=True)
         two_scores = self.model_.outputs == 2 and self.model_.classes
-        return scores[:, 1] - scores[:, 0] if two_scores else scores
+        with device_of(scores).current():
+            return scores[:, 1] - scores[:, 0] if two_scores else scores
 
     def predict_proba(self, X: Any) -> Array:
         """Return the probability of each class, or of each label, as (n, K)."""
         chances = self._predict(X)
         if chances.ndim == 2:
             return chances
-        return device_of(chances).xp.stack([1 - chances, chances], axis=1)
+        with (device := device_of(chances)).current():
+            return device.xp.stack([1 - chances, chances], axis=1)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the likeliest class, or 0 or 1 for each label, on the host."""

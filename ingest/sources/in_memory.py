@@ -67,7 +67,8 @@ class SparseSource(DenseSource):
 
     def __init__(self, values: Any) -> None:
         check_width(values.shape[1], "The matrix")
-        self.csr = values.tocsr()
+        with device_of(getattr(values, "data", None)).current():
+            self.csr = values.tocsr()
         super().__init__(self.csr)
         self.device = device_of(self.csr.data)
 

@@ -153,7 +153,8 @@ def adopt(value: Any) -> Array:
         if hasattr(value, "__dlpack_device__"):
             on_host = value.__dlpack_device__()[0] in _DLPACK_HOST
             return (CPU if on_host else CUDA).xp.from_dlpack(value)
-        return device_of(value).xp.asarray(value)
+        with (device := device_of(value)).current():
+            return device.xp.asarray(value)
     except ImportError as error:
         raise DeviceError(
             "The data is on a GPU, and CuPy is not installed. Install treemill's 'cuda' extra."

@@ -248,6 +248,11 @@ def _client(
         return nullcontext()
     if workers and scheduler is not None:
         raise errors.ConfigError("Give --workers for a local cluster or --scheduler, not both.")
+    if workers and ":" in device:
+        raise errors.ConfigError(
+            f"--workers gives each worker a card, so --device cannot be {device}. Use --device "
+            "cuda, and choose the cards with CUDA_VISIBLE_DEVICES."
+        )
     require_dask()
     from treemill.pipelines.cluster.connection import local_client, remote_client
 

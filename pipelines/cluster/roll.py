@@ -31,6 +31,11 @@ class Roll:
         while not (workers := self.present()):
             # An adaptive cluster starts workers only for a task, which lives as long as `wish`.
             wish = wish or self._client.submit(int, pure=False)
+            if time.monotonic() > deadline and self._heard:
+                raise ClusterError(
+                    f"No worker has been heard from for {self._timeout:g} seconds. They are frozen "
+                    "or cut off, or run code that holds Python's GIL; for that, raise timeout."
+                )
             if time.monotonic() > deadline:
                 raise ClusterError(
                     f"The cluster has had no workers for {self._timeout:g} seconds. Start some and "

@@ -1,5 +1,6 @@
 """The client's part in a run: start a task on every worker, listen, and start again on a loss."""
 
+import asyncio
 import logging
 import math
 import pickle
@@ -7,6 +8,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -108,7 +110,7 @@ def _attempt(job: Job, client: Any, partitions: list[Any], listener: _Listener, 
         with (
             publishing(client, name, partitions),
             closing(Queue(name, client)) as queue,
-            _running(client, name, workers, pickled) as tasks,
+            _running(client, name, workers, _ship(client, pickled, workers, roll)) as tasks,
         ):
             outcome = _await_outcome(roll, queue, tasks, partitions, listener)
     if isinstance(outcome, BaseException):
@@ -149,10 +151,25 @@ def _await_outcome(
         time.sleep(POLL_SECONDS)
 
 
+def _ship(client: Any, job: bytes, workers: list[str], roll: Roll) -> Any:
+    """Send the job to a worker. Dask's own call would wait without end for one that is frozen."""
+    sending = asyncio.run_coroutine_threadsafe(
+        client.scatter(job, workers=workers, hash=False, asynchronous=True),
+        client.loop.asyncio_loop,
+    )
+    while not wait([sending], POLL_SECONDS).done:
+        if lost := sorted(set(workers) - roll.present()):
+            sending.cancel()
+            raise _WorkerLost(f"Worker {lost[0]} was lost")
+    if isinstance(error := sending.exception(), KeyError):
+        raise _WorkerLost(f"Worker {error.args[0]} was lost")
+    return sending.result()
+
+
 @contextmanager
-def _running(client: Any, name: str, workers: list[str], job: bytes) -> Iterator[dict[str, Any]]:
+def _running(client: Any, name: str, workers: list[str], shipped: Any) -> Iterator[dict[str, Any]]:
     """Start a task on each worker, and cancel them all on the way out."""
-    shipped, tasks = client.scatter(job, workers=workers, hash=False), {}
+    tasks = {}
     try:
         for rank, address in enumerate(workers):
             arguments = name, rank, len(workers), shipped, this_process()

@@ -33,7 +33,7 @@ from treemill.pipelines.run.execution import Job, execute
 from treemill.threads import usable_cores
 
 POLL_SECONDS = 0.05
-_MEETING_TIMEOUTS = 5
+_LEAST_MEETING_SECONDS = 600
 """A worker may first have other tasks to finish."""
 _OUTBOX: ContextVar[deque[Any]] = ContextVar("outbox")
 
@@ -142,7 +142,7 @@ def _connect(
 
 def _meet(name: str, collective: HostCollective, timeout: float, address: str) -> list[str]:
     """Post this rank's address in the scheduler's metadata, and wait for the others'."""
-    client, seconds = get_client(), _MEETING_TIMEOUTS * timeout
+    client, seconds = get_client(), max(_LEAST_MEETING_SECONDS, timeout)
     client.set_metadata([name, str(collective.rank)], address)
     deadline = time.monotonic() + seconds
     while len(posted := client.get_metadata([name])) < collective.size:

@@ -225,6 +225,11 @@ def test_predict_chooses_partitions(treemill, table):
     assert (code, "latest" in logs) == (2, True)
 
 
+def test_local_workers_cannot_be_given_one_card(treemill):
+    code, _, logs = treemill("run job.yaml --workers 2 --device cuda:1")
+    assert (code, "CUDA_VISIBLE_DEVICES" in logs) == (2, True)
+
+
 def test_inspect_shows_each_column(treemill):
     code, output, _ = treemill("inspect data --label y --exclude z")
     assert code == 0

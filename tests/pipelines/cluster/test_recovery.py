@@ -21,6 +21,7 @@ from distributed import Client, LocalCluster, get_worker
 import treemill as tm
 from tests.pipelines import faults
 from tests.pipelines.faults import wait_until
+from treemill.pipelines.cluster.roll import Roll
 
 
 def train(**more):
@@ -177,3 +178,29 @@ def test_a_run_killed_at_random_moments_resumes_to_the_same_model(read, start_tr
     model, whole = tm.load(export.path), tm.Pipeline(read, tm.Bin(), tm.Train(**settings)).run()
     assert (model.fingerprint, model.history) == (whole.fingerprint, whole.history)
     assert 0 < log.stat().st_size < 120
+
+
+@pytest.mark.parametrize("fate", ["frozen", "gone"])
+def test_a_worker_lost_just_as_the_run_starts_is_done_without(
+    cluster, read, expected, fate, monkeypatch
+):
+    client, gather, ship = cluster(2), Roll.gather, Client.scatter
+    victim, pid = max(client.run(os.getpid).items())
+    calls = iter([[victim if fate == "frozen" else "tcp://127.0.0.1:1"]])
+
+    def scatter(self, job, workers, **options):
+        return ship(self, job, workers=next(calls, workers), **options)
+
+    def gather_then_freeze(self):
+        workers = gather(self)
+        if fate == "frozen":
+            os.kill(pid, signal.SIGSTOP)
+        return workers
+
+    monkeypatch.setattr(Client, "scatter", scatter)
+    monkeypatch.setattr(Roll, "gather", gather_then_freeze)
+    try:
+        model = tm.Pipeline(read, tm.Bin(), train()).run(client=client, timeout=4, restarts=1)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert (model.fingerprint, model.history) == expected
