@@ -31,7 +31,7 @@ file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
 add_library(common OBJECT ${common_sources})
 add_library(bindings OBJECT ${binding_sources})
 target_link_libraries(bindings PRIVATE pybind11::module)
-target_compile_options(bindings PRIVATE -O1)
+target_compile_options(bindings PRIVATE $<IF:$<CONFIG:Release>,-O1,-O0>)
 
 function(add_backend name)
   pybind11_add_module(${name} NO_EXTRAS csrc/python/module.cpp ${ARGN})

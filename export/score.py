@@ -34,7 +34,7 @@ from treemill.paths import as_paths, is_url
 from treemill.stage import Stage
 from treemill.train.model.model import ENGINES, Model, load
 from treemill.train.model.offsets import batch_offsets, chosen_offsets, offset_stream
-from treemill.train.model.prediction import Job, scoring, warn_of_loss
+from treemill.train.model.prediction import BatchPredictor, scoring, warn_of_loss
 
 SCORES = FolderKind(SCORES_FORMAT, SCORES_MANIFEST, version=1)
 
@@ -235,7 +235,7 @@ class _Scorer:
         stage, model = self.stage, self.model
         wanted = scoring(model, ENGINES[stage.engine], range(model.rounds), stage.raw)
         encoder = Encoder(model.schema, stage.unseen)
-        job = Job(wanted, encoder, model.engine(wanted.engine, self.context.device), CPU)
+        job = BatchPredictor(wanted, encoder, model.engine(wanted.engine, self.context.device), CPU)
 
         def score(batch: Batch) -> tuple[pa.Table, Presence]:
             stored, seen = batch.as_stored(), Presence(model.schema.features)

@@ -12,7 +12,7 @@ import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.train.random_models import edge_rows, leaf, model_of, random_model, split
 from treemill.ingest.schema import Feature
-from treemill.train.model.prediction import Job
+from treemill.train.model.prediction import BatchPredictor
 
 PARTS = {
     "city=007/part.2.parquet": {"id": [5, 3], "x": [1.0, 9.0]},
@@ -147,13 +147,13 @@ def test_memory_does_not_grow_with_the_source(tmp_path, monkeypatch):
     table = pa.table({"x": np.random.default_rng(0).random(count), "id": np.arange(count)})
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=50_000)
     monkeypatch.setattr("treemill.ingest.tables.frames.PIECE_BYTES", 1 << 18)
-    held, predict, before = [], Job.results, pa.total_allocated_bytes()
+    held, predict, before = [], BatchPredictor.results, pa.total_allocated_bytes()
 
     def watched(*arguments, **options):
         held.append(pa.total_allocated_bytes() - before)
         return predict(*arguments, **options)
 
-    monkeypatch.setattr(Job, "results", watched)
+    monkeypatch.setattr(BatchPredictor, "results", watched)
     output = tm.Score(tmp_path / "in.parquet", tmp_path / "out", keep="id").run(model, threads=1)
     assert max(held) < table.nbytes / 4
     scores = pq.read_table(output)

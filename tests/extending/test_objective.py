@@ -67,6 +67,7 @@ def build_cpu_backend(sources, module):
     includes = [sources, pybind11.get_include(), sysconfig.get_path("include")]
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-fPIC", "-ffp-contract=off", "-w"]
     compiler += ["-fvisibility=hidden", "-DTREEMILL_MODULE=_cpu", *(f"-I{i}" for i in includes)]
+    shutil.copy(sources / "python/build.hpp.in", sources / "build.hpp")
 
     def compile_one(source):
         subprocess.run([*compiler, "-c", source, "-o", source.with_suffix(".o")], check=True)

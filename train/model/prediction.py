@@ -60,7 +60,7 @@ def scoring(model: ModelContents, engine: type[E], rounds: range, raw: bool) -> 
     return Prediction(engine, score, model.outputs, np.float32)
 
 
-class Job(Generic[E]):
+class BatchPredictor(Generic[E]):
     """One prediction, ready for the batches of a source. Threads may share it."""
 
     def __init__(self, wanted: Prediction[E], encoder: Encoder, engine: E, home: Device) -> None:
@@ -147,7 +147,7 @@ class Predictor:
         if device is not None and device != home.kind:
             where = choose_device(device).beside(home)
         with home.current(), where.active(threads):
-            job = Job(wanted, encoder, self.engine(wanted.engine, where), home)
+            job = BatchPredictor(wanted, encoder, self.engine(wanted.engine, where), home)
             presence = Presence(schema.features) if Presence.can_judge(rows) else None
             if matrix:
                 result = job.results(matrix, offsets, presence, None)
