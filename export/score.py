@@ -19,7 +19,6 @@ from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.partition_choice import Condition, Latest, PartitionChoice
 from treemill.ingest.dataset.stream import Batch, RowStream
-from treemill.ingest.encoding.encoder import Encoder
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.schema import Schema
@@ -234,7 +233,7 @@ class _Scorer:
         """Yield the kept columns and the scores of some rows, in order."""
         stage, model = self.stage, self.model
         wanted = scoring(model, ENGINES[stage.engine], range(model.rounds), stage.raw)
-        encoder = Encoder(model.schema, stage.unseen)
+        encoder = model.encoder(stage.unseen)
         job = BatchPredictor(wanted, encoder, model.engine(wanted.engine, self.context.device), CPU)
 
         def score(batch: Batch) -> tuple[pa.Table, Presence]:

@@ -18,6 +18,7 @@ from treemill.ingest.binning.packing import Packer, take_rows
 from treemill.ingest.binning.passes import ClassesHeldOut, Passes
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.survey import Survey
+from treemill.ingest.binning.whole_codes import WholeCodes
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.schema import Schema
 from treemill.limits import MOST_BINS
@@ -42,6 +43,9 @@ class Bin(Stage):
     """How many of a column's most frequent categories are kept. The rest count as missing."""
     like: Any = None
     """A model or a binned data set, or the path of one, whose cuts and dictionaries to reuse."""
+    all_categories: bool = False
+    """Keep the categories beyond `max_categories` too, for `Tune` and `category_statistics`.
+    They take four bytes a row in each such column."""
 
     @field_validator("like")
     @classmethod
@@ -72,7 +76,13 @@ class Bin(Stage):
         like = reused.schema if reused else None
         # With data on a GPU, even the CPU's work begins there.
         with value.source_device.current(), device.active(context.threads):
-            passes = Passes(value, context, max_categories=self.max_categories, like=like)
+            passes = Passes(
+                value,
+                context,
+                max_categories=self.max_categories,
+                all_categories=self.all_categories,
+                like=like,
+            )
             if reused is None:
                 survey = Survey(len(passes.numeric), self.max_bin, device, passes.row_numbers)
                 schema, targets = passes.first_pass(survey.add)
@@ -81,22 +91,25 @@ class Bin(Stage):
                 (schema, targets), cuts = passes.first_pass(None), reused.cuts
 
             categories = {
-                position: len(feature.categories)
+                position: len(feature.binned_categories)
                 for position, feature in enumerate(schema.features)
                 if feature.kind == "category"
             }
             packers = {n: Packer(cuts, categories, own.rows, device) for n, own in targets.items()}
+            codes = {n: WholeCodes(schema, own.rows, device) for n, own in targets.items()}
             for name, columns in passes.second_pass():
-                packers[name].add(columns)
+                packers[name].add(codes[name].take_from(columns))
 
             sets: Sets = {}
             for name, target in targets.items():
                 bins = merge_exclusive(packers.pop(name).finish(), collective)
                 if target.order is not None:
                     bins = take_rows(bins, target.order)
-                sets[name] = BinnedRows(bins=bins, **target.fields())
+                sets[name] = BinnedRows(
+                    bins=bins, codes=codes.pop(name).finish(target.order), **target.fields()
+                )
             schema = with_presence(schema, sets, collective, reused=reused is not None)
-        return BinnedDataset.of_sets(Binning(schema, cuts), sets)
+        return BinnedDataset.of_sets(Binning(schema, cuts), sets, value.folds, value.is_split)
 
     def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
         return schema if self.like is None else None
@@ -119,7 +132,9 @@ class Bin(Stage):
             binning = Binning(like.schema, tuple(like.cuts))
         held = {
             "max_bin": max(map(len, binning.cuts)) + 1,
-            "max_categories": max(len(feature.categories) for feature in binning.schema.features),
+            "max_categories": max(
+                len(feature.binned_categories) for feature in binning.schema.features
+            ),
         }
         for setting in self.model_fields_set & held.keys():
             if held[setting] > getattr(self, setting):

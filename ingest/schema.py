@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 Kind: TypeAlias = Literal["number", "category", "time", "duration"]
 Category: TypeAlias = str | int | float
 
-_SINCE_FORMAT_2 = ("order", "present", "exact")
+_OPTIONAL = ("order", "present", "exact", "binned")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,13 @@ class Feature:
     exact: bool = False
     """False in files of format 1, whose models read ids in decimals or in 128-bit integers
     through float64, and pandas periods as their ordinals. They go on doing so."""
+    binned: int | None = None
+    """How many of the categories have a bin, if not all. Only statistics tell the rest apart."""
+
+    @property
+    def binned_categories(self) -> tuple[Category, ...]:
+        """The categories that a split can name."""
+        return self.categories[: self.binned]
 
     @property
     def is_text(self) -> bool:
@@ -76,6 +83,11 @@ class Schema:
     def names(self) -> list[str]:
         """The features' names."""
         return [feature.name for feature in self.features]
+
+    @property
+    def partly_binned(self) -> list[int]:
+        """The positions of the features that have more categories than bins."""
+        return [i for i, feature in enumerate(self.features) if feature.binned is not None]
 
     @property
     def inputs(self) -> list[str]:
@@ -141,7 +153,7 @@ def _feature_to_json(feature: Feature, expression: str | None) -> dict[str, Any]
         document["origin"] = feature.origin
     if expression is not None:
         document["expression"] = expression
-    for key in _SINCE_FORMAT_2:
+    for key in _OPTIONAL:
         if (value := getattr(feature, key)) != getattr(Feature, key):
             document[key] = value
     return document
@@ -162,8 +174,10 @@ def _feature_from_json(document: dict[str, Any]) -> Feature:
         raise ValueError(f"feature {name!r} has an order of other categories")
     if present is not None and not 0 <= present <= 1:
         raise ValueError(f"feature {name!r} has an impossible share of values")
-    exact = document.get("exact") is True
-    return Feature(name, document["kind"], categories, origin, dtype, order, present, exact)
+    exact, binned = document.get("exact") is True, document.get("binned")
+    if binned is not None and (order or not 0 < _all_of([binned], int)[0] < len(categories)):
+        raise ValueError(f"feature {name!r} has an impossible number of bins")
+    return Feature(name, document["kind"], categories, origin, dtype, order, present, exact, binned)
 
 
 def _derived_from_json(document: dict[str, Any]) -> Derived:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from treemill.context import Context
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.expressions import UnknownColumn, define, words
+from treemill.ingest.dataset.expressions import define_among, words
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.stream import Filter
 from treemill.ingest.schema import Derived
@@ -44,7 +44,9 @@ class Transform(Stage):
         derived_types = dict(value.derived_types)
         steps: list[Derived] = []
         for name, expression in self.columns.items():
-            step, dtype = _define(name, expression, train.types | derived_types, value)
+            step, dtype = define_among(
+                name, expression, train.types | derived_types, train.source.name
+            )
             _check_derived(step, value)
             steps.append(step)
             derived_types[name] = dtype
@@ -52,7 +54,9 @@ class Transform(Stage):
         features |= {f.name: f for f in draft_features(self.columns, derived_types, value.declared)}
         schema = replace(schema, features=(*features.values(),), derived=(*schema.derived, *steps))
         if self.filter is not None:
-            step, dtype = _define("", self.filter, train.types | derived_types, value)
+            step, dtype = define_among(
+                "", self.filter, train.types | derived_types, train.source.name
+            )
             if dtype != pa.bool_():
                 raise ConfigError(f"filter {self.filter!r} gives {dtype}. Write a condition.")
             # Where it can go first, it spares the other expressions the rows that it drops.
@@ -79,16 +83,6 @@ def _with_inputs(dataset: Dataset, names: set[str]) -> Dataset:
         replace(s, source=s.source.with_hidden_columns([*names, *s.types])) for s in dataset.streams
     )
     return replace(dataset, streams=tuple(streams))
-
-
-def _define(
-    name: str, expression: str, types: Mapping[str, pa.DataType], dataset: Dataset
-) -> tuple[Derived, pa.DataType]:
-    try:
-        return define(name, expression, types)
-    except UnknownColumn as error:
-        require_columns(error.args, types, "An expression's input", dataset.streams[0].source.name)
-        raise ConfigError(f"The expression {expression!r} is wrong: {error.__cause__}") from error
 
 
 def _check_derived(step: Derived, dataset: Dataset) -> None:

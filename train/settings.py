@@ -12,6 +12,7 @@ from pydantic import (
     Discriminator,
     Field,
     InstanceOf,
+    StrictBool,
     Tag,
     field_validator,
     model_validator,
@@ -54,6 +55,7 @@ Directions = Annotated[
     Discriminator(lambda value: "mapping" if isinstance(value, Mapping) else "list"),
 ]
 ObjectiveName = Annotated[str, one_of(OBJECTIVES)]
+Sources = str | Annotated[tuple[str, ...], Field(min_length=2, max_length=2)]
 OneOrMore = BeforeValidator(_listed)
 
 _EVAL_AT = (1, 2, 3, 4, 5)
@@ -87,6 +89,8 @@ class TrainSettings(Stage):
     """The L2 penalty on leaf values."""
     min_gain_to_split: Amount = 0.0
     """A split must gain more than this."""
+    path_smooth: Amount = 0.0
+    """Draws each node's value towards its parent's, which weighs as much as this many rows."""
     max_delta_step: Amount = 0.0
     """The largest size of a leaf before the learning rate. With 0, only the safeguard applies."""
 
@@ -96,6 +100,8 @@ class TrainSettings(Stage):
     """The share of features that each tree samples."""
     feature_fraction_bynode: Fraction = 1.0
     """The share of the tree's features that each node samples."""
+    extra_trees: bool = False
+    """Weigh only one random split of each feature at each node."""
 
     max_cat_to_onehot: Positive = 4
     """A feature with at most this many categories splits one against the rest."""
@@ -107,6 +113,11 @@ class TrainSettings(Stage):
     """Damps the order of categories. Those with fewer rows than this in a node go right."""
     cat_l2: Amount = 10.0
     """Added to `lambda_l2` when a split between sets of categories is judged."""
+    category_statistics: StrictBool | Literal["pairs"] | tuple[Sources, ...] = False
+    """True gives features of more than `max_cat_to_onehot` categories each category's mean label
+    and count in their place. 'pairs' adds those of pairs of features. Or list names and pairs."""
+    statistics_smoothing: Factor = 10.0
+    """How many rows of the overall mean label are mixed into each category's."""
 
     monotone_constraints: Directions | None = None
     """1 (rising), -1 (falling) or 0 for every feature in order, or by name or position."""
@@ -265,6 +276,8 @@ class TrainSettings(Stage):
             raise ValueError("early_stopping_round needs a metric to watch; set metric")
         if self.early_stopping_min_delta and not self.early_stopping_round:
             raise ValueError("early_stopping_min_delta needs early_stopping_round; set that too")
+        if self.category_statistics and self.init_model is not None:
+            raise ValueError("a model cannot be continued with category_statistics; train anew")
         if self.split_outputs and self.split_gradients:
             raise ValueError("split_outputs and split_gradients exclude each other; choose one")
         if self.split_outputs and self.multi_strategy == "one_output_per_tree":

@@ -14,6 +14,7 @@ enum class Purpose : uint64_t {
   kNodeFeatures = 6,
   kCensus = 7,
   kProjection = 8,
+  kInnerFolds = 9,
 };
 
 // A bijection with SplitMix64's constants.

@@ -82,6 +82,18 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
           make_grower(std::move(input))};
 }
 
+struct BoundCrew {
+  py::tuple borrowed;
+  std::unique_ptr<Crew> crew;
+};
+
+BoundCrew enlist(py::typing::List<BoundGrower> members) {
+  std::vector<Grower*> growers;
+  for (const py::handle member : members)
+    growers.push_back(member.cast<BoundGrower&>().grower.get());
+  return {py::tuple(members), make_crew(growers)};
+}
+
 py::typing::Dict<py::str, py::array> take(BoundGrower& bound) {
   GrownTrees trees;
   {
@@ -113,6 +125,8 @@ void bind_grower(py::module_& module) {
       .def_readwrite("max_cat_to_onehot", &GrowthRules::max_cat_to_onehot)
       .def_readwrite("gradient_bits", &GrowthRules::gradient_bits)
       .def_readwrite("float32_gain", &GrowthRules::float32_gain)
+      .def_readwrite("extra_trees", &GrowthRules::extra_trees)
+      .def_readwrite("path_smooth", &GrowthRules::path_smooth)
       .def_readwrite("vector_leaves", &GrowthRules::vector_leaves)
       .def_readwrite("learning_rate", &GrowthRules::learning_rate)
       .def_readwrite("min_sum_hessian_in_leaf", &GrowthRules::min_sum_hessian_in_leaf)
@@ -135,10 +149,12 @@ void bind_grower(py::module_& module) {
            arg("valid") = py::tuple(), arg("values"), arg("splits") = py::none(),
            arg("query_of_row") = py::none(), arg("first_row") = 0, arg("total_rows"),
            arg("all_reduce") = py::none(), arg("refit") = py::none())
-      .def(
-          "grow", [](BoundGrower& bound, int32_t round) { bound.grower->grow(round); },
-          ReleaseGil(), "round"_a)
       .def("take", take);
+  py::class_<BoundCrew>(module, "Crew", py::module_local())
+      .def(py::init(&enlist), "growers"_a)
+      .def(
+          "grow", [](BoundCrew& bound, int32_t round) { bound.crew->grow(round); }, ReleaseGil(),
+          "round"_a);
 }
 
 }  // namespace treemill

@@ -10,15 +10,6 @@ using ReadFloats = Span<const float>;
 using ReadInts = Span<const int32_t>;
 using ReadLongs = Span<const int64_t>;
 
-// Binds an aggregate, which Python builds from its fields in order and which keeps them alive.
-template <class Record, class... Fields>
-py::class_<Record> bind_record(py::module_& module, const char* name, auto... field_names) {
-  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return py::class_<Record>(module, name, py::module_local())
-        .def(py::init<Fields...>(), field_names..., py::keep_alive<1, kIndex + 2>()...);
-  }(std::index_sequence_for<Fields...>());
-}
-
 Loss make_loss(const std::string& name, const std::string& link, double parameter) {
   const int32_t kind = name == "multi_logloss" ? Loss::kSoftmax
                        : name == "multi_error" ? Loss::kClassError

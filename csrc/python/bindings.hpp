@@ -27,6 +27,15 @@ py::array_t<T> to_numpy(std::vector<T> values) {
   return py::array_t<T>(held->size(), held->data(), owner);
 }
 
+// Binds an aggregate, which Python builds from its fields in order and which keeps them alive.
+template <class Record, class... Fields>
+py::class_<Record> bind_record(py::module_& module, const char* name, auto... field_names) {
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return py::class_<Record>(module, name, py::module_local())
+        .def(py::init<Fields...>(), field_names..., py::keep_alive<1, kIndex + 2>()...);
+  }(std::index_sequence_for<Fields...>());
+}
+
 // Where `name` stands among `names`. Anything else is a ValueError.
 int32_t position_of(const std::string& name, std::span<const char* const> names);
 
@@ -35,6 +44,8 @@ void bind_backend(py::module_& module);
 void bind_arrow(py::module_& module);
 
 void bind_binning(py::module_& module);
+
+void bind_statistics(py::module_& module);
 
 void bind_objectives(py::module_& module);
 

@@ -8,6 +8,7 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
 
   treemill::bind_arrow(module);
   treemill::bind_binning(module);
+  treemill::bind_statistics(module);
 
   treemill::bind_objectives(module);
 

@@ -18,10 +18,10 @@ def probe_rows(model: Model) -> NDArray[np.float32]:
     category: a member of the set, its neighbour, NaN, an unseen code and code 0.
     """
     forest, random = model.forest, np.random.default_rng(0)
-    cells_per_row = max(forest.trees * forest.width, len(model.schema.features))
+    cells_per_row = max(forest.trees * forest.width, len(model.columns))
     wanted = int(np.clip(_MOST_CELLS // (_KINDS * cells_per_row), _LEAST_SPLITS, _MOST_SPLITS))
     splits = random.permutation(np.flatnonzero(~forest.is_leaf))[:wanted]
-    known = np.array([len(feature.categories) for feature in model.schema.features])
+    known = np.array([len(feature.categories) for feature in model.columns])
     left, right = _edge_values(forest, random)
 
     # Features that the way to a split leaves free lie at the edges of other splits.

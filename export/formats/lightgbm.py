@@ -39,20 +39,20 @@ def to_lightgbm(model: Model) -> str:
 
 def text_pieces(model: Model) -> Iterator[str]:
     """Yield the text in order, in pieces of bounded size."""
-    features, objective = model.schema.features, _objective(model)
+    features, objective = model.columns, _objective(model)
     # There is no tree_sizes line: if line ends are converted later, it makes LightGBM abort.
     yield (
         f"tree\nversion=v4\nnum_class={model.outputs}\nnum_tree_per_iteration={model.outputs}\n"
         f"label_index=0\nmax_feature_idx={len(features) - 1}\nobjective={objective}\n"
         f"feature_names={' '.join(feature_names(features))}\n"
-        f"feature_infos={' '.join(map(_feature_info, features, model.cuts))}\n\n"
+        f"feature_infos={' '.join(map(_feature_info, features, model.column_cuts))}\n\n"
     )
     forest = model.forest.with_base_scores(model.base_scores)
     step = max(1, _NODES_AT_A_TIME * forest.trees // (forest.nodes * forest.width))
     for first in range(0, forest.trees, step):
         blocks = _tree_blocks(forest.slice(first, min(first + step, forest.trees)))
         yield "".join(f"Tree={n}\n{b}\n\n" for n, b in enumerate(blocks, first * forest.width))
-    categories = json.dumps([f.categories for f in features if f.kind == "category"])
+    categories = json.dumps([f.binned_categories for f in features if f.kind == "category"])
     yield (
         f"end of trees\n\nparameters:\n[objective: {objective.split()[0]}]\n"
         f"[num_class: {model.outputs}]\nend of parameters\n\npandas_categorical:"
@@ -89,7 +89,7 @@ def _objective(model: Model) -> str:
 
 def _feature_info(feature: Feature, cuts: NDArray[np.float32]) -> str:
     if feature.categories:
-        return ":".join(map(str, range(len(feature.categories))))
+        return ":".join(map(str, range(len(feature.binned_categories))))
     finite = cuts[np.isfinite(cuts)]
     return f"[{finite[0]}:{finite[-1]}]" if len(finite) else "none"
 

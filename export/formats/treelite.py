@@ -36,7 +36,7 @@ def model_checkpoint(model: Model, link: Link | None = None) -> bytes:
         task = TreeliteTask.MULTICLASS
     elif link == "sigmoid" and model.outputs == 1:
         task = TreeliteTask.BINARY
-    return pack_checkpoint(model.forest, model.base_scores, len(model.schema.features), link, task)
+    return pack_checkpoint(model.forest, model.base_scores, len(model.columns), link, task)
 
 
 def ask_treelite(treelite: ModuleType, loaded: Any, probes: Probes, *, raw: bool = False) -> Answer:

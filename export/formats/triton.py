@@ -13,7 +13,7 @@ _MOST_BATCH_BYTES = 1 << 28
 
 def config(model: Model) -> str:
     """Return config.pbtxt. It names no model, so a copy of the folder may take any name."""
-    features = len(model.schema.features)
+    features = len(model.columns)
     batch = min(_MOST_BATCH_ROWS, max(1, _MOST_BATCH_BYTES // (4 * features)))
     return f"""\
 # Requests hold rows encoded as schema.json describes.

@@ -1,13 +1,22 @@
 """What `Bin` gives: the training rows and the validation sets, under one binning."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Self
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from treemill.collective import Collective
 from treemill.device import CPU, Device, DeviceName, choose_device, device_of
+from treemill.errors import ConfigError
 from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.binning.file import Sets, load_bins, save_bins
 from treemill.ingest.binning.rows import BinnedRows
-from treemill.ingest.dataset.stream import TRAINING
+from treemill.ingest.binning.subsets import choose_labels, own_positions, subset
+from treemill.ingest.dataset.marks import is_trained, is_validated
+from treemill.ingest.dataset.stream import HELD_OUT, TRAINING
 from treemill.ingest.schema import Schema
 from treemill.paths import FilePath
 
@@ -20,11 +29,20 @@ class BinnedDataset:
     cuts: Cuts
     train: BinnedRows
     valid: dict[str, BinnedRows] = field(default_factory=dict)
+    folds: int = 0
+    """How many folds `Split` has made of the training rows."""
+    is_split: bool = False
+    """Whether `Split` has made the validation set 'valid'."""
 
     @property
     def binning(self) -> Binning:
         """The schema and the cuts together."""
         return Binning(self.schema, self.cuts)
+
+    @property
+    def sets(self) -> Sets:
+        """The training rows, then the validation sets."""
+        return dict([(TRAINING, self.train), *self.valid.items()])
 
     @property
     def device(self) -> Device:
@@ -34,14 +52,15 @@ class BinnedDataset:
     @property
     def nbytes(self) -> int:
         """The memory that this worker's bins, labels, weights and offsets take."""
-        sets = (self.train, *self.valid.values())
+        sets = self.sets.values()
         return sum(a.nbytes for rows in sets for a in (rows.bins.data, *rows.arrays().values()))
 
     def __repr__(self) -> str:
         valid = "".join(f", {rows.total_rows:,} in {name!r}" for name, rows in self.valid.items())
+        folds = f" in {self.folds} folds" * bool(self.folds)
         return (
             f"<BinnedDataset of {len(self.cuts):,} features, {self.train.total_rows:,} training "
-            f"rows{valid}; {self.nbytes / 2**20:,.1f} MiB on {self.device}>"
+            f"rows{folds}{valid}; {self.nbytes / 2**20:,.1f} MiB on {self.device}>"
         )
 
     def to(self, device: DeviceName) -> Self:
@@ -57,10 +76,66 @@ class BinnedDataset:
             valid = {name: rows.on(device) for name, rows in self.valid.items()}
             return replace(self, train=self.train.on(device), valid=valid)
 
+    def take(
+        self,
+        rows: ArrayLike,
+        valid: ArrayLike | None = None,
+        *,
+        collective: Collective | None = None,
+    ) -> Self:
+        """Return some of the training rows in the same bins, without folds.
+
+        Args:
+            rows: Positions in the source's order, which may repeat, or a mask.
+            valid: Likewise, the rows of the set 'valid', which replaces all validation sets.
+            collective: In your own stage on a cluster, `context.collective`. Positions count
+                over all workers, and each keeps its rows in the order given.
+        """
+        workers = self._workers(collective)
+
+        def taken(chosen: ArrayLike) -> BinnedRows:
+            return subset(self.train, own_positions(self.train, chosen, workers), workers)
+
+        with self.device.active():
+            sets = self.valid if valid is None else {HELD_OUT: taken(valid)}
+            is_split = self.is_split or valid is not None
+            return replace(self, train=taken(rows), valid=sets, folds=0, is_split=is_split)
+
+    def fold(self, number: int, *, collective: Collective | None = None) -> Self:
+        """Return the rows that a fold, counted from 0, trains on, with its own as 'valid'."""
+        marks, workers = self.train.folds, self._workers(collective)
+        if marks is None or not isinstance(number, Integral) or not 0 <= number < self.folds:
+            raise ConfigError(
+                f"There is no fold {number!r}: these bins have {self.folds}, counted from 0. "
+                "Split(folds=...) makes them."
+            )
+        with self.device.active():
+            train, valid = (
+                subset(self.train, np.flatnonzero(chosen(marks, number)), workers)
+                for chosen in (is_trained, is_validated)
+            )
+        return replace(self, train=train, valid={HELD_OUT: valid}, folds=0, is_split=True)
+
+    def with_labels(
+        self, labels: str | Sequence[str], *, collective: Collective | None = None
+    ) -> Self:
+        """Return the same bins with some of the labels. Rows that lack a lone one are left out."""
+        names = (labels,) if isinstance(labels, str) else tuple(labels)
+        with self.device.active():
+            schema, sets = choose_labels(self.schema, self.sets, names, self._workers(collective))
+        return self.of_sets(Binning(schema, self.cuts), sets, self.folds, self.is_split)
+
+    def _workers(self, collective: Collective | None) -> Collective:
+        if collective is None and self.train.bins.rows < self.train.total_rows:
+            raise ConfigError(
+                "These bins are one worker's share. Pass collective=context.collective."
+            )
+        return collective or Collective()
+
     def save(self, path: FilePath) -> None:
         """Write this worker's share to one file, which appears whole or not at all."""
         with self.device.active():
-            save_bins(path, self.binning, dict([(TRAINING, self.train), *self.valid.items()]))
+            save_bins(path, self.binning, self.sets, self.folds, self.is_split)
 
     @classmethod
     def load(cls, path: FilePath, device: DeviceName = "auto") -> "BinnedDataset":
@@ -70,7 +145,14 @@ class BinnedDataset:
             return cls.of_sets(*load_bins(path))._on(target)
 
     @classmethod
-    def of_sets(cls, binning: Binning, sets: Sets) -> Self:
+    def of_sets(cls, binning: Binning, sets: Sets, folds: int = 0, is_split: bool = False) -> Self:
         """Return the data set whose training rows are `sets[TRAINING]`."""
         valid = {name: rows for name, rows in sets.items() if name is not None}
-        return cls(schema=binning.schema, cuts=binning.cuts, train=sets[TRAINING], valid=valid)
+        return cls(
+            schema=binning.schema,
+            cuts=binning.cuts,
+            train=sets[TRAINING],
+            valid=valid,
+            folds=folds,
+            is_split=is_split,
+        )

@@ -25,7 +25,7 @@ class Binning:
     def bin_counts(self) -> NDArray[np.int64]:
         """Each feature's number of bins, the one for missing values included."""
         counts = [
-            len(feature.categories) + 1 if feature.kind == "category" else len(own) + 2
+            len(feature.binned_categories) + 1 if feature.kind == "category" else len(own) + 2
             for feature, own in zip(self.schema.features, self.cuts, strict=True)
         ]
         return np.array(counts, np.int64)
@@ -37,8 +37,11 @@ class Binning:
 
     def bins_like(self, other: "Binning") -> bool:
         """Say whether both put every value in the same bin, whatever they call their columns."""
-        same_features = self.schema.identity() == other.schema.identity()
-        return same_features and all(map(np.array_equal, self.cuts, other.cuts))
+        return (
+            self.schema.identity() == other.schema.identity()
+            and np.array_equal(self.bin_counts, other.bin_counts)
+            and all(map(np.array_equal, self.cuts, other.cuts))
+        )
 
     def cut_arrays(self) -> dict[str, NDArray[Any]]:
         """Return the cuts as the arrays that `from_stored` reads."""

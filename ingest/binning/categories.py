@@ -174,7 +174,8 @@ def most_frequent(counts: pa.Table | None, limit: int) -> tuple[Category, ...]:
     """Return up to `limit` values, the most frequent first and equally frequent ones by value."""
     if counts is None:
         return ()
-    order = pc.select_k_unstable(counts, limit, [("count", "descending"), ("value", "ascending")])
+    keys = [("count", "descending"), ("value", "ascending")]
+    order = pc.select_k_unstable(counts, min(limit, len(counts)), keys)
     # Decimals with fractions may be one float32.
     return tuple(dict.fromkeys(as_categories(counts["value"].take(order))))
 

@@ -8,10 +8,11 @@ from treemill.archive import Arrays, FileKind
 from treemill.device import Array, to_host
 from treemill.ingest.binning.binning import Binning, require_fit
 from treemill.ingest.binning.rows import ROW_ARRAYS, BinMatrix, BinnedRows
-from treemill.ingest.dataset.stream import TRAINING, SetName
+from treemill.ingest.dataset.stream import HELD_OUT, TRAINING, SetName
+from treemill.limits import MOST_FOLDS
 from treemill.paths import FilePath
 
-BINS_FILE = FileKind("binned data", version=2)
+BINS_FILE = FileKind("binned data", version=3)
 
 
 _COUNTS = ("first_row", "first_query", "total_rows")
@@ -20,27 +21,32 @@ _COUNTS = ("first_row", "first_query", "total_rows")
 Sets: TypeAlias = dict[SetName, BinnedRows]
 
 
-def save_bins(path: FilePath, binning: Binning, sets: Sets) -> None:
+def save_bins(path: FilePath, binning: Binning, sets: Sets, folds: int, is_split: bool) -> None:
     """Write the sets in order, the training rows first."""
     arrays, entries = binning.cut_arrays(), []
     for number, (name, rows) in enumerate(sets.items()):
         counts = {key: int(getattr(rows, key)) for key in _COUNTS}
         entries.append({"name": name, "rows": int(rows.bins.rows), **counts})
         arrays |= {f"{number}.{key}": to_host(array) for key, array in _stored(rows).items()}
-    BINS_FILE.save(path, {"schema": binning.schema.to_json(), "sets": entries}, arrays)
+    document = {"schema": binning.schema.to_json(), "sets": entries}
+    BINS_FILE.save(path, document | {"folds": folds, "is_split": is_split}, arrays)
 
 
-def load_bins(path: FilePath) -> tuple[Binning, Sets]:
+def load_bins(path: FilePath) -> tuple[Binning, Sets, int, bool]:
     """Return what `save_bins` was given, on the host, as read-only views of the file's bytes."""
 
-    def build(document: Any, arrays: Arrays) -> tuple[Binning, Sets]:
+    def build(document: Any, arrays: Arrays) -> tuple[Binning, Sets, int, bool]:
         binning = Binning.from_stored(document, arrays)
         sets = {
             entry["name"]: _restored(entry, _with_prefix(arrays, f"{number}."), binning)
             for number, entry in enumerate(document["sets"])
         }
         require_fit(TRAINING in sets, "sets")
-        return binning, sets
+        folds, marks = document.get("folds", 0), sets[TRAINING].folds
+        is_split = document.get("is_split") is True
+        require_fit(type(folds) is int and 0 <= folds <= MOST_FOLDS, "folds")
+        require_fit((marks is None) == (folds == 0) and (HELD_OUT in sets or not is_split), "folds")
+        return binning, sets, folds, is_split
 
     return BINS_FILE.load(path, build)
 
@@ -49,7 +55,7 @@ def _stored(rows: BinnedRows) -> dict[str, Array]:
     bins = rows.bins
     queries = {} if rows.query_starts is None else {"query_starts": rows.query_starts}
     layout = {"bins": bins.data, "columns": bins.columns, "features": bins.features}
-    return layout | rows.arrays() | queries
+    return layout | rows.arrays() | rows.host_arrays() | queries
 
 
 def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
@@ -75,12 +81,20 @@ def _restored(entry: dict[str, Any], arrays: Arrays, binning: Binning) -> Binned
     for name, array in values.items():
         shaped = array.ndim == (1 if name == "weights" else 2) and array.shape[-1] == rows
         require_fit(shaped and array.dtype == np.float32, name)
-        require_fit(name == "labels" or np.isfinite(array).all(), name)
+        require_fit(name in ("labels", "codes") or np.isfinite(array).all(), name)
     require_fit(0 < len(values["labels"]) == len(schema.labels), "labels")
     require_fit("weights" not in values or (values["weights"] >= 0).all(), "weights")
     if schema.label_values is not None:
         named = np.isin(values["labels"], range(len(schema.label_values)))
         require_fit((named | np.isnan(values["labels"])).all(), "labels")
+    codes = values.get("codes", ())
+    require_fit(len(codes) == len(schema.partly_binned), "codes")
+    for line, position in zip(codes, schema.partly_binned, strict=True):
+        require_fit(not (line >= len(schema.features[position].categories)).any(), "codes")
+    for name, dtype, shape in (("folds", np.int16, (2, rows)), ("source_rows", np.int64, (rows,))):
+        if name in arrays:
+            require_fit(arrays[name].dtype == dtype and arrays[name].shape == shape, name)
+            values[name] = arrays[name].copy()
     counts = {key: entry[key] for key in _COUNTS}
     return BinnedRows(bins=bins, query_starts=starts, **values, **counts)
 

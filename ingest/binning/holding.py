@@ -5,7 +5,7 @@ Numbers wait in their own types, and categories as the ids that counting gave th
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -69,11 +69,11 @@ class Holding:
             self.is_whole, self._slab = False, np.zeros(0, np.uint8)
         self._batches.clear()
 
-    def release(self, codes: Lookups) -> Iterator[HeldBatch]:
-        """Hand the batches over in order, with their categories as codes."""
+    def release(self, places: Sequence[int], codes: Lookups) -> Iterator[HeldBatch]:
+        """Hand the batches over in order: the columns at `places`, with categories as codes."""
         while self._batches:
             batch = self._batches.popleft()
-            yield batch._replace(columns=batch.columns.with_lookups(codes))
+            yield batch._replace(columns=batch.columns.select(places).with_lookups(codes))
         self.give_up()
 
     def _take(self, size: int, expected: int) -> Array:

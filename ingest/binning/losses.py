@@ -30,8 +30,8 @@ def dropped_categories(name: str, counts: pa.Table, kept: int, rows: int) -> str
     return (
         f"Column {name!r} has {len(counts):,} categories, of which the {kept:,} most frequent are "
         f"kept, so {share:.0%} of the training rows count as missing there. Use "
-        f"Bin(max_categories={min(len(counts), MOST_BINS)}), group the values with Transform, or "
-        "exclude the column."
+        f"Bin(max_categories={min(len(counts), MOST_BINS)}), or Bin(all_categories=True) with Tune "
+        "or category_statistics; or group the values with Transform, or exclude the column."
     )
 
 

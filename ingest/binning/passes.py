@@ -33,7 +33,7 @@ from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.sources.source import own_rows
 from treemill.ingest.tables.arrow_types import value_type
 from treemill.ingest.tables.frames import to_arrow
-from treemill.limits import MOST_ROWS
+from treemill.limits import MOST_CATEGORIES, MOST_ROWS
 
 _ORIGIN_SAMPLE = 1024
 """A time's origin is the median of this many first values, so it is part of the fingerprint."""
@@ -69,12 +69,19 @@ class Passes:
     """
 
     def __init__(
-        self, dataset: Dataset, context: Context, *, max_categories: int, like: Schema | None = None
+        self,
+        dataset: Dataset,
+        context: Context,
+        *,
+        max_categories: int,
+        all_categories: bool = False,
+        like: Schema | None = None,
     ) -> None:
         if not dataset.schema.labels:
             raise ConfigError("There is no label to learn. Name one with Read(..., label=...).")
         self._dataset = dataset if like is None else dataset.like(like)
         self._context, self._max_categories, self._like = context, max_categories, like
+        self._most_kept = MOST_CATEGORIES if all_categories else max_categories
         self._features = list(self._dataset.schema.features)
         self.numeric = [i for i, f in enumerate(self._features) if f.kind != "category"]
         """The positions of the features that get cuts."""
@@ -126,17 +133,34 @@ class Passes:
         return schema, targets
 
     def second_pass(self) -> Iterator[tuple[SetName, ColumnViews]]:
-        """Yield every set's rows in order, with all features and with categories as codes."""
-        viewer = FeatureViewer(self._features)
+        """Yield every set's rows in order, with all features and with categories as codes.
+
+        A category that has no bin reads as missing. Such features then come again, with all codes.
+        """
+        again = [i for i, feature in enumerate(self._features) if feature.binned]
+        binned = [
+            replace(f, categories=f.binned_categories) if f.binned else f for f in self._features
+        ]
+        viewer, whole = FeatureViewer(binned), FeatureViewer([self._features[i] for i in again])
+        places, features = (
+            [*range(len(binned)), *again],
+            binned + [self._features[i] for i in again],
+        )
 
         def view(batch: Batch) -> HeldBatch:
-            return HeldBatch(batch.stop, viewer.view(batch.frame), batch.masks)
+            columns = viewer.view(batch.frame)
+            columns = join([columns, whole.view(batch.frame)]) if again else columns
+            return HeldBatch(batch.stop, columns, batch.masks)
 
         with self._progress("Bin") as advance:
             for stream in self._dataset.streams:
                 if stream.name is TRAINING and self._holding and self._holding.is_whole:
-                    codes = {i: own.codes(self._features[i]) for i, own in self._counts.items()}
-                    batches = self._holding.release(Lookups(codes))
+                    codes = {
+                        column: self._counts[place].codes(features[column])
+                        for column, place in enumerate(places)
+                        if place in self._counts
+                    }
+                    batches = self._holding.release(places, Lookups(codes))
                 else:
                     batches = stream.map_share(view, viewer.names, self._context.collective, _bytes)
                 for _, columns, masks in self._counted(stream, batches, advance):
@@ -225,11 +249,13 @@ class Passes:
                 continue
             if count.checked:
                 check_text(count.name, total)
-            categories = most_frequent(total, self._max_categories)
-            order = codes_in_order(categories, set().union(*orders))
-            feature = self._features[position]
-            self._features[position] = replace(feature, categories=categories, order=order)
-            losses.append(dropped_categories(count.name, total, self._max_categories, rows))
+            categories = most_frequent(total, self._most_kept)
+            binned = self._max_categories if len(categories) > self._max_categories else None
+            order = () if binned else codes_in_order(categories, set().union(*orders))
+            self._features[position] = replace(
+                self._features[position], categories=categories, order=order, binned=binned
+            )
+            losses.append(dropped_categories(count.name, total, self._most_kept, rows))
         return tuple(filter(None, losses))
 
     def _label_values(self, collectors: dict[SetName, TargetCollector]) -> tuple[Any, ...] | None:

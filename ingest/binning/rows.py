@@ -8,9 +8,13 @@ from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.device import Array, Device, device_of
+from treemill.ingest.dataset.marks import Folds
 from treemill.ingest.encoding.allocation import moved
 
-ROW_ARRAYS = ("labels", "weights", "offsets")
+ROW_ARRAYS = ("labels", "weights", "offsets", "codes")
+"""The arrays that lie beside the bins. Their last axis is the rows."""
+HOST_ARRAYS = ("folds", "source_rows")
+"""Likewise, but always on the host."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,11 @@ class BinnedRows:
     """float32, finite and not negative."""
     offsets: Array | None = None
     """float32, shaped (1 or outputs, rows)."""
+    codes: Array | None = None
+    """float32, with a line for each feature that is partly binned. NaN is missing."""
+    folds: Folds | None = None
+    source_rows: NDArray[np.int64] | None = None
+    """Numbers that rise in the source's order, if grouping by query may have changed that."""
     query_starts: NDArray[np.int64] | None = None
     """Where each query's contiguous rows start, then the row count. No query spans workers."""
     first_row: int = 0
@@ -50,8 +59,12 @@ class BinnedRows:
     """The rows of all workers."""
 
     def arrays(self) -> dict[str, Array]:
-        """Return the labels, and the weights and offsets if there are any."""
+        """Return those of `ROW_ARRAYS` that these rows have."""
         return {name: a for name in ROW_ARRAYS if (a := getattr(self, name)) is not None}
+
+    def host_arrays(self) -> dict[str, NDArray[Any]]:
+        """Return those of `HOST_ARRAYS` that these rows have."""
+        return {name: a for name in HOST_ARRAYS if (a := getattr(self, name)) is not None}
 
     def on(self, device: Device) -> Self:
         """Return a copy on `device`."""

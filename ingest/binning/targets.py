@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from treemill.collective import Collective
 from treemill.device import Array, Device, copy_into, device_of, to_host
 from treemill.errors import DataError
+from treemill.ingest.dataset.marks import Folds
 from treemill.ingest.dataset.queries import Runs, group
-from treemill.ingest.dataset.stream import Batch, RowStream, SetName
+from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
 from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.encoding.values import text_dictionary
 from treemill.ingest.schema import Category
@@ -35,6 +36,8 @@ class Targets:
     labels: Array
     weights: Array | None
     offsets: Array | None
+    folds: Folds | None
+    source_rows: NDArray[np.int64] | None
     query_starts: NDArray[np.int64] | None
     first_row: int
     first_query: int
@@ -52,6 +55,8 @@ class BatchTargets(NamedTuple):
     weights: Array | None
     offsets: Array | None
     runs: Runs | None
+    folds: Folds | None
+    source_rows: NDArray[np.int64] | None
 
 
 class TargetCollector:
@@ -66,6 +71,9 @@ class TargetCollector:
         self._weights: list[Array] = []
         self._offsets: list[Array] = []
         self._runs: list[Runs] = []
+        self._folds = [np.zeros((2, 0), np.int16)]
+        self._source_rows = [np.zeros(0, np.int64)]
+        self._marks = stream.folds if name is TRAINING else None
 
     def read(self, batch: Batch, kept: Array | None) -> BatchTargets:
         """Check and return the rows at the positions in `kept`, or else all, on any thread."""
@@ -80,7 +88,14 @@ class TargetCollector:
             if len(missing := np.flatnonzero(runs.queries == self.stream.queries.missing)):
                 where = self._locate(batch, kept, int(runs.edges[missing[0]]))
                 raise _refusal("query", str(roles.query), "missing", where)
-        return BatchTargets(labels, weights, offsets, runs)
+        folds = source_rows = None
+        if self._marks or runs is not None:
+            own = np.arange(batch.frame.num_rows) if kept is None else to_host(kept)
+            folds = (
+                self._marks.between(batch.first_row, batch.stop)[:, own] if self._marks else None
+            )
+            source_rows = None if runs is None else own + batch.first_row
+        return BatchTargets(labels, weights, offsets, runs, folds, source_rows)
 
     def add(self, targets: BatchTargets) -> None:
         """Keep what `read` made of the next batch."""
@@ -92,6 +107,10 @@ class TargetCollector:
             self._offsets.append(targets.offsets)
         if targets.runs is not None:
             self._runs.append(targets.runs)
+        if targets.folds is not None:
+            self._folds.append(targets.folds)
+        if targets.source_rows is not None:
+            self._source_rows.append(targets.source_rows)
 
     def text_counts(self) -> pa.Table:
         """Return how many rows hold each text label."""
@@ -125,7 +144,12 @@ class TargetCollector:
         weights = self._joined(self._weights, 1) if roles.weight is not None else None
         offsets = self._joined(self._offsets, len(roles.offsets)) if roles.offsets else None
         order, starts = group(self._runs) if roles.query is not None else (None, None)
+        folds = np.concatenate(self._folds, axis=1) if self._marks else None
+        is_reordered = order is not None or (starts is not None and collective.size > 1)
+        source_rows = np.concatenate(self._source_rows) if is_reordered else None
         if order is not None:
+            folds = None if folds is None else folds.take(order, axis=1)
+            source_rows = None if source_rows is None else source_rows[order]
             at = device.put(order)
             labels = device.put(labels[:, at])
             weights, offsets = (
@@ -141,6 +165,8 @@ class TargetCollector:
             labels=labels,
             weights=None if weights is None else weights[0],
             offsets=offsets,
+            folds=folds,
+            source_rows=source_rows,
             query_starts=starts,
             first_row=first_row,
             first_query=first_query,

@@ -36,6 +36,8 @@ class Dataset:
     """The columns that the user said are categorical."""
     derived_types: Mapping[str, pa.DataType]
     collective: Collective
+    is_split: bool = False
+    """Whether `Split` has made the validation set 'valid'."""
 
     def __repr__(self) -> str:
         source, kinds = self.streams[0].source, [feature.kind for feature in self.schema.features]
@@ -44,6 +46,7 @@ class Dataset:
             f"<Dataset of {source.name}: {source.rows:,} rows, {len(kinds):,} features{categorical}"
             + "".join(f", label {name!r}" for name in self.schema.labels[:3])
             + "".join(f", validation set {name!r}" for name in self.valid)
+            + f", {self.folds} folds" * bool(self.folds)
             + ">"
         )
 
@@ -51,6 +54,11 @@ class Dataset:
     def parts(self) -> tuple[RowStream, ...]:
         """The first release's name for `streams`."""
         return self.streams
+
+    @property
+    def folds(self) -> int:
+        """How many folds `Split` has made of the training rows; 0 for none."""
+        return self.streams[0].folds.count if self.streams[0].folds else 0
 
     @property
     def source_device(self) -> Device:
@@ -80,6 +88,11 @@ class Dataset:
         them, and again on each pass of `Bin`. So it must give the same rows each time, and treat
         a row the same in any batch. It does not travel with the model.
         """
+        if self.folds:
+            raise ConfigError(
+                "map_batches may add or drop rows, so their folds would be lost. Put Split after "
+                "the stage that calls it."
+            )
         streams = tuple(self._mapped(name, function) for name in (TRAINING, *self.valid))
         source, roles = streams[0].source, streams[0].roles.names
         names = [name for name in source.types if name not in roles]

@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 from treemill.errors import ConfigError, DataError, TreemillError, warn
 from treemill.ingest.schema import Derived
 from treemill.ingest.sources.foreign_columns import is_too_wide, polars_table
-from treemill.ingest.tables.arrow_types import LEAST_INEXACT, TEXT, convert, family, value_type
+from treemill.ingest.tables.arrow_types import (
+    LEAST_INEXACT,
+    TEXT,
+    convert,
+    family,
+    require_columns,
+    value_type,
+)
 from treemill.ingest.tables.periods import is_period
 
 _TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|->>?|\|\||[<>=!]+|\w+|\S""")
@@ -74,6 +81,17 @@ def define(
                 raise _refusal(expression, f"without quotes, {constant} is a subtraction")
     derived = Derived(name, expression, tuple((c, str(dtype)) for c, dtype in inputs.items()))
     return derived, _to_arrow(result.to_frame()[_RESULT]).type
+
+
+def define_among(
+    name: str, expression: str, types: Mapping[str, pa.DataType], where: str
+) -> tuple[Derived, pa.DataType]:
+    """Do as `define` does, and explain an input that is no column of the source called `where`."""
+    try:
+        return define(name, expression, types)
+    except UnknownColumn as error:
+        require_columns(error.args, types, "An expression's input", where)
+        raise ConfigError(f"The expression {expression!r} is wrong: {error.__cause__}") from error
 
 
 class UnknownColumn(LookupError):

@@ -13,6 +13,7 @@ from treemill.collective import Collective
 from treemill.device import CPU, Array, device_of
 from treemill.ingest.dataset.expressions import evaluate
 from treemill.ingest.dataset.holdouts import held_out
+from treemill.ingest.dataset.marks import RowMarks, is_trained, is_validated
 from treemill.ingest.dataset.queries import Queries, Runs
 from treemill.ingest.dataset.roles import Roles
 from treemill.ingest.dataset.skipping import possible_rows
@@ -34,6 +35,8 @@ from treemill.ingest.tables.frames import (
 SetName: TypeAlias = str | None
 """A validation set's name, or `TRAINING`."""
 TRAINING = None
+HELD_OUT = "valid"
+"""The set that `Split` makes."""
 R = TypeVar("R")
 
 
@@ -93,16 +96,19 @@ class RowStream:
     queries: Queries | None = None
     spared: tuple[int, ...] = ()
     """The numbers of the rows, or else of the queries, that no fraction may take."""
+    held_out: RowMarks | None = None
+    """Which rows go to `HELD_OUT`, and which to no set."""
+    folds: RowMarks | None = None
 
     @property
     def sets(self) -> list[SetName]:
         """The sets that the rows go to."""
-        return [self.name, *self.fractions]
+        return [self.name, *[HELD_OUT] * bool(self.held_out), *self.fractions]
 
     @property
     def is_filtered(self) -> bool:
-        """Whether some rows may go to no set."""
-        return any(isinstance(step, Filter) for step in self.steps)
+        """Whether the number of training rows is unknown until they are read."""
+        return bool(self.held_out) or any(isinstance(step, Filter) for step in self.steps)
 
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
@@ -231,6 +237,10 @@ class RowStream:
         device = device_of(frame.values) if isinstance(frame, Matrix) else CPU
         rest = None if mask is None else device.put(mask)
         masks: dict[SetName, Array | None] = {}
+        if self.held_out:
+            marks = self.held_out.between(first, first + frame.num_rows)
+            taken, left = device.put(is_validated(marks, 0)), device.put(is_trained(marks, 0))
+            masks[HELD_OUT], rest = (taken, left) if rest is None else (rest & taken, rest & left)
         total = 0.0
         for name, fraction in self.fractions.items():
             total += fraction

@@ -1,6 +1,6 @@
 """New data as the float32 matrix that a model's trees take."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.encoding.presence import Presence
+from treemill.ingest.encoding.statistics import Statistic, StatisticsAppender
 from treemill.ingest.schema import Category, Feature, Schema
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.source import Source
@@ -26,7 +27,9 @@ _FIRST_ROWS = 1000
 class Encoder:
     """Encodes rows as one schema's features. Making one costs more than encoding a row."""
 
-    def __init__(self, schema: Schema, unseen: Unseen = "missing") -> None:
+    def __init__(
+        self, schema: Schema, unseen: Unseen = "missing", statistics: Sequence[Statistic] = ()
+    ) -> None:
         if unseen not in ("missing", "error"):
             raise ConfigError(f"unseen is {unseen!r}; choose 'missing' or 'error'.")
         self.schema, self._viewer = schema, FeatureViewer(schema.features, unseen)
@@ -37,6 +40,8 @@ class Encoder:
         self.takes_matrices = not schema.derived and (schema.matrix_columns is None or in_order)
         """Whether a matrix's columns are the features as they stand."""
         self._positions = dict(zip(schema.names, range(width), strict=True))
+        self._statistics = StatisticsAppender(width, statistics) if statistics else None
+        self._width = self._statistics.width if self._statistics else width
 
     def as_frame(self, data: Any) -> Matrix | None:
         """Return a plain matrix of the features as a frame, which is quicker than opening it."""
@@ -59,11 +64,14 @@ class Encoder:
         """Return every row of `data`, on the device that holds it."""
         source = open_source(data, text=self.schema.text_columns)
         with source.device.active():
-            matrix = source.device.xp.empty((source.rows, len(self._positions)), np.float32)
+            matrix = source.device.xp.empty((source.rows, self._width), np.float32)
 
             def fill(batch: Batch) -> None:
-                rows = matrix[batch.first_row : batch.stop]
-                to_floats(self._viewer.view(batch.frame), source.device, rows)
+                rows, columns = matrix[batch.first_row : batch.stop], self._viewer.view(batch.frame)
+                if self._statistics:
+                    self._statistics.append(to_floats(columns, source.device), rows)
+                else:
+                    to_floats(columns, source.device, rows)
 
             stream = self.stream(source)
             for _ in stream.map(fill, self.schema.names, range(source.rows), lambda _: 0):
@@ -88,17 +96,17 @@ class Encoder:
             encoded: Iterable[Array] = [frame.values]
         else:
             columns = self._viewer.view(frame)
-            encoded = _in_pieces(columns, device)
+            encoded = _in_pieces(columns, device, self._width)
             if presence and not is_there:  # The host's sample need not wait for the GPU.
                 presence.add_columns(columns)
         for matrix in encoded:
-            yield matrix
+            yield self._statistics.append(matrix) if self._statistics else matrix
             if presence and is_there:
                 presence.add_encoded(matrix)
 
 
-def _in_pieces(columns: ColumnViews, device: Device) -> Iterator[Array]:
-    step = max(1, ENCODED_BYTES[device.kind] // (4 * columns.width))
+def _in_pieces(columns: ColumnViews, device: Device, width: int) -> Iterator[Array]:
+    step = max(1, ENCODED_BYTES[device.kind] // (4 * width))
     for first, count in spans(0, columns.span, step):
         rows = columns if count == columns.span else columns.slice(first, first + count)
         yield to_floats(rows, device)

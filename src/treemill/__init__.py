@@ -15,7 +15,7 @@ from treemill.errors import (
     TreemillError,
     TreemillWarning,
 )
-from treemill.ingest import Bin, BinnedDataset, Dataset, Read, Transform
+from treemill.ingest import Bin, BinnedDataset, Dataset, Read, Split, Transform
 from treemill.pickling import _unpickle as _unpickle
 from treemill.stage import Stage
 from treemill.version import __version__
@@ -44,6 +44,7 @@ __all__ = [
     "Round",
     "Rows",
     "Score",
+    "Split",
     "Stage",
     "Train",
     "Transform",

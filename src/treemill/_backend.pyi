@@ -5,15 +5,18 @@ from treemill import _cpu
 class Backend:
     Batch = _cpu.Batch
     BinMatrix = _cpu.BinMatrix
+    Crew = _cpu.Crew
     Dictionary = _cpu.Dictionary
     DistinctValues = _cpu.DistinctValues
     GradedRows = _cpu.GradedRows
     GradientArrays = _cpu.GradientArrays
     Grower = _cpu.Grower
     GrowthRules = _cpu.GrowthRules
+    KeyedRows = _cpu.KeyedRows
     LIMBS = _cpu.LIMBS
     LIMB_BITS = _cpu.LIMB_BITS
     LOWEST_EXPONENT = _cpu.LOWEST_EXPONENT
+    LabelTally = _cpu.LabelTally
     LabelledRows = _cpu.LabelledRows
     LambdaRank = _cpu.LambdaRank
     Ledger = _cpu.Ledger
@@ -35,6 +38,7 @@ class Backend:
     StoredTrees = _cpu.StoredTrees
     Upload = _cpu.Upload
     add_trees = staticmethod(_cpu.add_trees)
+    append_statistics = staticmethod(_cpu.append_statistics)
     apply_link = staticmethod(_cpu.apply_link)
     architectures = staticmethod(_cpu.architectures)
     capability = staticmethod(_cpu.capability)
@@ -65,6 +69,7 @@ class Backend:
     propose_merges = staticmethod(_cpu.propose_merges)
     quantile_cuts = staticmethod(_cpu.quantile_cuts)
     read_bins = staticmethod(_cpu.read_bins)
+    read_codes = staticmethod(_cpu.read_codes)
     recode_values = staticmethod(_cpu.recode_values)
     scale_gradients = staticmethod(_cpu.scale_gradients)
     set_lender = staticmethod(_cpu.set_lender)
@@ -74,6 +79,7 @@ class Backend:
     spare_keys = staticmethod(_cpu.spare_keys)
     start_scores = staticmethod(_cpu.start_scores)
     storage_names = staticmethod(_cpu.storage_names)
+    sum_by_line = staticmethod(_cpu.sum_by_line)
     sum_labels = staticmethod(_cpu.sum_labels)
     sum_loss = staticmethod(_cpu.sum_loss)
     sum_ndcg = staticmethod(_cpu.sum_ndcg)
@@ -86,4 +92,6 @@ class Backend:
     weigh_queries = staticmethod(_cpu.weigh_queries)
     why_no_cuda = staticmethod(_cpu.why_no_cuda)
     write_floats = staticmethod(_cpu.write_floats)
+    write_line_bins = staticmethod(_cpu.write_line_bins)
     write_merged = staticmethod(_cpu.write_merged)
+    write_pair_keys = staticmethod(_cpu.write_pair_keys)

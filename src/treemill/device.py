@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 from treemill import pools
 from treemill.cards import card_obstacle
 from treemill.errors import ConfigError, DeviceError
-from treemill.threads import MOST_THREADS, default_threads
+from treemill.threads import MOST_THREADS, default_threads, free_host_bytes
 
 if TYPE_CHECKING:
     from treemill._backend import Backend
@@ -217,6 +217,11 @@ def copy_into(target: Array, source: Array) -> None:
         cast(Any, source).get(out=target)
     else:
         cast(Any, target).set(source)
+
+
+def free_bytes(device: Device) -> int:
+    """Return about how much more memory the current card, or this process on the host, may take."""
+    return int(cupy().cuda.runtime.memGetInfo()[0]) if device == CUDA else free_host_bytes()
 
 
 def address_of(array: Array | None) -> int:

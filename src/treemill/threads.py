@@ -1,4 +1,4 @@
-"""How many threads to use when the caller does not say."""
+"""How many threads, and how much memory, to use when the caller does not say."""
 
 import math
 import os
@@ -41,3 +41,14 @@ def cpu_quota(root: Path = Path("/")) -> float:
                 time, period = map(int, " ".join((folder / n).read_text() for n in names).split())
                 quota = min(quota, time / period) if time > 0 else quota
     return quota
+
+
+def free_host_bytes(root: Path = Path("/")) -> int:
+    """Return the memory that Linux could give this process, within its container's limit."""
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    with suppress(OSError, IndexError):
+        free = 1024 * int((root / "proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            free = min(free, int((root / "sys/fs/cgroup" / name).read_text()) // 2)
+    return free

@@ -77,6 +77,10 @@ ALONE = {
     "early_stopping_round": (1, STOPPING),
     "early_stopping_min_delta": (10, {"early_stopping_round": 1}),
     "callbacks": (stop_after_two, {}),
+    "path_smooth": (30, {}),
+    "extra_trees": (True, {}),
+    "category_statistics": ("pairs", {"categories": (20, 3)}),
+    "statistics_smoothing": (50, {"categories": (20,), "category_statistics": True}),
 }
 
 METRICS = {

@@ -84,6 +84,7 @@ def test_the_gpu_equals_the_cpu_at_the_most_bins_and_categories(outputs):
 @pytest.mark.parametrize("seed", range(13))
 def test_the_gpu_continues_a_model_from_the_cpu(seed):
     run = combination(seed, most_rows=2000)
+    run.settings.pop("category_statistics", None)
     start = fit(run.train, run.valid, **run.settings)
     assert_same_on_both(run.train, run.valid, run.settings | {"init_model": start})
 

@@ -24,7 +24,7 @@ from treemill.device import device_of, to_host
         ({"n_estimators": 3}, "no setting 'n_estimators'. Use num_iterations"),
         ({"alpha": 1}, "XGBoost's alpha is lambda_l1"),
         ({"init_score": 0}, "Use Read's offset"),
-        ({"path_smooth": 1}, "nothing like it"),
+        ({"linear_tree": 1}, "nothing like it"),
         ({"objective": "reg:squarederror"}, "Did you mean 'regression'"),
         ({"deterministic": True}, "always deterministic"),
         ({"max_bin": 63}, "setting of Bin"),

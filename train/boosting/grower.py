@@ -9,7 +9,7 @@ from treemill import _cpu
 from treemill.errors import DataError
 from treemill.ingest.binning.binning import Binning
 from treemill.limits import MOST_LEAVES
-from treemill.train.boosting.constraints import feature_rules
+from treemill.train.boosting.constraints import FeatureRules
 from treemill.train.boosting.gradients import Gradients
 from treemill.train.boosting.problem import Problem
 from treemill.train.model.forest import Forest
@@ -19,8 +19,8 @@ from treemill.train.sets.worker import Worker
 
 _RULES = (
     *("num_leaves", "max_depth", "min_data_in_leaf", "min_sum_hessian_in_leaf", "learning_rate"),
-    *("lambda_l1", "lambda_l2", "min_gain_to_split", "max_delta_step", "seed"),
-    *("bagging_fraction", "feature_fraction", "feature_fraction_bynode"),
+    *("lambda_l1", "lambda_l2", "min_gain_to_split", "max_delta_step", "path_smooth", "seed"),
+    *("bagging_fraction", "feature_fraction", "feature_fraction_bynode", "extra_trees"),
     *("max_cat_to_onehot", "max_cat_threshold", "min_data_per_group", "cat_smooth", "cat_l2"),
 )
 """The settings that the backend's `GrowthRules` takes as they are."""
@@ -39,10 +39,15 @@ class Grower:
     """Grows rounds of trees, and keeps all sets' scores up to date."""
 
     def __init__(
-        self, problem: Problem, binning: Binning, train: ScoredSet, valid: Sequence[ScoredSet]
+        self,
+        problem: Problem,
+        binning: Binning,
+        features: FeatureRules,
+        train: ScoredSet,
+        valid: Sequence[ScoredSet],
     ) -> None:
         self._problem, self._train, self._valid = problem, train, valid
-        self._features = feature_rules(problem.settings, binning.schema, binning.cuts)
+        self._features = features
         self._thresholds = _thresholds_by_bin(binning, self._features.categorical)
         self._gradients = Gradients(problem, train)
         self._grower: _cpu.Grower | None = None
@@ -51,12 +56,12 @@ class Grower:
         """Call this while the rows hold their base scores, so that a resumed run chooses alike."""
         self._gradients.choose_scale()
 
-    def grow(self, round: int) -> None:
-        """Add a round. The GPU may finish it after this returns."""
+    def ready(self, round: int) -> _cpu.Grower:
+        """Queue a round's gradients, and return what a `Crew` takes to grow its trees."""
         self._gradients.fill(round)
         # Only now is it known how many columns a user's split_gradients returns.
         self._grower = self._grower or self._make_grower()
-        self._grower.grow(round)
+        return self._grower
 
     def take(self) -> Forest:
         """Wait, and return the trees grown since the last call."""

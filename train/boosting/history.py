@@ -1,6 +1,9 @@
 """The validation metrics by round, and the round at which to stop."""
 
 import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import TypeAlias
 
 from treemill.errors import DataError
@@ -54,43 +57,49 @@ class History:
             for name, curve in own.items():
                 curve[:] = curves[set_name][name]
 
-    def status(self) -> str:
-        """The watched metric's latest value, for a progress bar."""
-        for set_name, own in self.curves.items():
-            for name, curve in own.items():
-                return f"{set_name} {name} {curve[-1]:.5g}" if curve else ""
-        return ""
+    @property
+    def higher_is_better(self) -> bool:
+        """Of the first metric."""
+        return bool(self._columns) and self._columns[0][0].higher_is_better
 
-    def watched(self) -> tuple[str, list[float], bool]:
-        """The first metric's name, its curve on the first set, and whether higher is better."""
-        metric, curve = self._columns[0]
-        return next(iter(next(iter(self.curves.values())))), curve, metric.higher_is_better
+
+def mean_curves(runs: Sequence[Curves]) -> dict[str, list[float]]:
+    """Return each metric's mean over the runs' first sets, for the rounds that all have."""
+    sets = [next(iter(curves.values()), {}) for curves in runs]
+    return {name: [*map(mean, zip(*(own[name] for own in sets), strict=False))] for name in sets[0]}
+
+
+def mean(values: Sequence[float]) -> float:
+    """Return the folds' mean. They always come in the same order."""
+    return reduce(add, values) / len(values)
 
 
 class EarlyStopping:
     """Follows the best round. It is a function of the curve, so a checkpoint need not store it."""
 
-    def __init__(self, history: History, patience: int, min_delta: float, kept: int) -> None:
+    def __init__(self, metric: str, patience: int, min_delta: float, kept: int) -> None:
         """The first `kept` rounds stay whatever follows, and the last of them is to be beaten."""
-        self._name, self._curve, higher_is_better = history.watched()
-        self._sign = 1 if higher_is_better else -1
-        self._patience, self._min_delta = patience, min_delta
+        self._metric, self._patience, self._min_delta = metric, patience, min_delta
         self._best_value, self._seen = -math.inf, max(kept - 1, 0)
-        self._best = self._seen + 1
-
-    def best(self) -> int:
+        self.best = self._seen + 1
         """How many rounds the best model so far has."""
-        for value in self._curve[self._seen :]:
-            if math.isnan(value):
+
+    @property
+    def deadline(self) -> int:
+        """How many rounds there will be if none of the unread or coming ones improves."""
+        return self.best + self._patience
+
+    def follow(self, curves: Sequence[list[float]], higher_is_better: bool) -> None:
+        """Read the new rounds of the curves' mean. Any past the deadline count for nothing."""
+        sign = 1 if higher_is_better else -1
+        for values in zip(*(curve[self._seen :] for curve in curves), strict=False):
+            if self._seen >= self.deadline:
+                return
+            if math.isnan(value := mean(values)):
                 raise DataError(
-                    f"The metric {self._name!r} is NaN in round {self._seen}, so early stopping "
+                    f"The metric {self._metric!r} is NaN in round {self._seen}, so early stopping "
                     "cannot compare rounds. Make it return a number, or list another metric first."
                 )
             self._seen += 1
-            if self._sign * value > self._best_value + self._min_delta:
-                self._best, self._best_value = self._seen, self._sign * value
-        return self._best
-
-    def deadline(self) -> int:
-        """How many rounds there will be if none of the unread or coming ones improves."""
-        return self.best() + self._patience
+            if sign * value > self._best_value + self._min_delta:
+                self.best, self._best_value = self._seen, sign * value

@@ -1,5 +1,6 @@
 """What the settings and the labels together make of a model: its outputs and its leaves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,7 +14,7 @@ from treemill.train.objectives.metric_kinds import MetricScope
 from treemill.train.objectives.metrics import CustomMetric, Metric
 from treemill.train.objectives.objective import Objective
 from treemill.train.objectives.table import metric_kind
-from treemill.train.sets.labels import Labels, Outputs, listing
+from treemill.train.sets.labels import Classes, Labels, Outputs, listing
 from treemill.train.sets.scored import ScoredSet
 from treemill.train.settings import TrainSettings
 
@@ -29,8 +30,17 @@ class Problem:
     """How many values a leaf holds: one, or with vector leaves one for each output."""
 
     @classmethod
-    def pose(cls, settings: TrainSettings, labels: Labels, start: Model | None = None) -> Self:
-        """Work it out from the training labels, and from the model to continue if there is one."""
+    def pose(
+        cls,
+        settings: TrainSettings,
+        labels: Labels,
+        start: Model | None = None,
+        classes: Classes | None = None,
+    ) -> Self:
+        """Work it out from the training labels, and from the model to continue if there is one.
+
+        A fold is given the `classes` of all rows, of which it may lack some.
+        """
         objective, values = settings.make_objective(), labels.schema.label_values
         if values and isinstance(values[0], str) and not objective.takes_text:
             raise ConfigError(
@@ -38,7 +48,7 @@ class Problem:
                 f"{objective.name!r} needs numbers. Choose 'binary' or 'multiclass', or convert "
                 "the label."
             )
-        outputs = objective.outputs(labels, start.classes if start else None)
+        outputs = objective.outputs(labels, start.classes if start else classes)
         vector = outputs.count > 1 and _wants_vector_leaves(
             settings, outputs.score_per_class, start
         )
@@ -64,7 +74,7 @@ class Problem:
             rows.start_from(zeros)
         return self.objective.base_scores(rows)
 
-    def metrics(self, rows: ScoredSet) -> dict[str, Metric]:
+    def metrics(self, rows: ScoredSet, only: Sequence[str] | None = None) -> dict[str, Metric]:
         """Return the settings' metrics over one validation set, to be measured in this order."""
         scope = MetricScope(rows, self.objective.link, dict(self.settings))
         return {
@@ -72,6 +82,7 @@ class Problem:
             if callable(metric)
             else metric_kind(name).build(name, scope)
             for name, metric in self.settings.metrics.items()
+            if only is None or name in only
         }
 
 
@@ -88,6 +99,11 @@ def _wants_vector_leaves(settings: TrainSettings, by_class: bool, start: Model |
 
 def check_continuation(start: Model, problem: Problem, data: BinnedDataset) -> None:
     """Refuse to add rounds to a model of other bins or another shape."""
+    if start.statistics:
+        raise ConfigError(
+            "init_model has category statistics, which would show its own training rows their "
+            "labels. Train anew, or continue a model that has none."
+        )
     if not start.binning.bins_like(data.binning):
         raise ConfigError(
             "init_model was trained on other features, cuts or categories than these bins have. "

@@ -7,14 +7,18 @@ from numbers import Integral
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from treemill.cached import cached_property
 from treemill.errors import ConfigError
 from treemill.ingest.binning.binning import Binning, Cuts
-from treemill.ingest.schema import Schema
+from treemill.ingest.encoding.statistics import Statistic
+from treemill.ingest.schema import Feature, Schema
+from treemill.train.model.cross_validation import CrossValidation
 from treemill.train.model.engines import Link
 from treemill.train.model.forest import Forest, require
+from treemill.train.model.tuning import Tuning
 
 Rounds: TypeAlias = int | tuple[int, int] | range | None
 
@@ -38,6 +42,28 @@ class ModelContents:
     """The settings of `Train`, as plain values."""
     history: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     """Each validation set's metrics by round, rounds after the best one included."""
+    statistics: tuple[Statistic, ...] = ()
+    """The category statistics, whose columns follow the features in an encoded row."""
+    cv: CrossValidation | None = None
+    """With folds, their metrics and their predictions."""
+    tuning: Tuning | None = None
+    """What `Tune` found. `trials` and `metrics` show it."""
+
+    @property
+    def columns(self) -> tuple[Feature, ...]:
+        """The columns of an encoded row: the features, then the statistics as numbers."""
+        names = (name for own in self.statistics for name in own.names(self.schema))
+        return (*self.schema.features, *map(Feature, names))
+
+    @property
+    def column_cuts(self) -> Cuts:
+        """The cuts of each of `columns`."""
+        return (*self.cuts, *(cuts for own in self.statistics for cuts in own.cuts))
+
+    @property
+    def trials(self) -> pa.Table | None:
+        """After `Tune`: each trial's settings, rounds, metric and weight in the model."""
+        return self.tuning.table() if self.tuning else None
 
     @property
     def binning(self) -> Binning:
@@ -69,7 +95,9 @@ class ModelContents:
 
     @property
     def metrics(self) -> dict[str, dict[str, float]]:
-        """Each validation set's metrics at the model's last round."""
+        """Each validation set's metrics at the model's last round, and the folds' as 'cv'."""
+        if self.tuning:
+            return self.tuning.metrics
         return {
             name: {metric: v[: self.rounds][-1] for metric, v in curves.items() if v[: self.rounds]}
             for name, curves in self.history.items()
@@ -95,15 +123,25 @@ class ModelContents:
             (forest.value[forest.is_leaf], "<f4"),
         ):
             digest.update(np.asarray(array, dtype).tobytes())
+        for statistic in self.statistics:
+            digest.update(statistic.digest)
         return digest.hexdigest()
 
     def feature_importance(self, kind: Literal["gain", "split"] = "gain") -> dict[str, float]:
-        """Return each feature's total gain, or its number of splits, in the features' order."""
+        """Return each feature's total gain, or its number of splits, in the features' order.
+
+        A statistic counts towards its feature, and that of a pair half towards each.
+        """
         if kind not in ("gain", "split"):
             raise ConfigError(f"kind is {kind!r}; choose 'gain' or 'split'.")
         splits = ~self.forest.is_leaf
         weights = self.forest.gain[splits] if kind == "gain" else None
-        totals = np.bincount(self.forest.feature[splits], weights, len(self.schema.features))
+        by_column = np.bincount(self.forest.feature[splits], weights, len(self.column_cuts))
+        first = len(self.cuts)
+        totals = by_column[:first].astype(float if self.statistics else by_column.dtype)
+        for own in self.statistics:
+            columns = by_column[first : (first := first + len(own.columns))]
+            totals[list(own.sources)] += columns.sum() / len(own.sources)
         return {f.name: t for f, t in zip(self.schema.features, totals.tolist(), strict=True)}
 
     def first_rounds(self, rounds: int) -> Self:
@@ -116,11 +154,14 @@ class ModelContents:
         forest, features = self.forest, self.schema.features
         forest.validate()
         require(0 < len(features) == len(self.cuts), "features and cuts differ in number")
+        for statistic in self.statistics:
+            statistic.validate(self.schema)
+        features = self.columns
         require(forest.feature < len(features), "a split has no feature")
         require(self.outputs > 0 and np.isfinite(self.base_scores).all(), "a base score is wrong")
         require(forest.width in (1, self.outputs), "leaves and outputs differ in number")
         require(forest.trees % self.trees_per_round == 0, "a round is incomplete")
-        known = np.array([len(feature.categories) for feature in features])
+        known = np.array([len(feature.binned_categories) for feature in features])
         owners = np.repeat(forest.feature, np.diff(forest.category_starts))
         require(forest.categories < known[owners], "a split lists an unknown category")
 

@@ -7,11 +7,14 @@ from pydantic import BaseModel, ConfigDict
 
 from treemill.archive import Arrays
 from treemill.ingest.binning.binning import Binning
+from treemill.ingest.encoding.statistics import Statistic
 from treemill.model_format import MODEL_FILE, model_path
 from treemill.paths import FilePath
 from treemill.train.model.contents import ModelContents
+from treemill.train.model.cross_validation import CrossValidation
 from treemill.train.model.engines import Link
 from treemill.train.model.forest import Forest, require
+from treemill.train.model.tuning import Tuning
 
 
 class _Description(BaseModel):
@@ -24,6 +27,7 @@ class _Description(BaseModel):
     classes: tuple[str | int | float | bool, ...] | None
     parameters: dict[str, Any]
     history: dict[str, dict[str, list[float]]]
+    tuning: Tuning | None = None
 
 
 def save_model(path: FilePath, model: ModelContents) -> None:
@@ -47,20 +51,38 @@ def parse_model(data: bytes, where: str) -> ModelContents:
 
 
 def _to_stored(model: ModelContents) -> tuple[dict[str, Any], Arrays]:
-    document = dict(_Description.model_validate(model), schema=model.schema.to_json())
-    base_scores = {"base_scores": np.asarray(model.base_scores, np.float32)}
-    return document, model.forest.to_arrays() | base_scores | model.binning.cut_arrays()
+    document: dict[str, Any] = dict(
+        _Description.model_validate(model), schema=model.schema.to_json()
+    )
+    document |= {"tuning": model.tuning and model.tuning.model_dump(), "statistics": [], "cv": None}
+    arrays = model.forest.to_arrays() | {"base_scores": np.asarray(model.base_scores, np.float32)}
+    arrays |= model.binning.cut_arrays()
+    for number, statistic in enumerate(model.statistics):
+        described, own = statistic.to_stored(f"statistic.{number}.")
+        document["statistics"].append(described)
+        arrays.update(own)
+    if model.cv:
+        document["cv"], own = model.cv.to_stored()
+        arrays.update(own)
+    return document, arrays
 
 
 def _from_stored(document: Any, arrays: Arrays) -> ModelContents:
     binning, base_scores = Binning.from_stored(document, arrays), arrays["base_scores"]
     del document["schema"]
     require(base_scores.dtype == np.float32 and base_scores.ndim == 1, "wrong base scores")
+    # Formats 1 and 2 have neither of these.
+    statistics, cv = document.pop("statistics", ()), document.pop("cv", None)
     model = ModelContents(
         schema=binning.schema,
         cuts=binning.cuts,
         forest=Forest.from_arrays(arrays),
         base_scores=base_scores,
+        statistics=tuple(
+            Statistic.from_stored(described, arrays, f"statistic.{number}.")
+            for number, described in enumerate(statistics)
+        ),
+        cv=None if cv is None else CrossValidation.from_stored(cv, arrays),
         **dict(_Description.model_validate(document)),
     )
     model.validate()

@@ -10,7 +10,7 @@ import numpy as np
 from treemill.cached import cached_property
 from treemill.device import Array, Device, DeviceName
 from treemill.errors import ConfigError
-from treemill.ingest.encoding.encoder import MatrixEncoder
+from treemill.ingest.encoding.encoder import Encoder, MatrixEncoder
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.sources.opening import open_source
 from treemill.markup import html_table
@@ -107,6 +107,10 @@ class Model(PickledByExportedName, ModelContents):
     def save(self, path: FilePath) -> None:
         """Write the model to a file that `load` reads. The file appears whole or not at all."""
         save_model(path, self)
+
+    def encoder(self, unseen: Unseen = "missing") -> Encoder:
+        """Return what turns batches into the rows that engines take. It is built once."""
+        return self._predictor.encoder(unseen)
 
     def engine(self, kind: type[E], device: Device) -> E:
         """Return an engine for encoded matrices on `device`. It is built once and then kept."""

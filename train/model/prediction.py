@@ -109,7 +109,10 @@ class Predictor:
 
     def encoder(self, unseen: Unseen) -> Encoder:
         """Return the encoder that treats unseen categories so."""
-        return self._kept(Encoder, repr(unseen), lambda: Encoder(self._model.schema, unseen))
+        model = self._model
+        return self._kept(
+            Encoder, repr(unseen), lambda: Encoder(model.schema, unseen, model.statistics)
+        )
 
     def engine(self, kind: type[E], device: Device) -> E:
         """Return an engine for encoded matrices on `device`."""
@@ -119,7 +122,7 @@ class Predictor:
             model.validate()
             choose_device(device.name)  # Data can be on a GPU that this build cannot use.
             with device.current():
-                return kind(model.forest, model.base_scores, len(model.cuts), device)
+                return kind(model.forest, model.base_scores, len(model.column_cuts), device)
 
         return self._kept(kind, _card(device), build)
 

@@ -4,18 +4,26 @@
 
 namespace treemill {
 
-// One column's gradient and hessian sums.
+// One column's gradient and hessian sums over some rows.
 template <class Real>
 struct Moments {
   Real gradient, hessian;
+  int32_t count = 0;  // Only path_smooth reads it.
 };
+
+// The share of a node's value that is its own. The rest is its parent's.
+template <class Real>
+TREEMILL_INLINE Real own_share(int32_t count, Real path_smooth) {
+  return Real(count) / (Real(count) + path_smooth);
+}
 
 // The regularised loss within one node's bounds, in the precision of the split search.
 template <class Real>
 struct Judge {
   Real l1, l2, least_hessian, max_step, low, high;
+  Real smooth = 0, parent = 0;
   int monotone;
-  bool clips;
+  bool clips;  // Whether a value may be other than the Newton step.
 
   TREEMILL_INLINE Judge(const Setup& setup, double low, double high, int monotone = 0)
       : l1(setup.rules.lambda_l1),
@@ -25,11 +33,18 @@ struct Judge {
         low(low),
         high(high),
         monotone(monotone),
-        clips(setup.rules.max_delta_step > 0 || setup.any_monotone) {}
+        clips(setup.rules.max_delta_step > 0 || setup.any_monotone || setup.smooths_gains()) {}
+
+  // Draws values towards that of `node`, whose sums are `total`, if path_smooth asks for it.
+  TREEMILL_INLINE void smooth_towards(const Setup& setup, const Node& node, Moments<Real> total) {
+    if (!clips || !setup.smooths_gains()) return;
+    parent = node.depth ? Real(node.value) : value(total);
+    smooth = setup.rules.path_smooth;
+  }
 
   TREEMILL_INLINE Moments<Real> regularised(Moments<Real> sums) const {
     if (l1 > 0) sums.gradient -= clamped(sums.gradient, -l1, l1);
-    return {sums.gradient, greater(sums.hessian, least_hessian) + l2};
+    return {sums.gradient, greater(sums.hessian, least_hessian) + l2, sums.count};
   }
 
   TREEMILL_INLINE Real bounded(Real value) const {
@@ -37,24 +52,27 @@ struct Judge {
   }
 
   TREEMILL_INLINE Real value(Moments<Real> sums) const {
-    const auto [gradient, hessian] = regularised(sums);
-    return bounded(-gradient / hessian);
+    const Moments<Real> own = regularised(sums);
+    const Real step = -own.gradient / own.hessian;
+    if (smooth == 0) return bounded(step);
+    const Real share = own_share(sums.count, smooth);
+    return bounded(clamped(step, -max_step, max_step) * share + parent * (1 - share));
   }
 
   // Twice the fall in the loss when the leaf takes its value.
   TREEMILL_INLINE Real worth(Moments<Real> sums) const {
-    const auto [gradient, hessian] = regularised(sums);
-    if (!clips) return gradient * (gradient / hessian);
-    const Real step = bounded(-gradient / hessian);
-    return -(2 * gradient + hessian * step) * step;
+    const Moments<Real> own = regularised(sums);
+    if (!clips) return own.gradient * (own.gradient / own.hessian);
+    const Real step = value(sums);
+    return -(2 * own.gradient + own.hessian * step) * step;
   }
 
   // The worth of two children; minus infinity if their order breaks a monotone constraint.
   TREEMILL_INLINE Real worth(Moments<Real> left, Moments<Real> right) const {
     if (sizeof(Real) == 8 && !clips) {  // One division, where the products cannot overflow.
-      const auto [g, h] = regularised(left);
-      const auto [other_g, other_h] = regularised(right);
-      return (g * g * other_h + other_g * other_g * h) / (h * other_h);
+      const Moments<Real> a = regularised(left), b = regularised(right);
+      return (a.gradient * a.gradient * b.hessian + b.gradient * b.gradient * a.hessian) /
+             (a.hessian * b.hessian);
     }
     if (monotone && (value(right) - value(left)) * monotone < 0) return -Real(kUnbounded);
     return worth(left) + worth(right);
@@ -119,18 +137,20 @@ struct ThresholdScan {
   Choice<Real> best;
   Sums best_left{};
 
-  TREEMILL_INLINE ThresholdScan(const Setup& setup, const Judge<Real>& judge, double gradient_step,
-                                double hessian_step, Sums total, Sums missing)
+  TREEMILL_INLINE ThresholdScan(const Setup& setup, const Node& node, const Judge<Real>& judge,
+                                double gradient_step, double hessian_step, Sums total, Sums missing)
       : judge(judge),
         gradient_step(gradient_step),
         hessian_step(hessian_step),
         min_hessian(setup.rules.min_sum_hessian_in_leaf),
         min_count(setup.rules.min_data_in_leaf),
         total(total),
-        missing(missing) {}
+        missing(missing) {
+    this->judge.smooth_towards(setup, node, moments(total));
+  }
 
   TREEMILL_INLINE Moments<Real> moments(const Sums& sums) const {
-    return {Real(sums.gradient) * gradient_step, Real(sums.hessian) * hessian_step};
+    return {Real(sums.gradient) * gradient_step, Real(sums.hessian) * hessian_step, sums.count};
   }
 
   // Candidates must come in rising order.
@@ -142,7 +162,7 @@ struct ThresholdScan {
     if (worth > best.worth) best = {worth, order}, best_left = left;
   }
 
-  // `prefix` sums bins 0 to `bin`, which is neither empty nor the feature's last.
+  // `prefix` sums bins 0 to `bin`, which is not the feature's last.
   TREEMILL_INLINE void weigh_bin(int32_t bin, const Sums& prefix) {
     weigh(prefix, numeric_order(bin, true));
     if (missing.count) weigh(prefix - missing, numeric_order(bin, false));
@@ -153,10 +173,9 @@ struct ThresholdScan {
     const Real gain = best.worth - judge.worth(moments(total));
     Split split = make_split(setup, feature, gain, best_left.count, total.count);
     set_threshold(split, best.order, missing.count);
-    if (judge.monotone) {
-      const double sum =
-          double(judge.value(moments(best_left))) + double(judge.value(moments(total - best_left)));
-      split.middle = sum / 2;
+    if (judge.clips) {
+      split.left_value = judge.value(moments(best_left));
+      split.right_value = judge.value(moments(total - best_left));
     }
     return split;
   }

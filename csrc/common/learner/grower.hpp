@@ -18,6 +18,7 @@ struct GrowthRules {
   int32_t max_cat_to_onehot = 4;
   int32_t gradient_bits = 0;  // 4, 8, 16 or 32; 0 is auto.
   bool float32_gain = false;
+  bool extra_trees = false;
   bool vector_leaves = false;  // Otherwise each output gets its own tree.
   double learning_rate = 0.1;
   double min_sum_hessian_in_leaf = 1e-3;
@@ -26,6 +27,7 @@ struct GrowthRules {
   double min_gain_to_split = 0;
   double max_delta_step = 0;  // No limit unless positive.
   double largest_leaf = 0;    // Likewise, after the learning rate. The split search ignores it.
+  double path_smooth = 0;
   double cat_smooth = 10;
   double cat_l2 = 10;
   double feature_fraction = 1;
@@ -90,18 +92,26 @@ struct GrownTrees {
   std::vector<double> hessian, gain;
 };
 
+// One model's trees. A Crew makes it grow them.
 class Grower {
  public:
   virtual ~Grower() = default;
 
-  // Grows one round's trees and adds them to all scores. The GPU may finish after this returns.
-  virtual void grow(int32_t round) = 0;
-
   // Waits, and hands over the trees grown since the last call. A gradient that is not finite, or
-  // a negative hessian, is a DataError here or in `grow`.
+  // a negative hessian, is a DataError here or in `Crew::grow`.
   virtual GrownTrees take() = 0;
 };
 
+// Growers that work side by side. Each gets the trees that it would get alone.
+class Crew {
+ public:
+  virtual ~Crew() = default;
+
+  // Grows one round's trees and adds them to all scores. The GPU may finish after this returns.
+  virtual void grow(int32_t round) = 0;
+};
+
 std::unique_ptr<Grower> make_grower(GrowerInput input);
+std::unique_ptr<Crew> make_crew(const std::vector<Grower*>& growers);  // They must outlive it.
 
 }  // namespace treemill

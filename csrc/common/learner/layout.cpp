@@ -43,7 +43,7 @@ void add_recipes(std::vector<Recipe>& recipes, const FeatureCoding& coding, int3
 
 }  // namespace
 
-LayoutPlanner::LayoutPlanner(const Setup& setup, const GrowerInput& input)
+LayoutPlanner::LayoutPlanner(const Setup& setup, const GrowerInput& input, int32_t settled_bytes)
     : setup_(setup), input_(input), most_(lay_out(first_numbers(setup.features)).counts) {
   const BinMatrix& bins = input.train.bins;
   std::vector<int32_t> cells, columns;
@@ -59,7 +59,7 @@ LayoutPlanner::LayoutPlanner(const Setup& setup, const GrowerInput& input)
   sort_by_codes(columns);
   columns.resize(lesser<size_t>(columns.size(), sampled));
   const int32_t slots = round_up(slot_starts(columns).size() - 1, kSlotGroup);
-  varies_ = 2 * row_bytes_for(slots) <= most_.row_bytes;
+  varies_ = 2 * row_bytes_for(slots) <= most_.row_bytes && most_.row_bytes > settled_bytes;
   if (!varies_) return;
   std::sort(cells.begin(), cells.end(), std::greater());
   // A layout joins digits only to save a group, so it may take more slots within the last one.

@@ -60,10 +60,11 @@ struct Layout {
   std::vector<LaidFeature> features;
 };
 
-// Lays out all features once, or each tree's sample if that at least halves the rows.
+// Lays out all features once, or each tree's sample if that at least halves the rows. Rows of up
+// to `settled_bytes` are laid out once in any case.
 class LayoutPlanner {
  public:
-  LayoutPlanner(const Setup& setup, const GrowerInput& input);
+  LayoutPlanner(const Setup& setup, const GrowerInput& input, int32_t settled_bytes = 0);
 
   bool varies_by_tree() const { return varies_; }
   const LayoutCounts& most() const { return most_; }  // No tree's layout exceeds these.

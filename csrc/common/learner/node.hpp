@@ -12,7 +12,7 @@ struct alignas(16) Split {
   uint16_t bin = 0;  // Bins up to this go left. For a category, how many are listed as going left.
   bool missing_left = false;
   int32_t left_count = 0, right_count = 0;
-  double middle = 0;  // Between the children's values; a monotone split keeps them either side.
+  double left_value = 0, right_value = 0;  // Set only if the Judge clips, for one column.
 
   TREEMILL_INLINE bool exists() const { return gain > 0; }
   TREEMILL_INLINE bool beats(const Split& other) const {
@@ -23,6 +23,7 @@ struct alignas(16) Split {
 struct Node {
   Split split;
   double low = -kUnbounded, high = kUnbounded;  // Bounds on the values of its leaves.
+  double value = 0;                             // What its parent's search expected of it.
   uint64_t path = 0;                            // A random key that depends only on the way here.
   int32_t parent = -1;
   int32_t left = 0;  // Zero until it is expanded. The right child is the next node.
@@ -42,9 +43,10 @@ TREEMILL_INLINE Node child_node(const Setup& setup, const Node& parent, int32_t 
   Node child;
   child.low = parent.low, child.high = parent.high;
   if (const int monotone = setup.any_monotone ? setup.info[parent.split.feature].monotone : 0) {
-    (right == (monotone > 0) ? child.low : child.high) =
-        clamped(parent.split.middle, parent.low, parent.high);
+    const double middle = (parent.split.left_value + parent.split.right_value) / 2;
+    (right == (monotone > 0) ? child.low : child.high) = clamped(middle, parent.low, parent.high);
   }
+  child.value = right ? parent.split.right_value : parent.split.left_value;
   child.path = draw(parent.path, right);
   child.parent = parent_index;
   child.depth = parent.depth + 1;
@@ -76,6 +78,21 @@ TREEMILL_INLINE bool may_use(const Setup& setup, const Node* nodes, const Node& 
     if (open) return true;
   }
   return setup.group_words == 0;
+}
+
+// For extra_trees: one of `count` choices, by the node's path and the feature.
+TREEMILL_INLINE int32_t drawn_choice(const Node& node, int32_t feature, int32_t count) {
+  return (draw(node.path, int64_t{feature} + 2) >> 32) * uint32_t(count) >> 32;
+}
+
+// The only threshold that extra_trees weighs, or -1. `first` and `last` are the node's lowest and
+// highest bins of present values; `last` is 0 if it has none.
+TREEMILL_INLINE int32_t drawn_threshold(const Node& node, int32_t feature, int32_t first,
+                                        int32_t last, bool any_missing) {
+  const int32_t count = last ? last - first + any_missing : 0;
+  if (!count) return -1;
+  const int32_t bin = first + drawn_choice(node, feature, count);
+  return bin == last ? 0 : bin;
 }
 
 // For two nodes of which neither is above the other.

@@ -32,6 +32,7 @@ class FeatureSearch {
                                 int32_t feature, Team team, Histogram histogram, int64_t* scratch)
       : setup_(setup),
         planes_(planes),
+        node_(node),
         judge_(setup, node.low, node.high, setup.info[feature].monotone),
         feature_(feature),
         bins_(setup.info[feature].view.coding.bins),
@@ -50,6 +51,7 @@ class FeatureSearch {
     team_.prefixes(scratch_.prefix, counts_ + 1, bins_, [&](int32_t line, int32_t place) {
       return histogram_(line, mode == kManyVersusMany ? scratch_.order[place] : place);
     });
+    judge_.smooth_towards(setup_, node_, inside(0, {0, bins_}));
     Judge<Real> children = judge_;
     if (mode == kManyVersusMany) {
       children.l2 += Real(setup_.rules.cat_l2);
@@ -59,10 +61,11 @@ class FeatureSearch {
     const int32_t candidates = mode == kThreshold       ? 2 * (bins_ - 1)
                                : mode == kOneVersusRest ? bins_
                                                         : 2 * longest_;
+    const int32_t drawn = setup_.rules.extra_trees ? draw_candidate(mode) : 0;
     // Even orders first: most nodes have no missing values, and so no odd ones.
     for (int32_t parity = 0; parity < 2; ++parity) {
       for (int32_t order = 2 * team_.rank + parity; order < candidates; order += 2 * team_.size) {
-        if (!is_candidate(mode, order)) continue;
+        if (!is_candidate(mode, order, drawn)) continue;
         const Choice<Real> choice{worth(children, range(mode, order)), order};
         if (choice.beats(best)) best = choice;
       }
@@ -91,7 +94,8 @@ class FeatureSearch {
     const int32_t plane = setup_.splits.gradient_plane(column);
     return {Number(sum_of(plane)) * Number(planes_[plane].step),
             setup_.splits.unit() ? Number(sum_of(counts_))
-                                 : Number(sum_of(plane + 1)) * Number(planes_[plane + 1].step)};
+                                 : Number(sum_of(plane + 1)) * Number(planes_[plane + 1].step),
+            int32_t(sum_of(counts_))};
   }
 
   TREEMILL_INLINE Moments<Real> inside(int32_t column, Range range) const {
@@ -111,11 +115,26 @@ class FeatureSearch {
                             : Range{common_ - (order - longest_ + 1), common_};
   }
 
-  TREEMILL_INLINE bool is_candidate(Mode mode, int32_t order) const {
-    if (mode == kThreshold) {
-      return count({order / 2, order / 2 + 1}) > 0 && (order % 2 == 0 || count({0, 1}) > 0);
+  // For extra_trees: a threshold's bin, a category's, or how many more than one to take.
+  TREEMILL_INLINE int32_t draw_candidate(Mode mode) const {
+    if (mode == kOneVersusRest) return 1 + drawn_choice(node_, feature_, bins_ - 1);
+    if (mode == kManyVersusMany) return drawn_choice(node_, feature_, longest_);
+    int32_t first = 1, last = 0;
+    for (int32_t step = 1 << 15; step; step /= 2) {
+      if (first + step < bins_ && !count({1, first + step})) first += step;
+      if (last + step < bins_ && count({last + step, bins_})) last += step;
     }
-    return mode == kOneVersusRest ? order > 0 : scratch_.keys[order] != 0;
+    return drawn_threshold(node_, feature_, first, last, count({0, 1}) > 0);
+  }
+
+  TREEMILL_INLINE bool is_candidate(Mode mode, int32_t order, int32_t drawn) const {
+    const bool any = !setup_.rules.extra_trees;
+    if (mode == kThreshold) {
+      return (any ? count({order / 2, order / 2 + 1}) > 0 : order / 2 == drawn) &&
+             (order % 2 == 0 || count({0, 1}) > 0);
+    }
+    if (mode == kOneVersusRest) return any ? order > 0 : order == drawn;
+    return scratch_.keys[order] != 0 && (any || order == drawn || order == longest_ + drawn);
   }
 
   TREEMILL_INLINE Real worth(const Judge<Real>& judge, Range left) const {
@@ -202,12 +221,12 @@ class FeatureSearch {
       unsplit += judge_.worth(inside(column, all));
     }
     Split split = make_split(setup_, feature_, best.worth - unsplit, count(left), count(all));
+    if (judge_.clips) {
+      split.left_value = judge_.value(inside(0, left));
+      split.right_value = judge_.value(outside(0, left));
+    }
     if (mode == kThreshold) {
       set_threshold(split, best.order, count({0, 1}));
-      if (judge_.monotone) {
-        split.middle =
-            (double(judge_.value(inside(0, left))) + double(judge_.value(outside(0, left)))) / 2;
-      }
       return split;
     }
     split.bin = left.to - left.from;
@@ -219,6 +238,7 @@ class FeatureSearch {
 
   const Setup& setup_;
   const Plane* planes_;
+  const Node& node_;
   Judge<Real> judge_;
   int32_t feature_, bins_, counts_;
   int32_t common_ = 0, longest_ = 0;

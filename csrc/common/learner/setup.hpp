@@ -88,6 +88,11 @@ struct Setup {
     return shuffled(key(Purpose::kTreeFeatures, tree), feature, features);
   }
 
+  // With several columns of gradients, path_smooth shapes only the leaves.
+  TREEMILL_INLINE bool smooths_gains() const {
+    return rules.path_smooth > 0 && splits.columns == 1;
+  }
+
   // A hessian sum is raised to this before it divides, since rounding may have left it at zero.
   TREEMILL_INLINE double least_hessian() const {
     return clamped(rules.min_sum_hessian_in_leaf, 1e-15, 1e-3);

@@ -19,6 +19,46 @@ struct alignas(16) Test {
   }
 };
 
+// The exact sums over a finished tree's leaves. A line has each value plane's total, then a count.
+struct LeafSums {
+  const Node* nodes;
+  const ValuePlane* planes;
+  int64_t* by_leaf;
+  int64_t* by_branch;  // By node, and only for path_smooth. Zeros until `add_to_branches`.
+
+  // Calls add(total, term) so that the branches above the leaf come to include it.
+  template <class Add>
+  TREEMILL_INLINE void add_to_branches(const Setup& setup, int32_t leaf, int32_t node,
+                                       const Add& add) const {
+    const int64_t line = setup.values.size() + 1;
+    for (int32_t above = nodes[node].parent; above >= 0; above = nodes[above].parent) {
+      for (int64_t i = 0; i + 1 < line; ++i)
+        add(by_branch + above * line + i, by_leaf[leaf * line + i]);
+      add(by_branch + (above + 1) * line - 1, int64_t{nodes[node].count});
+    }
+  }
+
+  TREEMILL_INLINE Moments<double> moments(const Setup& setup, const int64_t* sums,
+                                          int32_t column) const {
+    const int32_t plane = setup.values.gradient_plane(column), count = sums[setup.values.size()];
+    return {planes[plane].real(sums[plane]),
+            setup.values.unit() ? double(count) : planes[plane + 1].real(sums[plane + 1]), count};
+  }
+
+  // The leaf's Newton step, which path_smooth mixes with those of the branches above it.
+  TREEMILL_INLINE double step(const Setup& setup, Moments<double> own, int32_t node,
+                              int32_t column) const {
+    const Judge<double> judge(setup, -kUnbounded, kUnbounded);
+    double mixed = 0, rest = 1;
+    while (setup.rules.path_smooth > 0 && (node = nodes[node].parent) >= 0) {
+      const double share = rest * own_share(own.count, setup.rules.path_smooth);
+      mixed += share * judge.value(own), rest -= share;
+      own = moments(setup, by_branch + node * int64_t{setup.values.size() + 1}, column);
+    }
+    return mixed + rest * judge.value(own);
+  }
+};
+
 struct TreeRecord {
   int32_t* leaves;
   int32_t* bad_gradients;  // How the GPU reports them, since it cannot throw.
@@ -57,27 +97,23 @@ struct TreeRecord {
     }
   }
 
-  // `sums` holds the leaf's total in each value plane, then its count.
-  TREEMILL_INLINE void set_leaf(const Setup& setup, int32_t leaf, const Node& node,
-                                const ValuePlane* planes, const int64_t* sums,
-                                const double* refitted) const {
-    const Judge<double> judge(setup, node.low, node.high);
-    const int64_t count = sums[setup.values.size()];
+  TREEMILL_INLINE void set_leaf(const Setup& setup, int32_t leaf, int32_t node,
+                                const LeafSums& sums, const double* refitted) const {
+    const Judge<double> judge(setup, sums.nodes[node].low, sums.nodes[node].high);
+    const int64_t* const line = sums.by_leaf + leaf * int64_t{setup.values.size() + 1};
     double hessian_total = 0;
     for (int32_t column = 0; column < width; ++column) {
-      const int32_t plane = setup.values.gradient_plane(column);
-      const double hessian =
-          setup.values.unit() ? double(count) : planes[plane + 1].real(sums[plane + 1]);
-      const double step = refitted && refitted[leaf] == refitted[leaf]
-                              ? judge.bounded(refitted[leaf])
-                              : judge.value({planes[plane].real(sums[plane]), hessian});
+      const Moments<double> own = sums.moments(setup, line, column);
+      const bool is_refitted = refitted && refitted[leaf] == refitted[leaf];
+      const double step =
+          judge.bounded(is_refitted ? refitted[leaf] : sums.step(setup, own, node, column));
       const double largest = setup.rules.largest_leaf, value = step * setup.rules.learning_rate;
       values[int64_t{leaf} * width + column] =
           float(largest > 0 ? clamped(value, -largest, largest) : value) + 0.f;
-      hessian_total += hessian;
+      hessian_total += own.hessian;
     }
     hessians[leaf] = hessian_total / width;
-    counts[leaf] = count;
+    counts[leaf] = line[setup.values.size()];
   }
 
   TREEMILL_INLINE int32_t leaf_of(const FeatureView* features, int64_t row) const {

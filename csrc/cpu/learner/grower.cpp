@@ -5,6 +5,7 @@
 #include <queue>
 #include <utility>
 
+#include "common/threads.hpp"
 #include "cpu/learner/histogram.hpp"
 #include "cpu/learner/leaves.hpp"
 #include "cpu/learner/slot_rows.hpp"
@@ -14,6 +15,7 @@ namespace treemill {
 namespace {
 
 constexpr size_t kMostSummedCells = 8 << 20;
+constexpr int32_t kFewRows = 1 << 17;  // Threads gain little by sharing a tree of up to so many.
 
 struct Later {
   const std::vector<Node>* nodes;
@@ -36,12 +38,18 @@ class CpuGrower : public Grower {
     if (!planner_.varies_by_tree()) lay_out();
   }
 
-  void grow(int32_t round) override {
+  const Setup& setup() const { return setup_; }
+  bool has_workers() const { return bool(input_.all_reduce); }
+
+  // `spare` holds histograms that no tree is using. Growers share them, to keep them in the cache.
+  void grow(int32_t round, std::vector<Histogram>& spare) {
+    spare_.swap(spare);
     for (int32_t output = 0; output < setup_.trees_per_round; ++output) {
       input_.poll();
       start({round, output});
       finish(split_leaves());
     }
+    spare_.swap(spare);
   }
 
   GrownTrees take() override { return std::exchange(grown_, {}); }
@@ -201,7 +209,50 @@ class CpuGrower : public Grower {
   GrownTrees grown_;
 };
 
+// Gives each thread whole models if they are small or many. Otherwise all threads share each tree.
+class CpuCrew : public Crew {
+ public:
+  explicit CpuCrew(const std::vector<Grower*>& growers) {
+    for (Grower* grower : growers) growers_.push_back(static_cast<CpuGrower*>(grower));
+    // The threads end closer together if the largest trees come first.
+    std::ranges::stable_sort(growers_, std::greater(), [](const CpuGrower* grower) {
+      return grower->setup().rules.num_leaves;
+    });
+  }
+
+  void grow(int32_t round) override {
+    const int64_t count = growers_.size(), threads = thread_count();
+    const bool many = count >= 4 * threads;
+    const bool apart =
+        count > 1 && std::ranges::all_of(growers_, [&](const CpuGrower* grower) {
+          return !grower->has_workers() && (many || grower->setup().rows <= kFewRows);
+        });
+    spares_.resize(greater<size_t>(spares_.size(), threads));
+    if (!apart) {
+      for (CpuGrower* grower : growers_) grower->grow(round, spares_[0]);
+      return;
+    }
+    parallel_tasks(count, [&](int64_t index, int thread) {
+      const OneThread alone;
+      growers_[index]->grow(round, spares_[thread]);
+    });
+  }
+
+ private:
+  struct OneThread {
+    const int before = backend::set_threads(1);
+    ~OneThread() { backend::set_threads(before); }
+  };
+
+  std::vector<CpuGrower*> growers_;
+  std::vector<std::vector<Histogram>> spares_;
+};
+
 }  // namespace
+
+std::unique_ptr<Crew> make_crew(const std::vector<Grower*>& growers) {
+  return std::make_unique<CpuCrew>(growers);
+}
 
 std::unique_ptr<Grower> make_grower(GrowerInput input) {
   return std::make_unique<CpuGrower>(std::move(input));

@@ -16,12 +16,20 @@ LeafFitter::LeafFitter(const TreeState& tree)
 void LeafFitter::fit(const TreeRecord& record, const std::vector<int32_t>& leaf_nodes,
                      std::vector<Share> shares, std::span<const Entry> outside_bag) {
   shares.push_back({outside_bag, -1});
-  const std::vector<int64_t> sums = sum(leaf_nodes.size(), shares);
+  const Setup& setup = tree_.setup;
+  const bool smooths = setup.rules.path_smooth > 0;
+  std::vector<int64_t> by_leaf = sum(leaf_nodes.size(), shares);
+  std::vector<int64_t> by_branch(smooths * tree_.nodes.size() * (setup.values.size() + 1));
+  const LeafSums sums{tree_.nodes.data(), tree_.value_planes.data(), by_leaf.data(),
+                      by_branch.data()};
+  for (size_t leaf = 0; smooths && leaf < leaf_nodes.size(); ++leaf) {
+    sums.add_to_branches(setup, leaf, leaf_nodes[leaf],
+                         [](int64_t* total, int64_t term) { *total += term; });
+  }
   const Refit& refit = tree_.input.refit;
   if (refit.compute) refit.compute(leaf_nodes.size());
   for (size_t leaf = 0; leaf < leaf_nodes.size(); ++leaf) {
-    record.set_leaf(tree_.setup, leaf, tree_.nodes[leaf_nodes[leaf]], tree_.value_planes.data(),
-                    &sums[leaf * (tree_.value_planes.size() + 1)], refit.values.data);
+    record.set_leaf(setup, leaf, leaf_nodes[leaf], sums, refit.values.data);
   }
   score(record, outside_bag);
 }

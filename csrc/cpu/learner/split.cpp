@@ -43,8 +43,17 @@ Split scan_thresholds(const TreeState& tree, const Node& node, const LaidFeature
   };
   Sums total{}, prefix{};
   for (int32_t bin = 0; bin < laid.bins; ++bin) total = total + cell(bin);
-  ThresholdScan<Real> scan(tree.setup, {tree.setup, node.low, node.high, laid.monotone},
+  ThresholdScan<Real> scan(tree.setup, node, {tree.setup, node.low, node.high, laid.monotone},
                            tree.planes[0].step, unit ? 1 : tree.planes[1].step, total, cell(0));
+  if (tree.setup.rules.extra_trees) {
+    int32_t first = 1, last = laid.bins - 1;
+    while (last && !counts[last]) --last;
+    while (first < last && !counts[first]) ++first;
+    const int32_t drawn = drawn_threshold(node, laid.feature, first, last, counts[0] > 0);
+    for (int32_t bin = 0; bin <= drawn; ++bin) prefix = prefix + cell(bin);
+    if (drawn >= 0) scan.weigh_bin(drawn, prefix);
+    return scan.result(tree.setup, laid.feature);
+  }
   for (int32_t bin = 0; bin + 1 < laid.bins; ++bin) {
     if (!counts[bin]) continue;
     prefix = prefix + cell(bin);

@@ -12,7 +12,8 @@ int64_t staged_words(const Workspace& work, const LayoutCounts& layout) {
 
 // `staged` is shaped (jobs, planes + 1, cells).
 __global__ void __launch_bounds__(kLoopThreads)
-    stage_kernel(TREEMILL_WORKSPACE work, int64_t* staged, int32_t first_job, bool back) {
+    stage_kernel(const __grid_constant__ Workspace work, int64_t* staged, int32_t first_job,
+                 bool back) {
   const int32_t cells = work.control->layout.cells, planes = work.setup.splits.size();
   const HistogramView sums = work.histogram(work.jobs[first_job + blockIdx.y].histogram[0], cells);
   const int64_t words = int64_t{cells} * (planes + 1);

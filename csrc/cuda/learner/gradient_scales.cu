@@ -1,4 +1,6 @@
 // The scales and the width of one tree's integer gradients, and its first job.
+#include <algorithm>
+
 #include "cuda/learner/chunks.cuh"
 #include "cuda/learner/steps.cuh"
 
@@ -7,11 +9,21 @@ namespace {
 
 constexpr int kThreads = 256, kRowsEach = 8;
 
-__global__ void __launch_bounds__(kThreads)
-    magnitude_kernel(TREEMILL_WORKSPACE work, TreeId id, void* record) {
+struct TreeOrders {
+  TreeOrder each[kMostLanes];
+};
+
+// The one launch of a tree whose arguments change, so that the rest can be replayed.
+__global__ void order_kernel(const __grid_constant__ TreeOrders orders) {
+  const TreeOrder& order = orders.each[threadIdx.x];
+  order.control->id = order.id, order.control->record = order.record;
+}
+
+__global__ void __launch_bounds__(kThreads) magnitude_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   __shared__ int32_t by_warp[kThreads / kWarp];
   const Setup& setup = work.setup;
-  if (blockIdx.x == 0 && threadIdx.x == 0) work.control->id = id, work.control->record = record;
+  const TreeId id = work.control->id;
   clear_words(work.pool, work.most.histogram_words, blockIdx.x, gridDim.x);
 
   const uint32_t index = blockIdx.x % setup.sources(), parts = gridDim.x / setup.sources();
@@ -76,7 +88,8 @@ __device__ void count_drowned(const Workspace& work) {
   });
 }
 
-__global__ void __launch_bounds__(kThreads) census_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads) census_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   count_drowned(work);
 }
 
@@ -127,7 +140,8 @@ __device__ void plant_root(const Workspace& work, TreeId id, int32_t bits) {
   *work.control = control;
 }
 
-__global__ void __launch_bounds__(kThreads) start_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads) start_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   const Setup& setup = work.setup;
   const TreeId id = work.control->id;
   const TreeRecord record = work.record();
@@ -148,20 +162,27 @@ __global__ void __launch_bounds__(kThreads) start_kernel(TREEMILL_WORKSPACE work
 
 }  // namespace
 
-void find_magnitudes(const Workspace& work, TreeId id, void* record, cudaStream_t stream) {
-  const int64_t sources = work.setup.sources();
-  const int64_t wanted = greater(ceil_div(work.setup.rows, kThreads * kRowsEach),
-                                 ceil_div(work.most.histogram_words, 64 * kThreads * sources));
-  const int64_t parts = lesser(wanted, ceil_div(8 * work.most.multiprocessors, sources));
-  launch(magnitude_kernel, {unsigned(parts * sources), kThreads, 0, stream}, work, id, record);
+void order_trees(std::span<const TreeOrder> orders, cudaStream_t stream) {
+  TreeOrders all{};
+  std::ranges::copy(orders, all.each);
+  launch(order_kernel, {1, unsigned(orders.size()), 0, stream}, all);
 }
 
-void take_census(const Workspace& work, cudaStream_t stream) {
-  launch(census_kernel, {1, kThreads, 0, stream}, work);
+void find_magnitudes(const Squad& squad, cudaStream_t stream) {
+  const int64_t sources = squad.first().setup.sources();
+  const int64_t words = squad.most([](const Workspace& work) { return work.most.histogram_words; });
+  const int64_t wanted = greater(ceil_div(squad.most_rows(), kThreads * kRowsEach),
+                                 ceil_div(words, 64 * kThreads * sources));
+  const int64_t parts = lesser(wanted, ceil_div(8 * squad.multiprocessors(), sources));
+  launch(magnitude_kernel, {squad.blocks(parts * sources), kThreads, 0, stream}, squad.lanes());
 }
 
-void start_tree(const Workspace& work, cudaStream_t stream) {
-  launch(start_kernel, {1, kThreads, 0, stream}, work);
+void take_census(const Squad& squad, cudaStream_t stream) {
+  launch(census_kernel, {squad.blocks(1), kThreads, 0, stream}, squad.lanes());
+}
+
+void start_trees(const Squad& squad, cudaStream_t stream) {
+  launch(start_kernel, {squad.blocks(1), kThreads, 0, stream}, squad.lanes());
 }
 
 }  // namespace treemill

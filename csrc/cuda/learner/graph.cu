@@ -3,8 +3,11 @@
 namespace treemill {
 namespace {
 
-__global__ void condition_kernel(cudaGraphConditionalHandle condition, const bool* finished) {
-  cudaGraphSetConditional(condition, !*finished);
+__global__ void condition_kernel(cudaGraphConditionalHandle condition,
+                                 const __grid_constant__ Flags finished) {
+  const bool busy =
+      __any_sync(kAllLanes, !*finished.each[lesser<int>(threadIdx.x, finished.count - 1)]);
+  if (threadIdx.x == 0) cudaGraphSetConditional(condition, busy);
 }
 
 void capture_into(cudaGraph_t graph, const Launches& launches) {
@@ -39,13 +42,13 @@ Graph capture(const Launches& launches) {
   return Graph(runnable);
 }
 
-void capture_loop(cudaStream_t stream, const bool* finished, const Launches& body) {
+void capture_loop(cudaStream_t stream, const Flags& finished, const Launches& body) {
   cudaStreamCaptureStatus status;
   cudaGraph_t graph;
   check(cudaStreamGetCaptureInfo(stream, &status, nullptr, &graph));
   cudaGraphConditionalHandle condition;
   check(cudaGraphConditionalHandleCreate(&condition, graph, 0, cudaGraphCondAssignDefault));
-  launch(condition_kernel, {1, 1, 0, stream}, condition, finished);
+  launch(condition_kernel, {1, kWarp, 0, stream}, condition, finished);
 
   const cudaGraphNode_t* before = nullptr;
   size_t count = 0;
@@ -60,7 +63,7 @@ void capture_loop(cudaStream_t stream, const bool* finished, const Launches& bod
                                             cudaStreamSetCaptureDependencies));
   capture_into(loop.conditional.phGraph_out[0], [&](cudaStream_t inner) {
     body(inner);
-    launch(condition_kernel, {1, 1, 0, inner}, condition, finished);
+    launch(condition_kernel, {1, kWarp, 0, inner}, condition, finished);
   });
 }
 

@@ -26,7 +26,13 @@ Event make_event();
 
 Graph capture(const Launches& launches);
 
-// Within `capture`: repeats `body` until the flag in device memory is set.
-void capture_loop(cudaStream_t stream, const bool* finished, const Launches& body);
+// Flags in device memory.
+struct Flags {
+  const bool* each[kWarp];
+  int32_t count;
+};
+
+// Within `capture`: repeats `body` until all the flags are set.
+void capture_loop(cudaStream_t stream, const Flags& finished, const Launches& body);
 
 }  // namespace treemill

@@ -264,7 +264,8 @@ __device__ void drain(const Workspace& work, const Assignment& task, int32_t cel
 }
 
 template <bool kIsRoot>
-__global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
   Control& control = *work.control;
   const LayoutCounts layout = control.layout;
@@ -303,17 +304,19 @@ void prepare_histograms() {
 }
 
 void sum_slots(const Step& step) {
-  const Capacities& most = step.work.most;
-  // The card puts neighbouring blocks on one multiprocessor, which would leave others idle.
-  const Setup& setup = step.work.setup;
-  const float halves = tiles_of(most.layout, kSlotGroup) * Pass::count(setup.splits.size(), 16);
-  const bool small =
-      is_small(most, step.most_jobs * halves, setup.rows * halves / (2 - step.is_root));
-  const unsigned blocks = small ? most.multiprocessors : most.histogram_blocks;
-  if (most.layout.slots) {
-    launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
-           {blocks, kThreads, table_bytes(most.tables), step.stream}, step.work);
-  }
+  const Squad& squad = step.squad;
+  const int64_t blocks = squad.most([&](const Workspace& work) {
+    const Capacities& most = work.most;
+    // The card puts neighbouring blocks on one multiprocessor, which would leave others idle.
+    const Setup& setup = work.setup;
+    const float halves = tiles_of(most.layout, kSlotGroup) * Pass::count(setup.splits.size(), 16);
+    const bool small =
+        is_small(most, step.most_jobs * halves, setup.rows * halves / (2 - step.is_root));
+    return !most.layout.slots ? 0 : small ? most.multiprocessors : most.histogram_blocks;
+  });
+  launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
+         {squad.blocks(blocks), kThreads, table_bytes(squad.first().most.tables), step.stream},
+         squad.lanes());
 }
 
 }  // namespace treemill

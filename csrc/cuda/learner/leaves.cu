@@ -26,7 +26,8 @@ __device__ void for_row_groups(uint32_t rows, const Visit& visit) {
 // A block sums the planes of one output. Lanes spread over `copies` of the table, so that a leaf
 // with most of the rows does not hold them up; with no copies they add to global memory.
 template <int kPlanes>
-__global__ void __launch_bounds__(kThreads) sum_kernel(TREEMILL_WORKSPACE work, int32_t copies) {
+__global__ void __launch_bounds__(kThreads) sum_kernel(TREEMILL_LANES lanes, int32_t copies) {
+  const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(uint32_t, table);
   const Setup& setup = work.setup;
   const int32_t line = setup.rules.num_leaves * copies, stride = setup.values.size() + 1;
@@ -80,29 +81,43 @@ __global__ void __launch_bounds__(kThreads) sum_kernel(TREEMILL_WORKSPACE work, 
   }
 }
 
-__global__ void __launch_bounds__(kThreads)
-    name_kernel(TREEMILL_WORKSPACE work, int32_t* leaf_of_row) {
+__global__ void __launch_bounds__(kThreads) name_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   const Bag bag = work.control->bag;
   grid_stride(work.setup.rows, [&](int64_t row) {
-    leaf_of_row[row] = bag.holds(row) ? work.leaf_of_bucket[work.buckets[row]] : -1;
+    work.leaf_of_row[row] = bag.holds(row) ? work.leaf_of_bucket[work.buckets[row]] : -1;
   });
 }
 
-__global__ void __launch_bounds__(kThreads)
-    fit_kernel(TREEMILL_WORKSPACE work, const double* refitted) {
+// One block gives path_smooth the sums of every branch.
+__global__ void __launch_bounds__(kThreads) branch_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
+  if (!(work.setup.rules.path_smooth > 0)) return;
+  constexpr Team kBlock{kThreads};
+  const int64_t nodes = 2 * work.control->expansions + 1;
+  kBlock.each(nodes * (work.setup.values.size() + 1), [&](int64_t i) { work.branch_sums[i] = 0; });
+  __syncthreads();
+  kBlock.each(*work.record().leaves, [&](int32_t leaf) {
+    work.sums().add_to_branches(work.setup, leaf, work.leaf_nodes[leaf],
+                                [](int64_t* total, int64_t term) { atomic_add(total, term); });
+  });
+}
+
+__global__ void __launch_bounds__(kThreads) fit_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   const TreeRecord record = work.record();
   const int32_t planes = work.setup.values.size();
   grid_stride(*record.leaves, [&](int64_t leaf) {
-    const Node& node = work.nodes[work.leaf_nodes[leaf]];
-    int64_t* const sums = work.leaf_sums + leaf * (planes + 1);
-    sums[planes] = node.count;
-    record.set_leaf(work.setup, leaf, node, work.value_planes, sums, refitted);
+    const int32_t node = work.leaf_nodes[leaf];
+    work.leaf_sums[leaf * (planes + 1) + planes] = work.nodes[node].count;
+    record.set_leaf(work.setup, leaf, node, work.sums(), work.refitted);
   });
 }
 
 // The first lines of blocks walk the validation sets; the rest each take a column of scores.
 __global__ void __launch_bounds__(kThreads)
-    score_kernel(TREEMILL_WORKSPACE work, int32_t shared_buckets) {
+    score_kernel(TREEMILL_LANES lanes, int32_t shared_buckets) {
+  const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(float, by_bucket);
   const Control& control = *work.control;
   const TreeRecord record = work.record();
@@ -142,37 +157,41 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 // The blocks for each of `lines` sweeps over `rows`.
-unsigned blocks_per_line(const Workspace& work, int64_t rows, int64_t lines) {
-  return lesser(ceil_div(rows, kThreads * kRowsEach),
-                ceil_div(4 * work.most.multiprocessors, lines));
+int64_t blocks_per_line(const Squad& squad, int64_t rows, int64_t lines) {
+  return lesser(ceil_div(rows, kThreads * kRowsEach), ceil_div(4 * squad.multiprocessors(), lines));
 }
 
 }  // namespace
 
-void sum_leaves(const Workspace& work, cudaStream_t stream) {
-  const PlaneSet& values = work.setup.values;
-  const int64_t words = (values.unit() ? 2 : 4) * work.setup.rules.num_leaves;
+void sum_leaves(const Squad& squad, cudaStream_t stream) {
+  const PlaneSet& values = squad.first().setup.values;
+  const int64_t words = (values.unit() ? 2 : 4) * squad.most_leaves();
   int32_t copies = kWarp;
   while (copies * words > kSharedWords) copies /= 2;
-  const dim3 blocks(blocks_per_line(work, work.setup.rows, values.columns), values.columns);
+  const dim3 blocks =
+      squad.blocks(blocks_per_line(squad, squad.most_rows(), values.columns), values.columns);
   launch(values.unit() ? sum_kernel<1> : sum_kernel<2>,
-         {blocks, kThreads, copies * words * sizeof(uint32_t), stream}, work, copies);
+         {blocks, kThreads, copies * words * sizeof(uint32_t), stream}, squad.lanes(), copies);
 }
 
-void name_leaves(const Workspace& work, int32_t* leaf_of_row, cudaStream_t stream) {
-  launch(name_kernel, {blocks_for(work.setup.rows, kThreads, 4), kThreads, 0, stream}, work,
-         leaf_of_row);
+void name_leaves(const Squad& squad, cudaStream_t stream) {
+  launch(name_kernel, {squad.blocks_for(squad.most_rows(), kThreads, 4), kThreads, 0, stream},
+         squad.lanes());
 }
 
-void apply_leaves(const Workspace& work, const double* refitted, int64_t most_valid_rows,
-                  cudaStream_t stream) {
-  const Setup& setup = work.setup;
-  launch(fit_kernel, {blocks_for(setup.rules.num_leaves, 64, 4), 64, 0, stream}, work, refitted);
-  const int32_t shared_buckets = lesser<int64_t>(work.most.expansions + 1, kSharedWords);
-  const int64_t rows = greater<int64_t>(setup.rows, most_valid_rows * kRowsEach);
-  const dim3 blocks(blocks_per_line(work, rows, setup.values.columns),
-                    work.valid_sets + setup.values.columns);
-  launch(score_kernel, {blocks, kThreads, shared_buckets * sizeof(float), stream}, work,
+void apply_leaves(const Squad& squad, cudaStream_t stream) {
+  if (squad.most([](const Workspace& work) { return work.setup.rules.path_smooth > 0; })) {
+    launch(branch_kernel, {squad.blocks(1), kThreads, 0, stream}, squad.lanes());
+  }
+  launch(fit_kernel, {squad.blocks_for(squad.most_leaves(), 64, 4), 64, 0, stream}, squad.lanes());
+  const int32_t shared_buckets = lesser(squad.most(&Capacities::expansions) + 1, kSharedWords);
+  const int64_t rows = squad.most([](const Workspace& work) {
+    return greater<int64_t>(work.setup.rows, int64_t{work.most_valid_rows} * kRowsEach);
+  });
+  const int32_t columns = squad.first().setup.values.columns;
+  const dim3 blocks =
+      squad.blocks(blocks_per_line(squad, rows, columns), squad.first().valid_sets + columns);
+  launch(score_kernel, {blocks, kThreads, shared_buckets * sizeof(float), stream}, squad.lanes(),
          shared_buckets);
 }
 

@@ -303,7 +303,8 @@ __device__ bool is_last_block(int32_t* arrivals) {
 }
 
 // A warp settles each node. The rest needs few threads, and more would only delay its barriers.
-__global__ void __launch_bounds__(kMostThreads) plan_kernel(TREEMILL_WORKSPACE work, Team team) {
+__global__ void __launch_bounds__(kMostThreads) plan_kernel(TREEMILL_LANES lanes, Team team) {
+  const Workspace& work = lanes.own();
   __shared__ int32_t free_places;
   Control& control = *work.control;
   if (control.finished) {
@@ -324,11 +325,12 @@ __global__ void __launch_bounds__(kMostThreads) plan_kernel(TREEMILL_WORKSPACE w
 
 void plan_expansions(const Step& step) {
   // With workers a step's jobs are exact, and say nothing of the nodes that earlier ones left.
-  const int64_t nodes = 2 * (step.work.distributed ? step.work.most.jobs : step.most_jobs);
+  const Squad& squad = step.squad;
+  const int64_t nodes = 2 * (squad.first().distributed ? squad.first().most.jobs : step.most_jobs);
   const unsigned threads = lesser<int64_t>(nodes * kWarp, kMostThreads);
   const Team team{lesser<uint32_t>(round_up(4 * nodes, kWarp), threads)};
-  launch(plan_kernel, {blocks_for(2 * step.most_jobs, kWarp, 1), threads, 0, step.stream},
-         step.work, team);
+  launch(plan_kernel, {squad.blocks_for(2 * step.most_jobs, kWarp, 1), threads, 0, step.stream},
+         squad.lanes(), team);
 }
 
 }  // namespace treemill

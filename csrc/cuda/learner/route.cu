@@ -90,7 +90,8 @@ __device__ void unlist(const Workspace& work, uint32_t first_row, int32_t (&jobs
 }
 
 template <int kRowsEach>
-__global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_WORKSPACE work, Sweep sweep) {
+__global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_LANES lanes, Sweep sweep) {
+  const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(Route, shared_routes);
   int32_t* const counts = reinterpret_cast<int32_t*>(shared_routes + sweep.shared_routes);
   int32_t* const starts = counts + sweep.shared_jobs;
@@ -155,7 +156,8 @@ __global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_WORKSPACE w
   }
 }
 
-__global__ void __launch_bounds__(kThreads) place_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads) place_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   const int32_t jobs = work.control->jobs;
   for (int32_t i = threadIdx.x; i < jobs; i += kThreads) work.jobs[i].rows = work.cursors[i];
   place_jobs(work, {kThreads}, jobs);
@@ -164,30 +166,32 @@ __global__ void __launch_bounds__(kThreads) place_kernel(TREEMILL_WORKSPACE work
 }  // namespace
 
 void route_rows(const Step& step) {
-  const Workspace& work = step.work;
-  const Capacities& most = work.most;
+  const Squad& squad = step.squad;
   // A thread's rows take turns, so it has few unless all threads have enough.
-  const int64_t resident = 2 * most.multiprocessors, rows = work.setup.rows;
+  const int64_t resident = 2 * squad.multiprocessors(), rows = squad.most_rows();
   const int64_t wanted = ceil_div(rows, resident * kThreads);
   const int rows_each = wanted <= 2 ? 2 : wanted <= 4 ? 4 : 8;
   const auto kernel = rows_each == 2   ? route_kernel<2>
                       : rows_each == 4 ? route_kernel<4>
                                        : route_kernel<8>;
   const int64_t movers = lesser(ceil_div(rows, kThreads * rows_each), resident);
-  const int64_t preparers = clamped(ceil_div(most.histogram_words * step.most_jobs, 64 * kThreads),
-                                    resident / 8 + 1, resident);
-  Sweep sweep{step.is_root, false, lesser(most.expansions, kSharedRoutes),
-              lesser(most.jobs, kSharedJobs), uint32_t(movers)};
-  const Grid grid{unsigned(movers + preparers), kThreads,
+  const int64_t words = squad.most([](const Workspace& work) { return work.most.histogram_words; });
+  const int64_t preparers =
+      clamped(ceil_div(words * step.most_jobs, 64 * kThreads), resident / 8 + 1, resident);
+  Sweep sweep{step.is_root, false,
+              lesser<int32_t>(squad.most(&Capacities::expansions), kSharedRoutes),
+              lesser<int32_t>(squad.most(&Capacities::jobs), kSharedJobs), uint32_t(movers)};
+  const Grid grid{squad.blocks(movers + preparers), kThreads,
                   sweep.shared_routes * sizeof(Route) + 2 * sweep.shared_jobs * sizeof(int32_t),
                   step.stream};
-  if (work.distributed) {  // The split gives a child's rows on all workers, not on this one.
+  if (squad.first()
+          .distributed) {  // The split gives a child's rows on all workers, not on this one.
     sweep.only_counts = true;
-    launch(kernel, grid, work, sweep);
-    launch(place_kernel, {1, kThreads, 0, step.stream}, work);
+    launch(kernel, grid, squad.lanes(), sweep);
+    launch(place_kernel, {squad.blocks(1), kThreads, 0, step.stream}, squad.lanes());
     sweep.only_counts = false;
   }
-  launch(kernel, grid, work, sweep);
+  launch(kernel, grid, squad.lanes(), sweep);
 }
 
 }  // namespace treemill

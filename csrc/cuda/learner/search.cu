@@ -87,7 +87,8 @@ __device__ void subtract(const HistogramView& parent, const HistogramView& small
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(int64_t, shared);
   const Setup& setup = work.setup;
   const Capacities& most = work.most;
@@ -127,14 +128,20 @@ __global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_WORKSPACE 
 }  // namespace
 
 void search_features(const Step& step) {
-  const Workspace& work = step.work;
-  const Capacities& most = work.most;
-  const unsigned blocks =
-      lesser<int64_t>(int64_t{2} * most.searched * step.most_jobs, most.search_blocks);
-  const size_t words =
-      most.search_words ? 0 : SearchScratch::words(work.setup.splits.size(), most.search_bins);
-  launch(work.setup.rules.float32_gain ? search_kernel<float> : search_kernel<double>,
-         {blocks, kThreads, words * sizeof(int64_t), step.stream}, work);
+  const Squad& squad = step.squad;
+  const int64_t tasks = squad.most([&](const Workspace& work) {
+    return int64_t{2} * work.most.searched * lesser(step.most_jobs, work.most.jobs);
+  });
+  // Each block has scratch memory of its own, so the tree with the least sets the limit.
+  const int64_t room = -squad.most([](const Workspace& work) { return -work.most.search_blocks; });
+  const size_t words = squad.most([](const Workspace& work) {
+    const Capacities& most = work.most;
+    return most.search_words ? 0 : SearchScratch::words(work.setup.splits.size(), most.search_bins);
+  });
+  launch(
+      squad.first().setup.rules.float32_gain ? search_kernel<float> : search_kernel<double>,
+      {squad.blocks_for(lesser(tasks, room), 1, 8), kThreads, words * sizeof(int64_t), step.stream},
+      squad.lanes());
 }
 
 }  // namespace treemill

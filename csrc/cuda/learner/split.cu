@@ -148,9 +148,28 @@ __device__ uint32_t sift(Sieve sieve, const Cells& cells, Sums prefix, const Sum
   const float bar = sieve.bar(bit_cast<float>(together ? warp_max(reached) : reached));
   uint32_t kept = 0;
 #pragma unroll
-  for (int i = 0; i < kCellGroup; ++i)
-    kept |= uint32_t(cells[i].count && !(estimates[i] < bar)) << i;
+  for (int i = 0; i < kCellGroup; ++i) kept |= uint32_t(!(estimates[i] < bar)) << i;
   return kept;
+}
+
+// Which of a lane's bins hold rows, as bits.
+__device__ uint32_t filled(const Cells& cells) {
+  uint32_t bits = 0;
+#pragma unroll
+  for (int i = 0; i < kCellGroup; ++i) bits |= uint32_t(cells[i].count != 0) << i;
+  return bits;
+}
+
+// For extra_trees: the bit of the drawn threshold, if it is among this lane's bins.
+__device__ uint32_t draw_bin(const Node& node, int32_t feature, const Cells& cells,
+                             const Sums& missing, bool together) {
+  const int32_t own = together ? threadIdx.x % kWarp * kCellGroup : 0;
+  const uint32_t present = filled(cells) & ~uint32_t(own == 0);
+  int32_t first = present ? own + __ffs(present) - 1 : INT32_MAX;
+  int32_t last = present ? own + 31 - __clz(present) : 0;
+  if (together) first = -warp_max(-first), last = warp_max(last);
+  const uint32_t at = drawn_threshold(node, feature, first, last, missing.count > 0) - own;
+  return at < kCellGroup ? 1u << at : 0;
 }
 
 // They order as the values do, and both zeros are alike.
@@ -161,8 +180,9 @@ __device__ uint64_t ordered_bits(double value) {
 
 // With `together`, the warp's lanes hold one feature and one of them writes its split.
 template <class Real>
-__device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, const LaidFeature& laid,
-                           const Cells& cells, bool together, Split& result) {
+__device__ void scan_cells(const Workspace& work, const Node& node, const Judge<Real>& judge,
+                           const LaidFeature& laid, const Cells& cells, bool together,
+                           Split& result) {
   const Setup& setup = work.setup;
   const int lane = together ? threadIdx.x % kWarp : 0;
   Sums total{}, prefix{}, missing = cells[0];
@@ -174,22 +194,24 @@ __device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, cons
     prefix = through - total, total = from_lane(through, kWarp - 1);
     missing = from_lane(missing, 0);
   }
-  ThresholdScan<Real> scan(setup, judge, work.planes[0].step,
+  ThresholdScan<Real> scan(setup, node, judge, work.planes[0].step,
                            setup.splits.unit() ? 1 : work.planes[1].step, total, missing);
   const bool plain = sizeof(Real) == 8 && !judge.clips && judge.l1 == 0;
-  uint32_t kept =
-      plain ? sift({setup, float(scan.hessian_step)}, cells, prefix, total, missing, together)
-            : (1 << kCellGroup) - 1;
+  uint32_t kept = filled(cells);
+  if (setup.rules.extra_trees) {
+    kept = draw_bin(node, laid.feature, cells, missing, together);
+  } else if (plain) {
+    kept &= sift({setup, float(scan.hessian_step)}, cells, prefix, total, missing, together);
+  }
   // One copy of the exact arithmetic, which all lanes enter together whatever their bins.
   for (; kept; kept &= kept - 1) {
     const int last = __ffs(kept) - 1, bin = lane * kCellGroup + last;
     Sums left = prefix;
-    int32_t own = 0;
 #pragma unroll
     for (int i = 0; i < kCellGroup; ++i) {
-      if (i <= last) left = left + cells[i], own = cells[i].count;
+      if (i <= last) left = left + cells[i];
     }
-    if (own && bin + 1 < laid.bins) scan.weigh_bin(bin, left);
+    if (bin + 1 < laid.bins) scan.weigh_bin(bin, left);
   }
   if (together) {
     const bool best = holds_warp_max(ordered_bits(scan.best.worth));
@@ -199,7 +221,8 @@ __device__ void scan_cells(const Workspace& work, const Judge<Real>& judge, cons
 }
 
 template <class Real, bool kClips>
-__global__ void __launch_bounds__(kThreads, 4) scan_kernel(TREEMILL_WORKSPACE work) {
+__global__ void __launch_bounds__(kThreads, 4) scan_kernel(TREEMILL_LANES lanes) {
+  const Workspace& work = lanes.own();
   const Setup& setup = work.setup;
   const LayoutCounts layout = work.control->layout;
   const int lane = threadIdx.x % kWarp;
@@ -231,21 +254,26 @@ __global__ void __launch_bounds__(kThreads, 4) scan_kernel(TREEMILL_WORKSPACE wo
     Judge<Real> judge(setup, kClips ? node.low : -kUnbounded, kClips ? node.high : kUnbounded,
                       kClips ? laid.monotone : 0);
     judge.clips = kClips;  // As it was, but now the compiler knows.
-    scan_cells(work, judge, laid, cells, together, result);
+    scan_cells(work, node, judge, laid, cells, together, result);
   }
 }
 
 }  // namespace
 
 void scan_thresholds(const Step& step) {
-  const Workspace& work = step.work;
-  const int64_t units = work.most.layout.scans + ceil_div(work.most.layout.short_scans, kWarp);
-  const unsigned blocks = blocks_for(2 * units * step.most_jobs, kThreads / kWarp, 16);
-  const bool clips = Judge<double>(work.setup, 0, 0).clips;
-  const auto kernel = work.setup.rules.float32_gain
+  const Squad& squad = step.squad;
+  const int64_t tasks = squad.most([&](const Workspace& work) {
+    const LayoutCounts& layout = work.most.layout;
+    return 2 * (layout.scans + ceil_div(layout.short_scans, kWarp)) *
+           lesser(step.most_jobs, work.most.jobs);
+  });
+  const Setup& setup = squad.first().setup;
+  const bool clips = Judge<double>(setup, 0, 0).clips;
+  const auto kernel = setup.rules.float32_gain
                           ? (clips ? scan_kernel<float, true> : scan_kernel<float, false>)
                           : (clips ? scan_kernel<double, true> : scan_kernel<double, false>);
-  launch(kernel, {blocks, kThreads, 0, step.stream}, work);
+  launch(kernel, {squad.blocks_for(tasks, kThreads / kWarp, 16), kThreads, 0, step.stream},
+         squad.lanes());
 }
 
 }  // namespace treemill

@@ -1,21 +1,29 @@
-// The launches that make up a tree, in their order. None of them waits for the GPU.
+// The launches that make up a squad's trees, in their order. None of them waits for the GPU.
 #pragma once
-#include "cuda/learner/workspace.cuh"
+#include "cuda/learner/squad.cuh"
 
 namespace treemill {
 
 struct Step {
-  const Workspace& work;
+  const Squad& squad;
   cudaStream_t stream;
   bool is_root;
   int32_t most_jobs;
 };
 
-// gradient_scales.cu. Workers combine `magnitudes` after the first, and `census` after the second.
-// One process leaves the second to the third.
-void find_magnitudes(const Workspace& work, TreeId id, void* record, cudaStream_t stream);
-void take_census(const Workspace& work, cudaStream_t stream);
-void start_tree(const Workspace& work, cudaStream_t stream);
+// Which tree a lane grows next, and where its record goes.
+struct TreeOrder {
+  Control* control;
+  TreeId id;
+  void* record;
+};
+
+// gradient_scales.cu. Workers combine `magnitudes` after the second, and `census` after the third.
+// One process leaves the third to the fourth.
+void order_trees(std::span<const TreeOrder> orders, cudaStream_t stream);
+void find_magnitudes(const Squad& squad, cudaStream_t stream);
+void take_census(const Squad& squad, cudaStream_t stream);
+void start_trees(const Squad& squad, cudaStream_t stream);
 
 // histogram.cu and two_byte_histogram.cu
 void prepare_histograms();  // Once, and outside any capture.
@@ -33,9 +41,8 @@ void plan_expansions(const Step& step);
 void route_rows(const Step& step);
 
 // leaves.cu. Workers combine `leaf_sums` after the first.
-void sum_leaves(const Workspace& work, cudaStream_t stream);
-void name_leaves(const Workspace& work, int32_t* leaf_of_row, cudaStream_t stream);
-void apply_leaves(const Workspace& work, const double* refitted, int64_t most_valid_rows,
-                  cudaStream_t stream);
+void sum_leaves(const Squad& squad, cudaStream_t stream);
+void name_leaves(const Squad& squad, cudaStream_t stream);
+void apply_leaves(const Squad& squad, cudaStream_t stream);
 
 }  // namespace treemill

@@ -74,8 +74,8 @@ __device__ void sum_feature(const Workspace& work, const Sweep& sweep, const Lai
   __syncthreads();
 }
 
-__global__ void __launch_bounds__(kThreads, 2)
-    two_byte_kernel(TREEMILL_WORKSPACE work, bool is_root) {
+__global__ void __launch_bounds__(kThreads, 2) two_byte_kernel(TREEMILL_LANES lanes, bool is_root) {
+  const Workspace& work = lanes.own();
   __shared__ uint32_t tables[3 * kSharedBins];
   const Control& control = *work.control;
   const int64_t chunks = control.chunks;
@@ -93,9 +93,11 @@ __global__ void __launch_bounds__(kThreads, 2)
 }  // namespace
 
 void sum_two_byte_features(const Step& step) {
-  const Workspace& work = step.work;
-  const unsigned blocks = work.most.layout.two_byte ? 2 * work.most.multiprocessors : 0;
-  launch(two_byte_kernel, {blocks, kThreads, 0, step.stream}, work, step.is_root);
+  const Squad& squad = step.squad;
+  const bool any = squad.most([](const Workspace& work) { return work.most.layout.two_byte; });
+  launch(two_byte_kernel,
+         {squad.blocks(any * 2 * squad.multiprocessors()), kThreads, 0, step.stream}, squad.lanes(),
+         step.is_root);
 }
 
 }  // namespace treemill

@@ -100,6 +100,7 @@ int64_t place_arrays(Workspace& work, uint8_t* memory) {
   place(work.leaf_of_bucket, most.expansions + 1);
   place(work.leaf_nodes, leaves);
   place(work.leaf_sums, leaves * (setup.values.size() + 1));
+  place(work.branch_sums, setup.rules.path_smooth > 0 ? nodes * (setup.values.size() + 1) : 0);
   return bytes;
 }
 

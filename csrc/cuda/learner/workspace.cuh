@@ -130,8 +130,8 @@ struct Capacities {
   int32_t search_blocks;
   int32_t set_words;  // The length of a node's bit set of codes.
   int32_t tables;     // 3 if a block can count rows while it sums two planes; else 2.
-  int32_t multiprocessors, histogram_blocks;
-  int64_t histogram_words, search_words;  // The latter is 0 if shared memory holds the scratch.
+  int32_t multiprocessors, histogram_blocks;  // This tree's share of the card.
+  int64_t histogram_words, search_words;      // The latter is 0 if shared memory holds the scratch.
 
   // There is room for the whole tree down to max_depth, so no step is left to a loop.
   bool by_depth() const { return speculations == expansions; }
@@ -143,8 +143,10 @@ struct Workspace {
   DeviceLayout layout;
   const uint8_t* bins;
   const ScoredSet* valid;
-  int32_t valid_sets;
+  int32_t valid_sets, most_valid_rows;
   float* scores;
+  int32_t* leaf_of_row;  // These two are null unless the objective refits the leaves.
+  const double* refitted;
   bool distributed;
 
   Control* control;
@@ -179,17 +181,15 @@ struct Workspace {
 
   uint16_t* leaf_of_bucket;
   int32_t* leaf_nodes;
-  int64_t* leaf_sums;
+  int64_t *leaf_sums, *branch_sums;
 
   __device__ HistogramView histogram(HistogramId id, int32_t cells) const {
     return {pool + id.place * most.histogram_words, cells, bool(id.wide), setup.splits.unit()};
   }
   __device__ int64_t candidate_line(int32_t job, int32_t side) const { return 2 * job + side; }
   __device__ TreeRecord record() const { return {setup, control->record}; }
+  __device__ LeafSums sums() const { return {nodes, value_planes, leaf_sums, branch_sums}; }
 };
-
-// Kernels take the workspace like this, so that references into it need no copy.
-#define TREEMILL_WORKSPACE const __grid_constant__ Workspace
 
 Capacities capacities_for(const Setup& setup, const GrowerInput& input,
                           const LayoutPlanner& planner);

@@ -142,11 +142,12 @@ def grow(case, device, collective=None, share=slice(None), spoil=None):
         all_reduce=Worker(device, collective).reduce_in_place if collective.size > 1 else None,
         refit=(leaf_of_row, refitted, set_leaves) if case.refit else None,
     )
-    grower.grow(0)
+    crew = device.native.Crew([grower])
+    crew.grow(0)
     values[0][...] += 5 * train[1]
     if spoil:
         values[spoil[0]][0, 7] = spoil[1]
-    grower.grow(1)
+    crew.grow(1)
     return grower.take(), to_host(train[1]), to_host(valid[1])
 
 

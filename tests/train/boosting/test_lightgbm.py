@@ -39,6 +39,15 @@ COMMON = {"num_leaves": 8, "min_data_in_leaf": 0, "lambda_l2": 1, "min_sum_hessi
     ],
 )
 def test_scores_equal_lightgbms(objective, settings, weigh):
+    assert_same_scores(objective, settings, weigh)
+
+
+@pytest.mark.parametrize("smooth", [5, 150])
+def test_path_smooth_is_lightgbms_where_its_row_counts_are_exact(smooth):
+    assert_same_scores("regression", {"path_smooth": smooth, "min_data_in_leaf": 2}, weigh=False)
+
+
+def assert_same_scores(objective, settings, weigh):
     rows = table(objective, 3000)
     weight = np.random.default_rng(0).uniform(0.5, 2, 3000) if weigh else None
     rows = rows.but(x=(rows.x * 4).round().clip(-8, 8), weight=weight)

@@ -171,6 +171,7 @@ def plain_run(seed):
     run = combination(seed, most_rows=1000)
     for option in (
         "callbacks",
+        "category_statistics",
         "early_stopping_round",
         "early_stopping_min_delta",
         "num_iterations",
@@ -280,7 +281,7 @@ def test_an_unusable_checkpoint_is_dropped_with_a_warning():
     data, stage = binned(TRAIN, VALID), tm.Train(num_iterations=3, num_leaves=4)
     expected, (state, _) = with_saves(stage, data)
     foreign = with_saves(tm.Train(num_iterations=3, seed=1), data)[1][0]
-    for wrong in (b"", state[:-40], state.replace(b"checkpoint 1", b"checkpoint 2"), foreign):
+    for wrong in (b"", state[:-40], state.replace(b"checkpoint 2", b"checkpoint 3"), foreign):
         with pytest.warns(tm.TreemillWarning, match="The checkpoint .* starts afresh"):
             assert_same_model(with_saves(stage, data, wrong)[0], expected)
 
@@ -292,6 +293,7 @@ def test_a_checkpoint_with_any_number_changed_never_crashes():
     document, arrays = checkpoint.CHECKPOINT_FILE.loads(state, "It", lambda *parts: parts)
     with pytest.warns(tm.TreemillWarning, match="damaged"):
         for name in ("tree_starts", "category_starts", "categories", "feature", "right") * 12:
+            name = f"model/{name}"
             changed = arrays[name].copy()
             changed[rng.integers(len(changed))] = rng.choice([-2, -1, 0, 1, 5, 70, 2**31 - 1])
             altered = checkpoint.CHECKPOINT_FILE.dumps(document, {**arrays, name: changed})

@@ -1,0 +1,1 @@
+"""Searching for settings, and joining the best models into one."""
