@@ -57,12 +57,15 @@ SHAPING = {
     "diamonds": Table("ggplot2", "cut", "multiclass"),
     "txhousing": Table("ggplot2", "median", "regression", "volume", log=True),
     "InstEval": Table("lme4", "y", "regression", codes="s d dept"),
+    "cells": Table("modeldata", "class", "binary", "case"),
+    "lending_club": Table("modeldata", "Class", "binary"),
+}
+"""The only tables on which Tune's portfolio was chosen."""
+UNSEEN = {
     "VerbAgg": Table("lme4", "r2", "binary", "resp", "id"),
     "star": Table("mlmRev", "math", "regression", "id", "sch tch"),
-    "cells": Table("modeldata", "class", "binary", "case"),
     "check_times": Table("modeldata", "check_time", "regression", "package", log=True),
     "hpc_data": Table("modeldata", "class", "multiclass"),
-    "lending_club": Table("modeldata", "Class", "binary"),
     "mlc_churn": Table("modeldata", "churn", "binary"),
     "Chicago": Table("modeldata", "ridership", "regression", "date"),
     "baseball": Table("plyr", "hr", "regression", log=True),
@@ -71,9 +74,6 @@ SHAPING = {
     "nlswork": Table("sampleSelection", "union", "binary", codes="idcode ind_code occ_code"),
     "scorecard": Table("causaldata", "earnings_med", "regression", "unitid", log=True),
     "covid_testing": Table("medicaldata", "drive_thru_ind", "binary", "subject_id"),
-}
-"""The only tables on which Tune's portfolio was chosen."""
-UNSEEN = {
     "HealthInsurance": Table("AER", "insurance", "binary"),
     "NMES1988": Table("AER", "visits", "regression", log=True),
     "KosteckiDillon": Table("carData", "headache", "binary", codes="id"),

@@ -41,7 +41,7 @@ def main() -> None:
         stage = tm.Train(objective="binary", num_iterations=options.rounds, num_leaves=leaves)
         one, many = seconds(stage, alone), seconds(stage, folds)
         print(
-            f"{leaves} leaves: one model {one:.3f} s, {FOLDS} folds {many:.3f} s, {many / one:.2f} times"
+            f"{leaves} leaves: one {one:.3f} s, {FOLDS} folds {many:.3f} s, {many / one:.2f} times"
         )
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import (
+    BaseModel,
     BeforeValidator,
     Discriminator,
     Field,
@@ -205,7 +206,9 @@ class TrainSettings(Stage):
                 case tuple():
                     return [plain(item) for item in value]
                 case dict():
-                    return {str(key): item for key, item in value.items()}
+                    return {str(key): plain(item) for key, item in value.items()}
+                case BaseModel():
+                    return plain(value.model_dump(exclude_unset=True))
                 case Model():
                     return value.fingerprint
                 case Path():

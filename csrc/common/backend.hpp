@@ -52,6 +52,14 @@ void upload_in_parts(void* to, int64_t bytes, const FillPart& fill);
 
 }  // namespace backend
 
+// One of several loops that portable/loops.hpp takes together. Only sums need `totals`.
+template <class Body>
+struct Loop {
+  int64_t count;
+  Body body;
+  int64_t* totals = nullptr;
+};
+
 // Owns uninitialised elements in the backend's memory.
 template <class T>
 class Buffer {

@@ -41,14 +41,19 @@ TREEMILL_INLINE constexpr uint32_t draw32(uint64_t key, uint32_t position) {
   return x ^ (x >> 16);
 }
 
-// Where `item` lands in a random order of `count` items: a swap-or-not shuffle.
+constexpr int kShufflePasses = 16;
+
+// One pass of a swap-or-not shuffle.
+TREEMILL_INLINE constexpr uint32_t swapped_or_not(uint64_t key, uint32_t item, uint32_t count) {
+  const uint32_t pivot = ((key >> 32) * count) >> 32;
+  const uint32_t partner = pivot >= item ? pivot - item : pivot + count - item;
+  return draw32(key, greater(item, partner)) & 1 ? partner : item;
+}
+
+// Where `item` lands in a random order of `count` items.
 TREEMILL_INLINE constexpr uint32_t shuffled(uint64_t key, uint32_t item, uint32_t count) {
-  for (int pass = 0; pass < 16; ++pass) {
-    const uint64_t pass_key = draw(key, pass);
-    const uint32_t pivot = ((pass_key >> 32) * count) >> 32;
-    const uint32_t partner = pivot >= item ? pivot - item : pivot + count - item;
-    if (draw32(pass_key, greater(item, partner)) & 1) item = partner;
-  }
+  for (int pass = 0; pass < kShufflePasses; ++pass)
+    item = swapped_or_not(draw(key, pass), item, count);
   return item;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 #include <atomic>
 
+#include "common/backend.hpp"
 #include "common/threads.hpp"
 
 namespace treemill {
@@ -35,6 +36,16 @@ void sum_each(int64_t count, int64_t* totals, const Body& body) {
     for (int64_t index = begin; index < end; ++index) body(index, sums);
     for (int i = 0; i < kCount; ++i) atomic_add(totals + i, sums[i]);
   });
+}
+
+template <class Body>
+void for_each(const std::vector<Loop<Body>>& loops) {
+  for (const Loop<Body>& loop : loops) for_each(loop.count, loop.body);
+}
+
+template <int kCount, class Body>
+void sum_each(const std::vector<Loop<Body>>& loops) {
+  for (const Loop<Body>& loop : loops) sum_each<kCount>(loop.count, loop.totals, loop.body);
 }
 
 template <class Body>

@@ -45,8 +45,7 @@ __global__ void __launch_bounds__(kLoopThreads) for_each_kernel(int64_t count, B
 }
 
 template <int kCount, class Body>
-__global__ void __launch_bounds__(kLoopThreads)
-    sum_each_kernel(int64_t count, int64_t* totals, Body body) {
+__device__ void sum_in_block(int64_t count, int64_t* totals, const Body& body) {
   static_assert(kCount <= kLoopThreads);
   __shared__ int64_t by_warp[kLoopThreads / kWarp][kCount];
   int64_t sums[kCount] = {};
@@ -61,6 +60,58 @@ __global__ void __launch_bounds__(kLoopThreads)
   int64_t total = 0;
   for (const auto& warp : by_warp) total += warp[threadIdx.x];
   if (total) atomic_add(totals + threadIdx.x, total);
+}
+
+template <int kCount, class Body>
+__global__ void __launch_bounds__(kLoopThreads)
+    sum_each_kernel(int64_t count, int64_t* totals, Body body) {
+  sum_in_block<kCount>(count, totals, body);
+}
+
+// Loops that share a launch, each in a line of blocks.
+template <class Body>
+struct LoopGroup {
+  static constexpr size_t kMost = 32;
+
+  Loop<Body> each[kMost];
+};
+
+template <class Body>
+__global__ void __launch_bounds__(kLoopThreads)
+    for_group_kernel(const __grid_constant__ LoopGroup<Body> group) {
+  const Loop<Body>& loop = group.each[blockIdx.y];
+  grid_stride(loop.count, loop.body);
+}
+
+template <int kCount, class Body>
+__global__ void __launch_bounds__(kLoopThreads)
+    sum_group_kernel(const __grid_constant__ LoopGroup<Body> group) {
+  const Loop<Body>& loop = group.each[blockIdx.y];
+  sum_in_block<kCount>(loop.count, loop.totals, loop.body);
+}
+
+template <class Body>
+void launch_groups(void (*kernel)(LoopGroup<Body>), const std::vector<Loop<Body>>& loops,
+                   int waves) {
+  for (size_t first = 0; first < loops.size(); first += LoopGroup<Body>::kMost) {
+    const size_t size = lesser(loops.size() - first, +LoopGroup<Body>::kMost);
+    LoopGroup<Body> group{};
+    int64_t most = 0;
+    for (size_t i = 0; i < size; ++i)
+      most = greater(most, (group.each[i] = loops[first + i]).count);
+    const unsigned blocks = ceil_div(blocks_for(most * size, kLoopThreads, waves), size);
+    launch(kernel, {dim3(blocks, size), kLoopThreads}, group);
+  }
+}
+
+template <class Body>
+void for_each(const std::vector<Loop<Body>>& loops) {
+  launch_groups(for_group_kernel<Body>, loops, 32);
+}
+
+template <int kCount, class Body>
+void sum_each(const std::vector<Loop<Body>>& loops) {
+  launch_groups(sum_group_kernel<kCount, Body>, loops, 8);
 }
 
 template <class Body>

@@ -4,6 +4,7 @@
 //   for_each(count, body)
 //   sum_each<N>(count, totals, body)   body(index, sums) adds to N int64s, which go to `totals`
 //   max_each(count, most, body)        raises the int64 at `most` to each body(index)
+//   for_each(loops), sum_each<N>(loops)   the same for several Loops, which the GPU launches as one
 //   atomic_add(total, value), atomic_max(most, value)   for use inside a body
 #pragma once
 #include "common/backend.hpp"

@@ -100,6 +100,7 @@ void bind_columns(py::module_& module) {
         return std::pair(to_numpy(found.keys), to_numpy(found.counts));
       },
       "batch"_a);
+  module.def("take_values", take_values, ReleaseGil(), "values"_a, "lines"_a, "order"_a, "taken"_a);
   module.def("hold_out", hold_out, ReleaseGil(), "numbers"_a, "first"_a, "fraction"_a, "seed"_a,
              "flags"_a);
 }

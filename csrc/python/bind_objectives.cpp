@@ -29,6 +29,10 @@ void bind_losses(py::module_& module) {
       "weight_scale"_a);
   bind_record<GradientArrays, int32_t, Floats, Floats>(module, "GradientArrays", "columns"_a,
                                                        "gradient"_a, "hessian"_a);
+  bind_record<GradientTask, Loss, LabelledRows, GradientArrays>(module, "GradientTask", "loss"_a,
+                                                                "rows"_a, "out"_a);
+  bind_record<LossTask, Loss, LabelledRows, Ledger>(module, "LossTask", "loss"_a, "rows"_a,
+                                                    "ledger"_a);
   bind_record<Projection, int64_t, uint64_t, GradientArrays, GradientArrays, Floats>(
       module, "Projection", "rows"_a, "seed"_a, "full"_a, "reduced"_a, "matrix"_a)
       .attr("BLOCK") = Projection::kBlock;
@@ -49,13 +53,13 @@ void bind_losses(py::module_& module) {
   module.def("recode_values", recode_values, ReleaseGil(), "values"_a, "lowest"_a, "table"_a,
              "recoded"_a);
   module.def("sum_labels", sum_labels, ReleaseGil(), "rows"_a, "count"_a, "classes"_a, "ledger"_a);
-  module.def("fill_gradients", fill_gradients, ReleaseGil(), "loss"_a, "rows"_a, "out"_a);
+  module.def("fill_gradients", fill_gradients, ReleaseGil(), "tasks"_a);
   module.def("scale_gradients", scale_gradients, ReleaseGil(), "arrays"_a, "factor"_a);
   module.def("sum_values", sum_values, ReleaseGil(), "values"_a, "ledger"_a, "slot"_a);
   module.def("project_gradients", project_gradients, ReleaseGil(), "projection"_a, "round"_a);
   module.def("count_digits", count_digits, ReleaseGil(), "selection"_a, "byte"_a, "leaves"_a);
   module.def("choose_digits", choose_digits, ReleaseGil(), "selection"_a, "byte"_a, "leaves"_a);
-  module.def("sum_loss", sum_loss, ReleaseGil(), "loss"_a, "rows"_a, "ledger"_a, "slot"_a);
+  module.def("sum_losses", sum_losses, ReleaseGil(), "tasks"_a, "slots"_a);
   module.def("start_scores", start_scores, ReleaseGil(), "base_scores"_a, "offsets"_a, "scores"_a);
   module.def("add_trees", add_trees, ReleaseGil(), "trees"_a, "first"_a, "last"_a, "bins"_a,
              "scores"_a);

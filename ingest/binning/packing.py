@@ -1,5 +1,6 @@
 """The second pass over the rows, which packs their bins by column."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -83,4 +84,12 @@ def take_rows(matrix: BinMatrix, order: Array) -> BinMatrix:
     device = device_of(matrix.data)
     taken = empty_matrix(device, len(order), matrix.columns[:, 2], matrix.features)
     device.native.take_rows(matrix.native(), device.put(order, np.int64), taken.native())
+    return taken
+
+
+def take_values(values: Array, order: Array) -> Array:
+    """Do as `take_rows` does for float32 values whose last axis is the rows."""
+    device, lines = device_of(values), values.shape[:-1]
+    taken = device.xp.empty((*lines, len(order)), np.float32)
+    device.native.take_values(values, math.prod(lines), device.put(order, np.int64), taken)
     return taken

@@ -11,7 +11,7 @@ from treemill.collective import Collective
 from treemill.device import device_of, to_host
 from treemill.errors import ConfigError, DataError, suggestion, warn
 from treemill.ingest.binning.file import Sets
-from treemill.ingest.binning.packing import take_rows
+from treemill.ingest.binning.packing import take_rows, take_values
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.dataset.stream import TRAINING
 from treemill.ingest.schema import Schema
@@ -31,13 +31,10 @@ def subset(
         starts = np.append(np.flatnonzero(np.diff(queries, prepend=-1)), len(own))
     sizes = np.array(collective.gather((len(own), 0 if starts is None else len(starts) - 1)))
     first_row, first_query = sizes[: collective.rank].sum(axis=0).tolist()
-    device = device_of(rows.bins.data)
-    # On the host, since CuPy would first have to compile a kernel for it.
-    arrays: dict[str, Any] = {
-        name: device.put(to_host(array).take(own, axis=-1)) for name, array in rows.arrays().items()
-    }
+    order = device_of(rows.bins.data).send(own)
+    arrays: dict[str, Any] = {name: take_values(a, order) for name, a in rows.arrays().items()}
     return BinnedRows(
-        bins=take_rows(rows.bins, own),
+        bins=take_rows(rows.bins, order),
         **arrays,
         folds=rows.folds.take(own, axis=1) if folds and rows.folds is not None else None,
         source_rows=None if source_rows is None else source_rows[own],

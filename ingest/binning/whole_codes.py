@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill.device import Array, Device, to_host
+from treemill.ingest.binning.packing import take_values
 from treemill.ingest.encoding.allocation import moved, zeros
 from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.floats import to_floats
@@ -32,4 +33,4 @@ class WholeCodes:
         """Return the codes, with the rows in `order`."""
         if self._codes is None or order is None:
             return self._codes
-        return moved(to_host(self._codes).take(order, axis=1), self._device)
+        return take_values(self._codes, order)

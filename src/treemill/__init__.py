@@ -22,13 +22,15 @@ from treemill.version import __version__
 
 if _TYPE_CHECKING:
     from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
-    from treemill.pipelines import Pipeline
-    from treemill.train import Round, Rows, Train
+    from treemill.pipelines import Branch, Pipeline
+    from treemill.train import Blend, Round, Rows, Train, Tune
     from treemill.train.model.model import Model, load
 
 __all__ = [
     "Bin",
     "BinnedDataset",
+    "Blend",
+    "Branch",
     "Bundle",
     "ClusterError",
     "ConfigError",
@@ -50,6 +52,7 @@ __all__ = [
     "Transform",
     "TreemillError",
     "TreemillWarning",
+    "Tune",
     "__version__",
     "load",
     "to_fil",
@@ -59,10 +62,10 @@ __all__ = [
 ]
 
 _LATER = {
-    "train": ("Round", "Rows", "Train"),
+    "train": ("Blend", "Round", "Rows", "Train", "Tune"),
     "train.model.model": ("Model", "load"),
     "export": ("Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"),
-    "pipelines": ("Pipeline",),
+    "pipelines": ("Branch", "Pipeline"),
 }
 """Every job reads rows, but few do all of the rest, which is imported when it is first named."""
 _ESTIMATORS = ("TreemillClassifier", "TreemillRanker", "TreemillRegressor")

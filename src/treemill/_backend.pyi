@@ -10,6 +10,7 @@ class Backend:
     DistinctValues = _cpu.DistinctValues
     GradedRows = _cpu.GradedRows
     GradientArrays = _cpu.GradientArrays
+    GradientTask = _cpu.GradientTask
     Grower = _cpu.Grower
     GrowthRules = _cpu.GrowthRules
     KeyedRows = _cpu.KeyedRows
@@ -21,6 +22,7 @@ class Backend:
     LambdaRank = _cpu.LambdaRank
     Ledger = _cpu.Ledger
     Loss = _cpu.Loss
+    LossTask = _cpu.LossTask
     MOST_LEAVES = _cpu.MOST_LEAVES
     MOST_ROWS = _cpu.MOST_ROWS
     Ndcg = _cpu.Ndcg
@@ -81,7 +83,7 @@ class Backend:
     storage_names = staticmethod(_cpu.storage_names)
     sum_by_line = staticmethod(_cpu.sum_by_line)
     sum_labels = staticmethod(_cpu.sum_labels)
-    sum_loss = staticmethod(_cpu.sum_loss)
+    sum_losses = staticmethod(_cpu.sum_losses)
     sum_ndcg = staticmethod(_cpu.sum_ndcg)
     sum_outscoring = staticmethod(_cpu.sum_outscoring)
     sum_values = staticmethod(_cpu.sum_values)
@@ -89,6 +91,7 @@ class Backend:
     synchronize = staticmethod(_cpu.synchronize)
     take_peak_bytes = staticmethod(_cpu.take_peak_bytes)
     take_rows = staticmethod(_cpu.take_rows)
+    take_values = staticmethod(_cpu.take_values)
     weigh_queries = staticmethod(_cpu.weigh_queries)
     why_no_cuda = staticmethod(_cpu.why_no_cuda)
     write_floats = staticmethod(_cpu.write_floats)

@@ -120,6 +120,14 @@ class Device:
         """Return `array` contiguous on this device, copying only if it must."""
         return self.xp.asarray(to_host(array) if self.kind == "cpu" else array, dtype, order="C")
 
+    def send(self, array: NDArray[Any]) -> Array:
+        """Do as `put` does for a host array. It waits for the GPU, but costs less to call."""
+        if self.kind == "cpu" or not array.size:
+            return self.put(array)
+        sent = self.xp.empty(array.shape, array.dtype.type)
+        copy_into(sent, np.ascontiguousarray(array))
+        return sent
+
     @contextmanager
     def active(self, threads: int | None = None) -> Iterator[None]:
         """Work on this card, in order with CuPy; cap the threads; explain a lack of memory."""

@@ -133,6 +133,10 @@ class Stage(PickledByExportedName, BaseModel):
         """Say what, if anything, is wrong with an input of type `given`, which `takes` allows."""
         return None
 
+    def branches_fault(self, gives: Mapping[str, type]) -> str | None:
+        """Likewise after a `Branch`, given the type that each of its lists gives."""
+        return None
+
     def check_target(self) -> None:
         """Refuse, before the first stage runs, a place that this one could not write to."""
 

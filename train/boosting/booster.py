@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from treemill import _cpu
 from treemill.collective import Collective
 from treemill.train.boosting.columns import TrainedColumns
 from treemill.train.boosting.grower import Grower
@@ -26,10 +25,13 @@ class Booster:
         initial: Model | None,
         classes: Classes | None,
         collective: Collective,
+        *,
+        is_fold: bool,
     ) -> None:
+        """A fold scores its validation rows even if it has no metric."""
         self.columns, data = columns, columns.data
         self._worker = worker = Worker(data.device, collective)
-        valid = data.valid if settings.metrics else {}
+        valid = data.valid if settings.metrics or is_fold else {}
         sets = [(None, data.train), *valid.items()]
         labels = [Labels(name, rows, data.schema, worker) for name, rows in sets]
         for each in labels:
@@ -37,11 +39,13 @@ class Booster:
         problem = Problem.pose(settings, labels[0], initial, classes)
         if initial:
             check_continuation(initial, problem, data)
-        self._train, *self._valid = map(problem.scored, labels)
+        self._train, *scored = map(problem.scored, labels)
+        self.valid = dict(zip(valid, scored, strict=True))
+        judged = self.valid if settings.metrics else {}
         self.history = History(
-            dict(zip(valid, map(problem.metrics, self._valid), strict=True)), worker
+            {name: problem.metrics(rows) for name, rows in judged.items()}, worker
         )
-        self._grower = Grower(problem, data.binning, columns.rules, self._train, self._valid)
+        self.grower = Grower(problem, data.binning, columns.rules, self._train, scored)
         self.start = Model(
             schema=data.schema,
             cuts=data.cuts,
@@ -51,10 +55,10 @@ class Booster:
             link=problem.objective.link,
             classes=problem.outputs.classes,
             parameters=settings.plain_values(),
-            history={name: {metric: [] for metric in settings.metrics} for name in valid},
+            history={name: {metric: [] for metric in settings.metrics} for name in judged},
         )
         self._forest = self.start.forest
-        self._is_behind = True
+        self.is_behind = True
 
     def resume(self, reached: Model | None) -> None:
         """Take up the trees and curves of a model that was reached before, or else `start`'s."""
@@ -64,23 +68,17 @@ class Booster:
         elif self._forest.trees:
             # The initial model may have been validated on other rows, so its curves are drawn anew.
             replay = self._replay()
-            for rows in self._valid:
+            for rows in self.valid.values():
                 rows.start_from(self.start.base_scores)
             for round in range(replay.rounds):
-                for rows in self._valid:
+                for rows in self.valid.values():
                     replay.add(round, round + 1, rows)
                 self.history.measure()
             self.history.settle()
 
-    def ready(self, round: int) -> _cpu.Grower:
-        """Queue a round's gradients, and return what a `Crew` takes to grow its trees."""
-        if self._is_behind:
-            self._catch_up()
-        return self._grower.ready(round)
-
     def model(self) -> Model:
         """Wait for the device, and return the model so far."""
-        grown = self._grower.take()
+        grown = self.grower.take()
         self._forest = Forest.concatenate([self._forest, grown]) if self._forest.trees else grown
         history = {
             name: {metric: list(curve) for metric, curve in curves.items()}
@@ -88,12 +86,14 @@ class Booster:
         }
         return replace(self.start, forest=self._forest, history=history)
 
-    def _catch_up(self) -> None:
-        """Bring the scores up to the trees so far."""
-        self._is_behind, sets = False, (self._train, *self._valid)
+    def catch_up(self) -> None:
+        """Before the first new round, bring the scores up to the trees so far."""
+        if not self.is_behind:
+            return
+        self.is_behind, sets = False, (self._train, *self.valid.values())
         for rows in sets:
             rows.start_from(self.start.base_scores)
-        self._grower.choose_scale()
+        self.grower.gradients.choose_scale()
         if self._forest.trees:
             replay = self._replay()
             for rows in sets:

@@ -22,6 +22,8 @@ class Cohort:
         self.first = initial.rounds if initial else 0
         self.last = self.first + settings.num_iterations if rounds is None else rounds
         self._callbacks = settings.callbacks if calls_back else ()
+        self.status = ""
+        """The watched metric's latest value, for a progress bar."""
         self._stopping, self._most_kept = None, self.last
         if rounds is None and (patience := settings.early_stopping_round):
             metric, delta = next(iter(settings.metrics)), settings.early_stopping_min_delta
@@ -53,16 +55,15 @@ class Cohort:
 
     def settle(self) -> None:
         """Wait for the device, and take note of the new rounds' metrics."""
-        if not all(course.has_begun for course in self.courses):
+        begun = [course.settle() for course in self.courses if course.has_begun]
+        if len(begun) < len(self.courses):
             return
-        for course in self.courses:
-            course.settle()
+        self.status = self._latest()
         if self._stopping:
             self._stopping.follow(self._watched(), self.courses[0].higher_is_better)
 
-    def status(self) -> str:
-        """The watched metric's latest value, for a progress bar."""
-        if not all(course.has_begun and course.curves for course in self.courses):
+    def _latest(self) -> str:
+        if not self.courses[0].curves:
             return ""
         (name, curves), *_ = self.courses[0].curves.items()
         if not (rounds := min(map(len, watched := self._watched()))):

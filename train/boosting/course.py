@@ -3,6 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.device import to_host
+from treemill.train.boosting.replay import Replay
+from treemill.train.sets.scored import ScoredSet
 from treemill.collective import Collective
 from treemill.ingest.binning.binning import Binning
 from treemill.ingest.binning.rows import BinnedRows
@@ -24,6 +30,7 @@ class Course:
     columns: Callable[[], TrainedColumns]
     initial: Model | None
     classes: Classes | None
+    is_fold: bool
     size: int
     """About how many bytes it takes when it is open."""
 
@@ -31,9 +38,9 @@ class Course:
     rounds: int = 0
     start: Model = field(init=False)
     higher_is_better: bool = field(init=False)
-    valid: dict[str, BinnedRows] = field(init=False)
-    binning: Binning = field(init=False)
-    """That of `valid`, and of the trees in `reached`."""
+    valid: dict[str, ScoredSet] = field(init=False)
+    _scored_rounds: int | None = None
+    """How many rounds the scores in `valid` hold, if that is known."""
     _presented: Callable[[Model], Model] = field(init=False)
     _reached: Model | None = None
 
@@ -50,9 +57,11 @@ class Course:
     def open(self, collective: Collective, saved: Callable[["Course"], Model | None]) -> None:
         """Make it ready to grow. The first time, `saved` may give a model to go on from."""
         columns = self.columns()
-        booster = Booster(self.settings, columns, self.initial, self.classes, collective)
+        booster = Booster(
+            self.settings, columns, self.initial, self.classes, collective, is_fold=self.is_fold
+        )
         self.start, self.higher_is_better = booster.start, booster.history.higher_is_better
-        self.valid, self.binning = columns.data.valid, columns.data.binning
+        self.valid, self._scored_rounds = booster.valid, None
         self._presented = columns.presenter
         reached = self._reached or saved(self)
         booster.resume(reached)
@@ -60,6 +69,8 @@ class Course:
 
     def close(self) -> None:
         """Keep the trees and the curves, and let the rest go."""
+        if self.booster and not self.booster.is_behind:
+            self._scored_rounds = self.rounds
         self._reached, self.booster = self.reached(), None
 
     def settle(self) -> Curves:
@@ -71,6 +82,20 @@ class Course:
         model = self.booster.model() if self.booster else self._reached
         assert model is not None
         return model
+
+    def scores(self, rounds: int) -> dict[str, NDArray[np.float32]]:
+        """Return a closed course's raw scores on each validation set, after so many rounds."""
+        if self.valid and rounds != self._scored_rounds:
+            model, worker = (
+                self.reached().first_rounds(rounds),
+                next(iter(self.valid.values())).worker,
+            )
+            replay = Replay(model.forest, model.binning, model.outputs, worker)
+            for rows in self.valid.values():
+                rows.start_from(model.base_scores)
+                replay.add(0, rounds, rows)
+            self._scored_rounds = rounds
+        return {name: to_host(rows.scores).copy() for name, rows in self.valid.items()}
 
     def model(self) -> Model:
         """Return the model so far, as users get it."""

@@ -10,13 +10,20 @@ _LONG_RUN = 5
 """Rounds times the learning rate by which squared error's steps have shrunk over a hundredfold."""
 
 
+def diagnose_constant(model: Model) -> str | None:
+    """Return the warning for a model that has no split; None for any other."""
+    if model.forest.nodes > model.forest.trees:
+        return None
+    return (
+        "No tree has a split, so the model is a constant. Check the labels and features, or "
+        "lower min_data_in_leaf, min_sum_hessian_in_leaf or min_gain_to_split."
+    )
+
+
 def diagnose(model: Model, settings: TrainSettings) -> str | None:
     """Say what went wrong in training, with the remedy; None if nothing did."""
-    if model.forest.nodes == model.forest.trees:
-        return (
-            "No tree has a split, so the model is a constant. Check the labels and features, or "
-            "lower min_data_in_leaf, min_sum_hessian_in_leaf or min_gain_to_split."
-        )
+    if fault := diagnose_constant(model):
+        return fault
     # Later leaves are smaller than the first round's, and one below half a rounding adds nothing.
     roundings = np.spacing(abs(model.base_scores))
     if model.link == "identity" and (_mean_leaves(model, 0) < 8 * roundings).any():

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from treemill import _cpu
 from treemill.train.boosting.problem import Problem
+from treemill.train.objectives.objective import LossFiller
 from treemill.train.sets.scored import GradientPair, ScoredSet
 from treemill.train.sets.user_functions import by_row, returned_pair
 
@@ -47,7 +49,8 @@ class Gradients:
         """Scale up hessians that are all tiny at the present scores, to about 1 a row.
 
         Tiny weights, tiny labels and very rare classes give such hessians, and small leaves would
-        not reach the default least sum.
+        not reach the default least sum. Call this while the rows hold their base scores, so that
+        a resumed run chooses alike.
         """
         hessian, rows = self.values.hessian, self._rows
         labels = rows.source.value_range
@@ -59,9 +62,15 @@ class Gradients:
             exponent = math.frexp(rows.binned.total_rows / total)[1]
             self.scale = math.ldexp(1, min(exponent, _LARGEST_EXPONENT))
 
-    def fill(self, round: int) -> None:
+    @property
+    def task(self) -> _cpu.GradientTask | None:
+        """What the backend needs to fill `values`, if it can do so by itself."""
+        return self._fill_values.task if isinstance(self._fill_values, LossFiller) else None
+
+    def fill(self, round: int, *, task_is_queued: bool = False) -> None:
         """Compute the gradients at the current scores. Only users' functions wait for the GPU."""
-        self._fill_values()
+        if not task_is_queued:
+            self._fill_values()
         if self._projection:
             self._rows.worker.native.project_gradients(self._projection, round)
         elif self._reduce:

@@ -49,17 +49,12 @@ class Grower:
         self._problem, self._train, self._valid = problem, train, valid
         self._features = features
         self._thresholds = _thresholds_by_bin(binning, self._features.categorical)
-        self._gradients = Gradients(problem, train)
+        self.gradients = Gradients(problem, train)
         self._grower: _cpu.Grower | None = None
 
-    def choose_scale(self) -> None:
-        """Call this while the rows hold their base scores, so that a resumed run chooses alike."""
-        self._gradients.choose_scale()
-
-    def ready(self, round: int) -> _cpu.Grower:
-        """Queue a round's gradients, and return what a `Crew` takes to grow its trees."""
-        self._gradients.fill(round)
-        # Only now is it known how many columns a user's split_gradients returns.
+    def native(self) -> _cpu.Grower:
+        """Return what a `Crew` takes. The first round's gradients must have been filled."""
+        # Only then is it known how many columns a user's split_gradients returns.
         self._grower = self._grower or self._make_grower()
         return self._grower
 
@@ -78,17 +73,17 @@ class Grower:
         arrays["threshold"] = thresholds.take(starts.take(arrays["feature"]) + arrays.pop("bin"))
         arrays["value"] = arrays["value"].reshape(-1, width)
         for name in ("gain", "hessian"):
-            arrays[name] /= self._gradients.scale
+            arrays[name] /= self.gradients.scale
         return Forest(**arrays)
 
     def _make_grower(self) -> _cpu.Grower:
         train, worker, settings = self._train, self._train.worker, self._problem.settings
-        binned, values, splits = train.binned, self._gradients.values, self._gradients.splits
+        binned, values, splits = train.binned, self.gradients.values, self.gradients.splits
         query_of_row = None
         if binned.query_starts is not None and settings.bagging_fraction < 1:
             query_of_row = number_queries(worker, binned.query_starts, binned.first_query)
         return worker.native.Grower(
-            _rules(self._problem, worker, self._gradients.scale),
+            _rules(self._problem, worker, self.gradients.scale),
             categorical=self._features.categorical,
             monotone=self._features.monotone,
             interactions=self._features.interactions,

@@ -31,15 +31,12 @@ class History:
         self._capacity = max(1, _LEDGER_SLOTS // max(slots, 1))
         self._ledger = Ledger(worker, self._capacity * slots)
         self._unread = self._slot = 0
+        self._native = worker.native
+        self._tasks = [metric.task(self._ledger.native) for metric, _ in self._columns]
 
     def measure(self) -> None:
         """Queue every metric at the current scores, as the next round's."""
-        for metric, _ in self._columns:
-            metric.measure(self._ledger.native, self._slot)
-            self._slot += metric.slots
-        self._unread += 1
-        if self._unread == self._capacity:
-            self.settle()
+        measure_together([self])
 
     def settle(self) -> Curves:
         """Bring the curves up to date. If any round is unread, all workers must call this."""
@@ -61,6 +58,24 @@ class History:
     def higher_is_better(self) -> bool:
         """Of the first metric."""
         return bool(self._columns) and self._columns[0][0].higher_is_better
+
+
+def measure_together(histories: Sequence[History]) -> None:
+    """Do as `History.measure` does for each, with all their mean losses in shared launches."""
+    tasks, slots = [], []
+    for history in histories:
+        if history._unread == history._capacity:
+            history.settle()
+        for (metric, _), task in zip(history._columns, history._tasks, strict=True):
+            if task:
+                tasks.append(task)
+                slots.append(history._slot)
+            else:
+                metric.measure(history._ledger.native, history._slot)
+            history._slot += metric.slots
+        history._unread += 1
+    if tasks:
+        histories[0]._native.sum_losses(tasks, slots)
 
 
 def mean_curves(runs: Sequence[Curves]) -> dict[str, list[float]]:

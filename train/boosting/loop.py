@@ -10,13 +10,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from treemill.context import Context
-from treemill.device import Device, free_bytes
+from treemill.device import CPU, Device, free_bytes, thread_limit
 from treemill.train.boosting.checkpoint import Journal
 from treemill.train.boosting.cohort import Cohort
 from treemill.train.boosting.course import Course
+from treemill.train.boosting.side_by_side import SideBySide
 
 _SECONDS_BETWEEN_READINGS = 0.2
 _MOST_AT_ONCE = 256
+_MODELS_A_THREAD = 4
+"""On the CPU, enough to keep the threads busy. More would only push each other out of the cache."""
 _LEAST_TURN = 64
 """The fewest rounds for which a course is opened, if its cohort must take turns."""
 _ROUNDS_BETWEEN_STOPS = {"cpu": 4, "cuda": 16}
@@ -31,6 +34,8 @@ class BoostingLoop:
         self._journal, self._turn_end = Journal(context), 0
         self.room = min(self._collective.gather(free_bytes(device))) * 2 // 3
         """How many bytes the open courses may take."""
+        threads = min(self._collective.gather(thread_limit() or 1))
+        self._enough = _MODELS_A_THREAD * threads if device == CPU else _MOST_AT_ONCE
 
     def run(self, cohorts: Sequence[Cohort], moved: Callable[[], None]) -> None:
         """Take the cohorts to their ends, and call `moved` whenever they have come further."""
@@ -58,6 +63,8 @@ class BoostingLoop:
             if room < 0 or count > _MOST_AT_ONCE:
                 break
             admitted[cohort] = cohort.courses
+            if count >= self._enough:
+                break
         if admitted:
             return admitted
         cohort = waiting[0]
@@ -94,19 +101,17 @@ class BoostingLoop:
         ]
         others_at = {course.rounds for course in every} - {round}
         interval = _ROUNDS_BETWEEN_STOPS[self._device.kind] if len(admitted) > 1 else 1
-        crew, next_reading = None, 0.0
+        together = SideBySide([booster for _, booster in growing], self._device)
+        next_reading = 0.0
         while True:
-            growers = [booster.ready(round) for _, booster in growing]
-            crew = crew or self._device.native.Crew(growers)
-            crew.grow(round)
+            together.grow(round)
             round += 1
-            for course, booster in growing:
-                booster.history.measure()
+            for course, _ in growing:
                 course.rounds = round
             # Workers read together, so the clock cannot decide for them.
             if self._collective.size > 1:
-                for _, booster in growing:
-                    booster.history.settle()
+                for cohort in admitted:
+                    cohort.settle()
             elif time.monotonic() >= next_reading:
                 next(iter(admitted)).settle()
                 next_reading = time.monotonic() + _SECONDS_BETWEEN_READINGS

@@ -49,9 +49,7 @@ class Problem:
                 "the label."
             )
         outputs = objective.outputs(labels, start.classes if start else classes)
-        vector = outputs.count > 1 and _wants_vector_leaves(
-            settings, outputs.score_per_class, start
-        )
+        vector = outputs.count > 1 and wants_vector_leaves(settings, outputs.score_per_class, start)
         if settings.split_outputs and not vector:
             raise ConfigError(
                 "split_outputs needs several outputs in one tree. Leave it out, or train several "
@@ -86,7 +84,8 @@ class Problem:
         }
 
 
-def _wants_vector_leaves(settings: TrainSettings, by_class: bool, start: Model | None) -> bool:
+def wants_vector_leaves(settings: TrainSettings, by_class: bool, start: Model | None) -> bool:
+    """Say whether several outputs share a tree. `by_class` says that they are classes."""
     if settings.multi_strategy != "auto":
         return settings.multi_strategy == "multi_output_tree"
     if start:

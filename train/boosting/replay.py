@@ -12,7 +12,7 @@ class Replay:
     """Adds stored trees to scores exactly as growing them did."""
 
     def __init__(self, forest: Forest, binning: Binning, outputs: int, worker: Worker) -> None:
-        put, (cuts, cut_starts) = worker.device.put, binning.joined_cuts()
+        put, (cuts, cut_starts) = worker.device.send, binning.joined_cuts()
         self._native, self._per_round = worker.native, outputs // forest.width
         self._trees = worker.native.StoredTrees(
             tree_starts=put(forest.tree_starts),

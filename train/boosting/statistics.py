@@ -103,7 +103,7 @@ class StatisticFitter:
         """Write a set's bins, a byte a row, in columns that fill `out`."""
         own, table = fitted.statistic, fitted.training_bins if rows is self._rows else fitted.bins
         keyed, device = self._keyed(rows, own.sources, own.keys), self._worker.device
-        device.native.write_line_bins(keyed, device.put(table), len(own.columns), out)
+        device.native.write_line_bins(keyed, device.send(table), len(own.columns), out)
 
     def _means(self, sums: NDArray[np.int64], overall: NDArray[np.int64]) -> NDArray[np.float64]:
         """Return each target's mean, shrunk towards that of the same inner folds' rows."""
@@ -126,7 +126,7 @@ class StatisticFitter:
         return worker.native.KeyedRows(
             first,
             second,
-            worker.device.put(keys) if len(keys) else None,
+            worker.device.send(keys) if len(keys) else None,
             INNER_FOLDS if is_training else 1,
             rows.first_row,
             self._query_of_row if is_training else None,
@@ -152,7 +152,7 @@ def _targets(rows: ScoredSet) -> tuple[Array, list[str]]:
     table = np.full(len(classes), len(kept), np.float32)
     table[kept] = range(len(kept))
     labels = worker.xp.empty(rows.labels.shape, np.float32)
-    worker.native.recode_values(rows.labels, 0, worker.device.put(table), labels)
+    worker.native.recode_values(rows.labels, 0, worker.device.send(table), labels)
     return labels, [f"share of {classes[position]}" for position in kept.tolist()]
 
 

@@ -53,7 +53,7 @@ def _show_rounds(
         def moved() -> None:
             nonlocal reached
             rounds = max(min(cohort.rounds for cohort in cohorts), reached)
-            advance(rounds - reached, shown.status())
+            advance(rounds - reached, shown.status)
             reached = rounds
 
         loop.run(cohorts, moved)
@@ -65,5 +65,5 @@ def _with_folds(model: Model, plan: FoldPlan, folds: Cohort) -> Model:
     curves = mean_curves([run.history for run in runs])
     history = ({CROSS_VALIDATED: curves} if curves else {}) | model.history
     return replace(
-        model, history=history, cv=cross_validation(plan, validation_scores(plan, folds), metrics)
+        model, history=history, cv=cross_validation(plan, validation_scores(folds), metrics)
     )

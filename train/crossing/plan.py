@@ -46,9 +46,9 @@ class FoldPlan:
         )
         # Few rows are worth keeping for later cohorts. Many go with the last course that uses them.
         is_small = 64 * self._bytes * (data.folds + 1) < room
-        self._columns: MutableMapping[Any, TrainedColumns] = (
-            {} if is_small else WeakValueDictionary()
-        )
+        kind = dict if is_small else WeakValueDictionary
+        self._folds: MutableMapping[int, BinnedDataset] = kind()
+        self._columns: MutableMapping[Any, TrainedColumns] = kind()
 
     def on_folds(self, name: str, settings: TrainSettings) -> Cohort:
         """Return a cohort with a course for each fold."""
@@ -61,18 +61,27 @@ class FoldPlan:
 
     def _course(self, name: str, settings: TrainSettings, fold: int | None) -> Course:
         columns, classes = partial(self._columns_of, settings, fold), self.problem.outputs.classes
-        return Course(name, settings, columns, self.initial, classes, self._size(settings))
+        return Course(
+            name, settings, columns, self.initial, classes, fold is not None, self._size(settings)
+        )
 
     def _columns_of(self, settings: TrainSettings, fold: int | None) -> TrainedColumns:
         key = (fold, TrainedColumns.variant(settings))
         if (columns := self._columns.get(key)) is None:
-            data, classes = self.data, self.problem.outputs.classes
-            if fold is not None:
-                data = data.fold(fold, collective=self.collective)
-                data = replace(data, valid={f"fold {fold}": data.valid[HELD_OUT]})
-            columns = TrainedColumns.of(settings, data, self.initial, classes, self.collective)
+            data = self.data if fold is None else self._fold(fold)
+            columns = TrainedColumns.of(
+                settings, data, self.initial, self.problem.outputs.classes, self.collective
+            )
             self._columns[key] = columns
         return columns
+
+    def _fold(self, number: int) -> BinnedDataset:
+        if (data := self._folds.get(number)) is None:
+            data = self.data.fold(number, collective=self.collective)
+            data = self._folds[number] = replace(
+                data, valid={f"fold {number}": data.valid[HELD_OUT]}
+            )
+        return data
 
     def _size(self, settings: TrainSettings) -> int:
         """Estimate a course's memory: its bins by column and by row, its rows, its histograms."""

@@ -28,7 +28,7 @@ def rehearse(
     if dataset is None:
         return
     validated = bool(dataset.valid or dataset.folds or makes_folds)
-    check_settings(settings, _with_orders(dataset), validated=validated)
+    check_settings(settings, with_orders(dataset), validated=validated)
     stream, objective = dataset.streams[0], settings.make_objective()
     label = stream.roles.labels[0]
     if family(stream.types[label]) == "text" and not objective.takes_text:
@@ -42,7 +42,7 @@ def rehearse(
         raise ConfigError(f"{users[0]!r} needs queries. Name their column in read's query.")
 
 
-def _with_orders(dataset: Dataset) -> Schema:
+def with_orders(dataset: Dataset) -> Schema:
     """Return the schema with a stand-in order for each feature that binning will find one for."""
     ordered = {field.name for field in dataset.streams[0].source.schema if is_ordered(field)}
     features = (replace(f, order=(0,)) if f.name in ordered else f for f in dataset.schema.features)

@@ -1,6 +1,7 @@
 """The scores that models give their validation rows, and the metrics of any such scores."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from treemill.device import copy_into, to_host
 from treemill.ingest.binning.subsets import source_order
 from treemill.ingest.dataset.marks import is_validated
 from treemill.train.boosting.cohort import Cohort
-from treemill.train.boosting.history import History
+from treemill.train.boosting.history import Curves, History, mean
 from treemill.train.boosting.replay import Replay
 from treemill.train.crossing.plan import FoldPlan
 from treemill.train.model.cross_validation import CrossValidation
@@ -22,43 +23,52 @@ SetScores: TypeAlias = dict[str, NDArray[np.float32]]
 """This worker's raw scores, shaped (outputs, rows) and with offsets, by validation set or fold."""
 
 
-def validation_scores(plan: FoldPlan, cohort: Cohort) -> SetScores:
+def validation_scores(cohort: Cohort) -> SetScores:
     """Return the scores of a finished cohort's validation sets at its best round."""
-    scores = {}
-    for course in cohort.courses:
-        model = course.reached().first_rounds(cohort.best)
-        replay = Replay(model.forest, course.binning, model.outputs, plan.worker)
-        for name, binned in course.valid.items():
-            rows = plan.problem.scored(Labels(name, binned, course.binning.schema, plan.worker))
-            rows.start_from(model.base_scores)
-            replay.add(0, cohort.best, rows)
-            scores[name] = to_host(rows.scores)
-    return scores
+    return {
+        name: own for course in cohort.courses for name, own in course.scores(cohort.best).items()
+    }
 
 
 class Judge:
     """Measures scores on a finished cohort's validation sets. Every worker must take part."""
 
-    def __init__(
-        self, plan: FoldPlan, cohort: Cohort, metrics: Sequence[str] | None = None
-    ) -> None:
-        """By default it has all the metrics of the plan's settings."""
+    def __init__(self, plan: FoldPlan, cohort: Cohort, *, watched: bool = False) -> None:
+        """With `watched`, it has only the first metric on each course's first set."""
         self._sets: dict[str, ScoredSet] = {
-            name: plan.problem.scored(Labels(name, binned, course.binning.schema, plan.worker))
+            name: plan.problem.scored(rows.source)
             for course in cohort.courses
-            for name, binned in course.valid.items()
+            for name, rows in list(course.valid.items())[: 1 if watched else None]
         }
-        built = {name: plan.problem.metrics(rows, metrics) for name, rows in self._sets.items()}
+        only = list(plan.problem.settings.metrics)[:1] if watched else None
+        built = {name: plan.problem.metrics(rows, only) for name, rows in self._sets.items()}
         self._history = History(built, plan.worker)
 
-    def measure(self, candidates: Sequence[SetScores]) -> dict[str, dict[str, list[float]]]:
-        """Return each set's metrics, with a value for each candidate."""
+    def metrics(self, scores: SetScores) -> dict[str, dict[str, float]]:
+        """Return each set's metrics."""
+        curves = self._measure([scores])
+        return {name: {metric: own[0] for metric, own in curves[name].items()} for name in curves}
+
+    def losses(self, candidates: Iterable[SetScores]) -> list[float]:
+        """Return each candidate's first metric, as a mean over the sets that is best when least."""
+        firsts = (next(iter(own.values())) for own in self._measure(candidates).values())
+        means = (self.sign * mean(values) for values in zip(*firsts, strict=True))
+        return [math.inf if math.isnan(value) else value for value in means]
+
+    @property
+    def sign(self) -> int:
+        """What turns the first metric into a loss, and back."""
+        return -1 if self._history.higher_is_better else 1
+
+    def _measure(self, candidates: Iterable[SetScores]) -> Curves:
+        count = 0
         for scores in candidates:
             for name, rows in self._sets.items():
                 copy_into(rows.scores, scores[name])
             self._history.measure()
+            count += 1
         return {
-            name: {metric: curve[-len(candidates) :] for metric, curve in curves.items()}
+            name: {metric: curve[-count:] for metric, curve in curves.items()}
             for name, curves in self._history.settle().items()
         }
 

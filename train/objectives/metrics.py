@@ -26,9 +26,13 @@ class Metric(ABC):
     """How many of a ledger's sums a round takes."""
     higher_is_better = False
 
-    @abstractmethod
+    def task(self, ledger: _cpu.Ledger) -> _cpu.LossTask | None:
+        """Return what the backend needs to make its one sum beside those of other metrics."""
+        return None
+
     def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
-        """Queue the sums for the current scores, from `slot` on."""
+        """If it has no task, queue the sums for the current scores, from `slot` on."""
+        raise NotImplementedError
 
     @abstractmethod
     def value(self, sums: Sequence[float]) -> float:
@@ -40,14 +44,14 @@ class MeanLoss(Metric):
 
     def __init__(self, rows: ScoredSet, loss: _cpu.Loss, *, root: bool = False) -> None:
         self._loss, self._root = loss, root
-        self._rows, self._sum = rows.native, rows.worker.native.sum_loss
+        self._rows, self._native = rows.native, rows.worker.native
         weights = [weight for _, weight in rows.label_sums]
         self._weight = weights[0] if rows.outputs.score_per_class else math.fsum(weights)
         if not self._weight:
             raise DataError(f"No row of {rows.source.where} has both a label and any weight.")
 
-    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
-        self._sum(self._loss, self._rows, ledger, slot)
+    def task(self, ledger: _cpu.Ledger) -> _cpu.LossTask:
+        return self._native.LossTask(self._loss, self._rows, ledger)
 
     def value(self, sums: Sequence[float]) -> float:
         mean = sums[0] / self._weight

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,8 +15,20 @@ from treemill.train.objectives.metric_kinds import MetricKind
 from treemill.train.sets.intercepts import fit_intercepts
 from treemill.train.sets.labels import Classes, Labels, Outputs
 from treemill.train.sets.scored import GradientPair, ScoredSet
+from treemill.train.sets.worker import Worker
 
 GradientFiller: TypeAlias = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class LossFiller:
+    """The filler of one of the backend's losses. Several models' tasks can share launches."""
+
+    task: _cpu.GradientTask
+    worker: Worker
+
+    def __call__(self) -> None:
+        self.worker.native.fill_gradients([self.task])
 
 
 class Refit(NamedTuple):
@@ -119,7 +130,7 @@ class Objective:
         assert self.loss is not None
         native = rows.worker.native
         loss = native.Loss(self.loss.name, self.link, self.loss_parameter())
-        return partial(native.fill_gradients, loss, rows.native, out.native)
+        return LossFiller(native.GradientTask(loss, rows.native, out.native), rows.worker)
 
     def loss_parameter(self) -> float:
         """Return the one number that the backend's loss takes."""

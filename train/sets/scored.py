@@ -37,7 +37,7 @@ class ScoredSet:
                 f"There are {len(offsets)} offsets a row in {self.source.where}, and the model has "
                 f"{len(base_scores)} output(s). Give one offset, or one for each output."
             )
-        self.worker.native.start_scores(self.worker.device.put(base_scores), offsets, self.scores)
+        self.worker.native.start_scores(self.worker.device.send(base_scores), offsets, self.scores)
 
     @cached_property
     def label_sums(self) -> list[tuple[float, float]]:

@@ -215,6 +215,10 @@ struct ValueCounts {
 // The `exact_key`s of the first column, in no order.
 ValueCounts count_values(const Batch& batch);
 
+// Copies the values at the positions in `order`, from each of so many lines.
+void take_values(Span<const float> values, int64_t lines, Span<const int64_t> order,
+                 Span<float> taken);
+
 // Sets the flags of the numbers that a validation fraction takes. With no `numbers`, they count up
 // from `first`.
 void hold_out(Span<const int64_t> numbers, int64_t first, double fraction, uint64_t seed,

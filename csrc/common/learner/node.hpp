@@ -63,13 +63,11 @@ TREEMILL_INLINE bool children_can_split(const Setup& setup, const Node& node) {
   return can_split(setup, node.depth + 1, greater(node.split.left_count, node.split.right_count));
 }
 
-// Applies feature_fraction_bynode and the interaction constraints to one of the tree's features.
-TREEMILL_INLINE bool may_use(const Setup& setup, const Node* nodes, const Node& node,
-                             int32_t feature, int32_t place) {
-  if (setup.node_features < setup.tree_features &&
-      int32_t(shuffled(mix64(node.path), place, setup.tree_features)) >= setup.node_features) {
-    return false;
-  }
+// A node may use the tree's features that this key shuffles to places below `node_features`.
+TREEMILL_INLINE uint64_t node_feature_key(const Node& node) { return mix64(node.path); }
+
+TREEMILL_INLINE bool fits_interactions(const Setup& setup, const Node* nodes, const Node& node,
+                                       int32_t feature) {
   for (int32_t word = 0; word < setup.group_words; ++word) {
     uint32_t open = setup.groups[int64_t{feature} * setup.group_words + word];
     for (int32_t above = node.parent; above >= 0 && open; above = nodes[above].parent) {
@@ -78,6 +76,15 @@ TREEMILL_INLINE bool may_use(const Setup& setup, const Node* nodes, const Node& 
     if (open) return true;
   }
   return setup.group_words == 0;
+}
+
+// Applies feature_fraction_bynode and the interaction constraints to one of the tree's features.
+TREEMILL_INLINE bool may_use(const Setup& setup, const Node* nodes, const Node& node,
+                             int32_t feature, int32_t place) {
+  return (setup.node_features == setup.tree_features ||
+          int32_t(shuffled(node_feature_key(node), place, setup.tree_features)) <
+              setup.node_features) &&
+         fits_interactions(setup, nodes, node, feature);
 }
 
 // For extra_trees: one of `count` choices, by the node's path and the feature.

@@ -167,7 +167,7 @@ struct LossList {
   TREEMILL_INLINE static double value(const Loss& loss, float score, double label) {
     double result = 0;
     int32_t kind = 0;
-    ((result = loss.kind == kind++ ? Kinds::value(loss, score, label) : result), ...);
+    (void)((loss.kind == kind++ && (result = Kinds::value(loss, score, label), true)) || ...);
     return result;
   }
 };

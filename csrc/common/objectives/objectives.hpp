@@ -45,7 +45,14 @@ void sum_labels(const LabelledRows& rows, int32_t count, bool classes, const Led
 
 // ---- portable/objectives/gradients.cpp
 
-void fill_gradients(const Loss& loss, const LabelledRows& rows, const GradientArrays& out);
+struct GradientTask {
+  Loss loss;
+  LabelledRows rows;
+  GradientArrays out;
+};
+
+// The tasks of several models share launches. Their losses must be of one kind.
+void fill_gradients(const std::vector<const GradientTask*>& tasks);
 
 // Multiplies both arrays by a power of two.
 void scale_gradients(const GradientArrays& arrays, float factor);
@@ -85,8 +92,14 @@ void choose_digits(const QuantileSelection& task, int32_t byte, int32_t leaves);
 
 // ---- portable/objectives/metrics.cpp
 
-// Adds the rows' weighted losses to a slot.
-void sum_loss(const Loss& loss, const LabelledRows& rows, const Ledger& ledger, int64_t slot);
+struct LossTask {
+  Loss loss;
+  LabelledRows rows;
+  Ledger ledger;
+};
+
+// Adds each task's weighted losses to its slot, in shared launches.
+void sum_losses(const std::vector<const LossTask*>& tasks, const std::vector<int64_t>& slots);
 
 // Adds the values to a slot.
 void sum_values(Span<const float> values, const Ledger& ledger, int64_t slot);

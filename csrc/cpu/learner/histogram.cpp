@@ -63,12 +63,37 @@ constexpr auto row_adders(std::integer_sequence<int, kLess...>) {
   return std::array{add_rows<kLess + 1>...};
 }
 
-TREEMILL_VECTORIZED void drain(uint64_t* __restrict packed, int codes, int64_t* __restrict high,
-                               int64_t* __restrict low, int64_t* __restrict count) {
+// Empties a table into three lines. Unless it `adds`, what they held is ignored.
+TREEMILL_VECTORIZED void drain(uint64_t* __restrict packed, int codes, bool adds,
+                               int64_t* __restrict high, int64_t* __restrict low,
+                               int64_t* __restrict count) {
   for (int code = 0; code < codes; ++code) {
-    const Tally tally = unpack(packed[code]);
-    high[code] += tally.high, low[code] += tally.low, count[code] += tally.count;
+    Tally tally = unpack(packed[code]);
+    if (adds) add(tally, {high[code], low[code], count[code]});
+    high[code] = tally.high, low[code] = tally.low, count[code] = tally.count;
     packed[code] = 0;
+  }
+}
+
+// Takes the biases off the sums. With one plane of 32 bits, `high` then has it whole.
+TREEMILL_VECTORIZED void unbias(int codes, int64_t low_mask, bool joined, int64_t* __restrict high,
+                                int64_t* __restrict low, const int64_t* __restrict count) {
+  for (int code = 0; code < codes; ++code) {
+    const int64_t bias = count[code] * kBias, upper = high[code] - bias;
+    low[code] -= bias & low_mask;
+    high[code] = joined ? upper * 65536 + low[code] : upper;
+  }
+}
+
+// Sums a joint slot's codes into its features' cells.
+TREEMILL_VECTORIZED void follow_recipes(const Recipe* recipes, int32_t cells,
+                                        const int64_t* __restrict by_code,
+                                        int64_t* __restrict line) {
+  const int64_t all = std::reduce(by_code, by_code + kCodes);
+  for (int32_t cell = 0; cell < cells; ++cell) {
+    int64_t sum = 0;
+    recipes[cell].for_each_code([&](int code) { sum += by_code[code]; });
+    line[cell] = recipes[cell].complement ? all - sum : sum;
   }
 }
 
@@ -131,38 +156,32 @@ void HistogramBuilder::fill(std::span<const Entry> entries, int32_t part, int32_
 void HistogramBuilder::fold(int32_t pass_index, int32_t slot_index, int32_t parts, bool spilled,
                             Histogram& histogram) {
   const Slot& slot = tree_.layout.slots[slot_index];
-  const int codes = slot.first_recipe < 0 ? slot.cells : kCodes;
-  int64_t high[kCodes], low[kCodes], count[kCodes];
+  const Pass pass = tree_.passes[pass_index];
+  const int64_t cells = tree_.layout.counts.cells;
+  int64_t* const sums = &histogram[slot.first_cell];
+  int64_t* const lines[3] = {
+      sums + pass.plane * cells,
+      pass.kind == Pass::kTwoPlanes ? sums + (pass.plane + 1) * cells : nullptr,
+      pass_index == 0 ? sums + tree_.planes.size() * cells : nullptr};
+  // A slot whose codes are its cells is unpacked straight into the histogram.
+  const bool direct = slot.first_recipe < 0;
+  int64_t scratch[3][kCodes];
+  const auto line = [&](int i) { return direct && lines[i] ? lines[i] : scratch[i]; };
+  int64_t *const high = line(0), *const low = line(1), *const count = line(2);
+  const int codes = direct ? slot.cells : kCodes;
   Tally* spills = &spills_[table_index(0, pass_index, slot_index)];
-  for (int code = 0; code < codes; ++code) {
-    const Tally tally = spilled ? std::exchange(spills[code], {}) : Tally{};
+  for (int code = 0; spilled && code < codes; ++code) {
+    const Tally tally = std::exchange(spills[code], {});
     high[code] = tally.high, low[code] = tally.low, count[code] = tally.count;
   }
   for (int32_t part = 0; part < parts; ++part) {
-    drain(&packed_[table_index(part, pass_index, slot_index)], codes, high, low, count);
+    drain(&packed_[table_index(part, pass_index, slot_index)], codes, spilled || part, high, low,
+          count);
   }
-
-  const Pass pass = tree_.passes[pass_index];
-  const int64_t cells = tree_.layout.counts.cells, low_bias = pass.low_is_signed() ? kBias : 0;
-  int64_t* const sums = &histogram[slot.first_cell];
-  int64_t* const counts = pass_index == 0 ? sums + tree_.planes.size() * cells : nullptr;
-  const auto store = [&](int32_t cell, const Tally& tally) {
-    pass.emit(tally.high - kBias * tally.count, tally.low - low_bias * tally.count,
-              [&](int32_t plane, int64_t sum) { sums[plane * cells + cell] = sum; });
-    if (counts) counts[cell] = tally.count;
-  };
-  if (slot.first_recipe < 0) {
-    for (int code = 0; code < codes; ++code) store(code, {high[code], low[code], count[code]});
-    return;
-  }
-  Tally all{};
-  for (int code = 0; code < codes; ++code) add(all, {high[code], low[code], count[code]});
-  for (int32_t cell = 0; cell < slot.cells; ++cell) {
-    const Recipe& recipe = tree_.layout.recipes[slot.first_recipe + cell];
-    Tally sum{};
-    recipe.for_each_code([&](int code) { add(sum, {high[code], low[code], count[code]}); });
-    if (recipe.complement) sum = {all.high - sum.high, all.low - sum.low, all.count - sum.count};
-    store(cell, sum);
+  unbias(codes, -int64_t{pass.low_is_signed()}, pass.kind == Pass::kOneWidePlane, high, low, count);
+  for (int i = 0; !direct && i < 3; ++i) {
+    if (lines[i])
+      follow_recipes(&tree_.layout.recipes[slot.first_recipe], slot.cells, scratch[i], lines[i]);
   }
 }
 

@@ -1,4 +1,7 @@
 #pragma once
+#include <optional>
+
+#include "common/learner/gain.hpp"
 #include "cpu/learner/tree_state.hpp"
 
 namespace treemill {
@@ -22,15 +25,18 @@ class SplitFinder {
  private:
   struct alignas(64) Worker {
     Split best[2];
+    std::optional<Sums> totals[2];
     std::vector<uint16_t> best_categories[2], categories;
     std::vector<int64_t> scratch;
   };
 
   template <class Real>
-  Split search(const Search& wanted, int32_t laid_index, Worker& worker) const;
+  Split search(const Search& wanted, int side, int32_t laid_index, Worker& worker) const;
 
   TreeState& tree_;
   std::vector<Worker> workers_;
+  std::vector<uint32_t>
+      node_places_[2];  // By a feature's place in the tree; empty if all are used.
   std::vector<std::vector<uint16_t>> categories_;
 };
 

@@ -122,6 +122,7 @@ __global__ void __launch_bounds__(kThreads)
   const Control& control = *work.control;
   const TreeRecord record = work.record();
   const int32_t column = int32_t(blockIdx.y) - work.valid_sets, output = control.id.output;
+  if (column >= record.width) return;
   if (column < 0) {
     const ScoredSet set = work.valid[blockIdx.y];
     grid_stride(set.rows, [&](int64_t row) {
@@ -188,9 +189,9 @@ void apply_leaves(const Squad& squad, cudaStream_t stream) {
   const int64_t rows = squad.most([](const Workspace& work) {
     return greater<int64_t>(work.setup.rows, int64_t{work.most_valid_rows} * kRowsEach);
   });
+  const int32_t sets = squad.most([](const Workspace& work) { return work.valid_sets; });
   const int32_t columns = squad.first().setup.values.columns;
-  const dim3 blocks =
-      squad.blocks(blocks_per_line(squad, rows, columns), squad.first().valid_sets + columns);
+  const dim3 blocks = squad.blocks(blocks_per_line(squad, rows, columns), sets + columns);
   launch(score_kernel, {blocks, kThreads, shared_buckets * sizeof(float), stream}, squad.lanes(),
          shared_buckets);
 }

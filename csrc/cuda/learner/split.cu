@@ -267,12 +267,14 @@ void scan_thresholds(const Step& step) {
     return 2 * (layout.scans + ceil_div(layout.short_scans, kWarp)) *
            lesser(step.most_jobs, work.most.jobs);
   });
+  // Most trees of a squad end before its deepest does, and their idle blocks cost time too.
+  const int waves = squad.size() > 2 ? 4 : 16;
   const Setup& setup = squad.first().setup;
   const bool clips = Judge<double>(setup, 0, 0).clips;
   const auto kernel = setup.rules.float32_gain
                           ? (clips ? scan_kernel<float, true> : scan_kernel<float, false>)
                           : (clips ? scan_kernel<double, true> : scan_kernel<double, false>);
-  launch(kernel, {squad.blocks_for(tasks, kThreads / kWarp, 16), kThreads, 0, step.stream},
+  launch(kernel, {squad.blocks_for(tasks, kThreads / kWarp, waves), kThreads, 0, step.stream},
          squad.lanes());
 }
 

@@ -10,16 +10,20 @@ constexpr int64_t kOverbooking = 2;
 
 TreeKind kind_of(const Workspace& work) {
   const Setup& setup = work.setup;
-  return {setup.sources(),     setup.values.columns,    setup.values.unit(),
-          work.valid_sets,     work.most.tables,        Judge<double>(setup, 0, 0).clips,
-          bool(work.refitted), setup.rules.float32_gain};
+  return {setup.sources(),
+          setup.values.columns,
+          setup.values.unit(),
+          work.most.tables,
+          Judge<double>(setup, 0, 0).clips,
+          bool(work.refitted),
+          setup.rules.float32_gain};
 }
 
 Squad::Squad(std::span<const Workspace* const> trees) : size_(trees.size()) {
   for (unsigned i = 0; i < size_; ++i) {
     Capacities& most = (lanes_.each[i] = *trees[i]).most;
     const int64_t all = most.multiprocessors;
-    most.multiprocessors = lesser(ceil_div(kOverbooking * all, size_), all);
+    most.multiprocessors = clamped<int64_t>(kOverbooking * all / size_, 1, all);
     most.histogram_blocks = most.histogram_blocks / all * most.multiprocessors;
   }
 }

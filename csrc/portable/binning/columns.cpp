@@ -69,6 +69,16 @@ ValueCounts count_values(const Batch& batch) {
   }
 }
 
+void take_values(Span<const float> values, int64_t lines, Span<const int64_t> order,
+                 Span<float> taken) {
+  const int64_t rows = values.size / lines;
+  for_each(order.size, [=] TREEMILL_HOST_DEVICE(int64_t index) {
+    for (int64_t line = 0; line < lines; ++line) {
+      taken[line * order.size + index] = values[line * rows + order[index]];
+    }
+  });
+}
+
 void hold_out(Span<const int64_t> numbers, int64_t first, double fraction, uint64_t seed,
               Span<bool> flags) {
   const uint64_t key = stream_key(seed, Purpose::kValidSplit), bound = fraction * 0x1p53;

@@ -23,40 +23,50 @@ struct FillOne {
   }
 };
 
-template <class Kind>
-void fill_pointwise(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
-  const auto fill = [&]<bool kWeighted, bool kHessian>(int64_t first, int64_t count) {
-    for_each(count, FillOne<Kind, kWeighted, kHessian>{
-                        loss, rows.scores.data + first, rows.labels.data + first, rows.weights.data,
-                        out.gradient.data + first, out.hessian.data + first});
-  };
-  if constexpr (Kind::kUnitHessian) {
-    if (out.hessian.empty()) return fill.template operator()<false, false>(0, rows.scores.size);
+using Tasks = std::vector<const GradientTask*>;
+
+// Takes the tasks that have weights and hessians just as the template does.
+template <class Kind, bool kWeighted, bool kHessian>
+void fill_matching(const Tasks& tasks) {
+  using Body = FillOne<Kind, kWeighted, kHessian>;
+  std::vector<Loop<Body>> loops;
+  for (const GradientTask* task : tasks) {
+    const auto& [loss, rows, out] = *task;
+    if (rows.weights.empty() == kWeighted || out.hessian.empty() == kHessian) continue;
+    // Weights begin again with each output.
+    const int64_t count = kWeighted ? rows.rows : rows.scores.size;
+    for (int64_t first = 0; first < rows.scores.size; first += count) {
+      loops.push_back(
+          {count, Body{loss, rows.scores.data + first, rows.labels.data + first, rows.weights.data,
+                       out.gradient.data + first, out.hessian.data + first}});
+    }
   }
-  if (rows.weights.empty()) return fill.template operator()<false, true>(0, rows.scores.size);
-  for (int32_t output = 0; output < rows.outputs; ++output) {
-    fill.template operator()<true, true>(output * rows.rows, rows.rows);
-  }
+  for_each(loops);
 }
 
 template <class Kind>
-bool fill_if_differentiable(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
+bool fill_if_differentiable(const Tasks& tasks) {
   constexpr bool kDifferentiable = requires { &Kind::derivatives; };
-  if constexpr (kDifferentiable) fill_pointwise<Kind>(loss, rows, out);
+  if constexpr (kDifferentiable) {
+    if constexpr (Kind::kUnitHessian) fill_matching<Kind, false, false>(tasks);
+    fill_matching<Kind, false, true>(tasks);
+    fill_matching<Kind, true, true>(tasks);
+  }
   return kDifferentiable;
 }
 
 template <class... Kinds>
-bool fill_listed(LossList<Kinds...>, const Loss& loss, const LabelledRows& rows,
-                 const GradientArrays& out) {
+bool fill_listed(LossList<Kinds...>, const Tasks& tasks) {
   int32_t kind = 0;
-  return ((loss.kind == kind++ && fill_if_differentiable<Kinds>(loss, rows, out)) || ...);
+  return ((tasks[0]->loss.kind == kind++ && fill_if_differentiable<Kinds>(tasks)) || ...);
 }
 
-void fill_softmax(const LabelledRows& rows, const GradientArrays& out) {
-  // One score of each row is redundant, which a plain Newton step would overshoot by this much.
-  const float redundancy = rows.outputs / (rows.outputs - 1.f);
-  for_each(rows.rows, [=] TREEMILL_HOST_DEVICE(int64_t row) {
+struct FillSoftmax {
+  LabelledRows rows;
+  GradientArrays out;
+  float redundancy;
+
+  TREEMILL_INLINE void operator()(int64_t row) const {
     const int64_t end = rows.scores.size, own = int64_t(rows.labels[row]) * rows.rows + row;
     float highest = rows.scores[row], total = 0;
     for (int64_t i = row; i < end; i += rows.rows) highest = greater(highest, rows.scores[i]);
@@ -69,14 +79,28 @@ void fill_softmax(const LabelledRows& rows, const GradientArrays& out) {
       out.gradient[i] = (chance - float(i == own)) * weight;
       out.hessian[i] = redundancy * chance * (1 - chance) * weight;
     }
-  });
+  }
+};
+
+void fill_softmax(const Tasks& tasks) {
+  std::vector<Loop<FillSoftmax>> loops;
+  for (const GradientTask* task : tasks) {
+    // One score of each row is redundant, which a plain Newton step would overshoot by this much.
+    const float redundancy = task->rows.outputs / (task->rows.outputs - 1.f);
+    loops.push_back({task->rows.rows, {task->rows, task->out, redundancy}});
+  }
+  for_each(loops);
 }
 
 }  // namespace
 
-void fill_gradients(const Loss& loss, const LabelledRows& rows, const GradientArrays& out) {
-  if (loss.kind == Loss::kSoftmax) return fill_softmax(rows, out);
-  if (!fill_listed(PointLosses{}, loss, rows, out)) throw ConfigError("That loss has no gradient.");
+void fill_gradients(const Tasks& tasks) {
+  if (tasks.empty()) return;
+  for (const GradientTask* task : tasks) {
+    if (task->loss.kind != tasks[0]->loss.kind) throw ConfigError("The losses differ in kind.");
+  }
+  if (tasks[0]->loss.kind == Loss::kSoftmax) return fill_softmax(tasks);
+  if (!fill_listed(PointLosses{}, tasks)) throw ConfigError("That loss has no gradient.");
 }
 
 void scale_gradients(const GradientArrays& arrays, float factor) {

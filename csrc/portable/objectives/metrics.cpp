@@ -19,19 +19,30 @@ TREEMILL_INLINE double class_loss(int32_t kind, const LabelledRows& rows, int64_
   return exact_log(total) + (double{rows.scores[best]} - rows.scores[own]);
 }
 
+struct AddLoss {
+  Loss loss;
+  LabelledRows rows;
+
+  TREEMILL_INLINE void operator()(int64_t row, int64_t* limbs) const {
+    const bool classes = loss.kind == Loss::kSoftmax || loss.kind == Loss::kClassError;
+    double total = classes ? class_loss(loss.kind, rows, row) : 0;
+    for (int64_t i = row; !classes && i < rows.scores.size; i += rows.rows) {
+      const float label = rows.labels[i];
+      if (label == label) total += PointLosses::value(loss, rows.scores[i], label);
+    }
+    add_exactly(total * rows.weight(row), limbs);
+  }
+};
+
 }  // namespace
 
-void sum_loss(const Loss& loss, const LabelledRows& rows, const Ledger& ledger, int64_t slot) {
-  const bool classes = loss.kind == Loss::kSoftmax || loss.kind == Loss::kClassError;
-  sum_each<kLimbs>(rows.rows, ledger.slot(slot),
-                   [=] TREEMILL_HOST_DEVICE(int64_t row, int64_t* limbs) {
-                     double total = classes ? class_loss(loss.kind, rows, row) : 0;
-                     for (int64_t i = row; !classes && i < rows.scores.size; i += rows.rows) {
-                       const float label = rows.labels[i];
-                       if (label == label) total += PointLosses::value(loss, rows.scores[i], label);
-                     }
-                     add_exactly(total * rows.weight(row), limbs);
-                   });
+void sum_losses(const std::vector<const LossTask*>& tasks, const std::vector<int64_t>& slots) {
+  std::vector<Loop<AddLoss>> loops;
+  for (const LossTask* task : tasks) {
+    const int64_t slot = slots.at(loops.size());
+    loops.push_back({task->rows.rows, {task->loss, task->rows}, task->ledger.slot(slot)});
+  }
+  sum_each<kLimbs>(loops);
 }
 
 void sum_values(Span<const float> values, const Ledger& ledger, int64_t slot) {

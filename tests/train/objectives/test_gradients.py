@@ -176,7 +176,8 @@ def test_each_loss_gives_both_devices_the_same_derivatives_with_missing_labels(n
         arrays = device.put(scores), device.put(labels), device.put(weights) if weighted else None
         loss = native.Loss(OBJECTIVES[name].loss.name, "identity", 0.5)
         rows = native.LabelledRows(700, 1, *arrays, 1)
-        native.fill_gradients(loss, rows, native.GradientArrays(1, out[0], out[1]))
+        arrays = native.GradientArrays(1, out[0], out[1])
+        native.fill_gradients([native.GradientTask(loss, rows, arrays)])
         return to_host(out)
 
     on_cpu = derivatives(CPU)

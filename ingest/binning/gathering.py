@@ -1,0 +1,40 @@
+"""Bringing all workers' bins together, as one process would have made them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from treemill.collective import Collective
+from treemill.device import CPU, device_of, to_host
+from treemill.ingest.binning.binned import BinnedDataset
+from treemill.ingest.binning.exclusive_features import merge_exclusive
+from treemill.ingest.binning.packing import Packer, unpack
+from treemill.ingest.binning.rows import BinnedRows
+from treemill.ingest.encoding.column_views import view_matrix
+
+
+def gathered(data: BinnedDataset, collective: Collective) -> BinnedDataset:
+    """Return the rows of all workers, each of which must call this."""
+    valid = {name: _gathered(rows, collective) for name, rows in data.valid.items()}
+    return replace(data, train=_gathered(data.train, collective), valid=valid)
+
+
+def _gathered(rows: BinnedRows, collective: Collective) -> BinnedRows:
+    bins, counts = np.concatenate(collective.gather(unpack(rows.bins))), rows.bins.features[:, 1]
+    # Each bin is packed as if it were a category's.
+    packer = Packer(
+        [np.zeros(0, np.float32)] * len(counts), dict(enumerate(counts - 1)), len(bins), CPU
+    )
+    packer.add(view_matrix(np.where(bins, bins.astype(np.float32) - 1, np.float32("nan"))))
+    arrays: dict[str, Any] = {
+        name: np.concatenate(collective.gather(to_host(array)), axis=-1)
+        for name, array in (rows.arrays() | rows.host_arrays()).items()
+    }
+    if rows.query_starts is not None:
+        ends = collective.gather(rows.query_starts[1:] + rows.first_row)
+        arrays["query_starts"] = np.concatenate([[0], *ends])
+    whole = BinnedRows(
+        bins=merge_exclusive(packer.finish(), Collective()), total_rows=len(bins), **arrays
+    )
+    return whole.on(device_of(rows.bins.data))
