@@ -10,6 +10,8 @@ from pydantic.fields import FieldInfo
 from treemill.pipelines.catalog import BUILT_IN
 from treemill.pipelines.definition.json_schema import setting_descriptions, settings_schema
 from treemill.stage import Stage, describe_types
+from treemill.train import Tune
+from treemill.train.settings import TrainSettings
 
 PAGE = Path(__file__).with_name("parameters.md")
 HEAD = """\
@@ -36,7 +38,11 @@ def section(stage: type[Stage]) -> str:
         "| Setting | Default | Meaning |",
         "| --- | --- | --- |",
     ]
+    # Tune has all the settings of Train.
+    listed = TrainSettings.model_fields if stage is Tune else {}
     for name, field in stage.model_fields.items():
+        if name in listed:
+            continue
         allowed = "; ".join(dict.fromkeys(choices(schemas.get(name, {}))))
         meaning = " ".join(f"{descriptions[name]} {allowed and f'({allowed})'}".split())
         cells = f"`{name}`", default(field), meaning

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -18,6 +19,7 @@ from treemill.export.publish import LocalPath
 from treemill.ingest.schema import Schema
 from treemill.model_format import MODEL_FILE_NAME
 from treemill.stage import Stage, one_of
+from treemill.train.model.cross_validation import CrossValidation
 from treemill.train.model.model import Model, load
 
 FormatName = Annotated[str, one_of(FORMATS)]
@@ -28,6 +30,7 @@ class Export(Stage):
 
     takes: ClassVar[type] = Model
     gives: ClassVar[type] = Bundle
+    keeps_input: ClassVar[bool] = True
     name_settings: ClassVar[tuple[str, ...]] = ("path",)
 
     path: LocalPath
@@ -67,7 +70,7 @@ class Export(Stage):
             CPU.active(context.threads),
         ):
             model.validate()
-            model.save(folder / MODEL_FILE_NAME)
+            _without_rows(model).save(folder / MODEL_FILE_NAME)
             (folder / schema_json.NAME).write_bytes(schema_json.render(model).encode())
             _write([f for f in formats if not f.is_report], Draft(model, context), folder)
             advance(1, "checking")
@@ -80,6 +83,11 @@ class Export(Stage):
             bundle.write_manifest(folder)
             advance(1, "")
         return bundle
+
+
+def _without_rows(model: Model) -> Model:
+    """An export travels widely, so it holds nothing about single training rows."""
+    return replace(model, cv=CrossValidation(model.cv.metrics)) if model.cv else model
 
 
 def _write(formats: list[Format], draft: Draft, folder: Path) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from treemill.export.formats.lightgbm import feature_names
 from treemill.export.formats.links import exported_link
@@ -49,16 +51,31 @@ _ENCODING = {
         "divide by their new sum."
     ),
 }
+_STATISTICS = {
+    "row": (
+        "A row is one IEEE float32 for each entry of 'features', in that order, and then one for "
+        "each of the 'columns' of each entry of 'statistics'. For a feature, take the column "
+        "called 'name' and apply the rule for its 'kind'. Rounding is to nearest, ties to even."
+    ),
+    "statistics": (
+        "'sources' gives the positions of one or two of the 'features'. A feature's number is "
+        "what the row holds for it plus 1, or 0 if that is NaN. With one source, its number is the "
+        "line to take. With two, the line is the position at which 'first' and 'second' hold "
+        "their numbers, or the length of those lists if there is none. Lines count from 0. Each "
+        "column's value is at that line of its 'values', rounded to float32."
+    ),
+}
 
 
 def render(model: Model) -> str:
     """Return the document."""
     schema = model.schema.to_json()
-    for feature, name in zip(schema["features"], feature_names(model.schema.features), strict=True):
+    names = feature_names(model.columns)
+    for feature, name in zip(schema["features"], names, strict=False):
         feature["lightgbm_name"] = name
-        for key in ("order", "present", "exact"):  # None of these bears on a client's encoding.
+        for key in ("order", "present", "exact", "binned"):  # None bears on a client's encoding.
             feature.pop(key, None)
-    document = {
+    document: dict[str, Any] = {
         "format": "treemill schema",
         "version": 1,
         "fingerprint": model.fingerprint,
@@ -74,5 +91,27 @@ def render(model: Model) -> str:
         "features": schema["features"],
         "derived": schema["derived"],
     }
+    if model.statistics:
+        # A client of version 1 would send rows that are too short, so this is another version.
+        document |= {"version": 2, "encoding": _ENCODING | _STATISTICS}
+        document["statistics"] = list(_statistics(model, names[len(model.cuts) :]))
     # JSON has no infinity, which a category may be, but readers round this number to it.
     return _INFINITY.sub(r"\g<1>1e999", json.dumps(document, indent=2)) + "\n"
+
+
+def _statistics(model: Model, lightgbm_names: list[str]) -> Iterator[dict[str, Any]]:
+    names = iter(lightgbm_names)
+    for own in model.statistics:
+        columns = zip(own.names(model.schema), own.values.T.tolist(), strict=True)
+        entry: dict[str, Any] = {"sources": own.sources}
+        if len(own.sources) == 2:
+            entry |= {
+                "first": (own.keys >> 32).tolist(),
+                "second": (own.keys & 0xFFFFFFFF).tolist(),
+            }
+        yield entry | {
+            "columns": [
+                {"name": name, "lightgbm_name": next(names), "values": values}
+                for name, values in columns
+            ]
+        }

@@ -43,6 +43,7 @@ class Score(Stage):
 
     takes: ClassVar[tuple[type, ...]] = (Model, Bundle, type(None))
     gives: ClassVar[type] = Path
+    keeps_input: ClassVar[bool] = True
     positional: ClassVar[int] = 2
     path_settings: ClassVar[tuple[str, ...]] = ("source",)
     name_settings: ClassVar[tuple[str, ...]] = ("source", "output", "model")

@@ -6,12 +6,14 @@ from typing import Any
 
 from treemill.errors import ConfigError, suggestion
 from treemill.export import Export, Score
-from treemill.ingest import Bin, Read, Transform
+from treemill.ingest import Bin, Read, Split, Transform
+from treemill.pipelines.branch import Branch
 from treemill.stage import Stage
-from treemill.train import Train
+from treemill.train import Blend, Train, Tune
 
 BUILT_IN: dict[str, type[Stage]] = {
-    stage.__name__.lower(): stage for stage in (Read, Transform, Bin, Train, Export, Score)
+    stage.__name__.lower(): stage
+    for stage in (Read, Transform, Split, Bin, Train, Tune, Branch, Blend, Export, Score)
 }
 IMPORT_PATH = re.compile(r"[^\W\d]\w*([.:][^\W\d]\w*)+")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import Parameter, Signature
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,10 @@ from treemill.device import CUDA, Array, device_of, to_host
 from treemill.errors import ConfigError, DataError, TreemillError
 from treemill.ingest import Bin, Read
 from treemill.pickling import PickledByExportedName
+from treemill.stage import Stage
 from treemill.train.model.model import Model
 from treemill.train.stage import Train
+from treemill.train.tune import Tune
 
 _BIN_SETTINGS = ("max_bin", "max_categories")
 _DEFAULTS: dict[str, Any] = {
@@ -29,6 +31,19 @@ _DEFAULTS: dict[str, Any] = {
     "device": "auto",
     "threads": None,
 }
+
+
+_TUNED_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(name for name in Tune.model_fields if name not in ("callbacks", "init_model")),
+    **{name: value for name, value in _DEFAULTS.items() if name not in Train.model_fields},
+}
+"""None leaves a setting to `Tune`."""
+
+
+def _signature(defaults: dict[str, Any]) -> Signature:
+    """scikit-learn, and help(), learn an estimator's parameters from this."""
+    keywords = (Parameter(name, Parameter.KEYWORD_ONLY, default=v) for name, v in defaults.items())
+    return Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *keywords])
 
 
 class EstimatorError(TreemillError, ValueError):
@@ -47,6 +62,7 @@ def _as_value_errors() -> Iterator[None]:
 class _Estimator(PickledByExportedName, BaseEstimator):  # type: ignore[misc]
     model_: Model
     _by_name: bool
+    _defaults: ClassVar[dict[str, Any]] = _DEFAULTS
 
     def __init__(self, **settings: Any) -> None:
         """Take the settings of `Train` and `Bin`, and `categorical` as for `Read`.
@@ -59,17 +75,11 @@ class _Estimator(PickledByExportedName, BaseEstimator):  # type: ignore[misc]
         for name, value in (_DEFAULTS | settings).items():
             setattr(self, name, value)
 
-    # scikit-learn, and help(), learn the parameters from the signature.
-    __init__.__signature__ = Signature(  # type: ignore[attr-defined]
-        [
-            Parameter("self", Parameter.POSITIONAL_ONLY),
-            *(Parameter(name, Parameter.KEYWORD_ONLY, default=v) for name, v in _DEFAULTS.items()),
-        ]
-    )
+    __init__.__signature__ = _signature(_DEFAULTS)  # type: ignore[attr-defined]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An estimator that an earlier release pickled lacks the settings added since.
-        super().__setstate__(_DEFAULTS | state)
+        super().__setstate__(self._defaults | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -115,10 +125,8 @@ class _Estimator(PickledByExportedName, BaseEstimator):  # type: ignore[misc]
         """`train` and `valid` hold the source, label, weight and query of a `Read`."""
         held_out = self.validation_fraction
         with _as_value_errors():
-            settings = {name: getattr(self, name) for name in Train.model_fields}
-            stage = Train(**settings | {"objective": objective})
             given = [name for name in _BIN_SETTINGS if getattr(self, name) != _DEFAULTS[name]]
-            binning = Bin(like=self.init_model, **{name: getattr(self, name) for name in given})
+            binning, stage = self._stages(objective, {name: getattr(self, name) for name in given})
             source = self._features(train.pop("source"), reset=True)
             if any(value is not None for value in valid.values()):
                 if held_out is not None or valid["source"] is None or valid["label"] is None:
@@ -134,6 +142,12 @@ class _Estimator(PickledByExportedName, BaseEstimator):  # type: ignore[misc]
         assert isinstance(value, Model)
         self.model_ = value
         return self
+
+    def _stages(self, objective: Any, binning: dict[str, Any]) -> tuple[Bin, Stage]:
+        settings = {name: getattr(self, name) for name in Train.model_fields}
+        stage = Train(**settings | {"objective": objective})
+        whole = bool(stage.category_statistics)
+        return Bin(like=self.init_model, all_categories=whole, **binning), stage
 
     def _predict(self, X: Any, *, raw: bool = False) -> Array:
         check_is_fitted(self, "model_")
@@ -266,3 +280,33 @@ class TreemillRanker(_Estimator):
     def predict(self, X: Any) -> Array:
         """Return scores, of which the highest in a query ranks first."""
         return self._predict(X)
+
+
+class _Tuned(_Estimator):
+    _defaults: ClassVar[dict[str, Any]] = _TUNED_DEFAULTS
+
+    def __init__(self, **settings: Any) -> None:
+        """Take the settings of `Tune` in place of `Train`'s. Those left at None are searched."""
+        if unknown := {name: settings[name] for name in settings if name not in _TUNED_DEFAULTS}:
+            Tune(**unknown)  # It refuses them.
+        for name, value in (_TUNED_DEFAULTS | settings).items():
+            setattr(self, name, value)
+
+    __init__.__signature__ = _signature(_TUNED_DEFAULTS)  # type: ignore[attr-defined]
+
+    def _stages(self, objective: Any, binning: dict[str, Any]) -> tuple[Bin, Stage]:
+        settings = {name: getattr(self, name, None) for name in Tune.model_fields}
+        given = {name: value for name, value in settings.items() if value is not None}
+        return Bin(all_categories=True, **binning), Tune(**given | {"objective": objective})
+
+
+class TreemillTunedRegressor(_Tuned, TreemillRegressor):
+    """`TreemillRegressor` with `Tune` in place of `Train`. `model_.trials` lists the trials."""
+
+
+class TreemillTunedClassifier(_Tuned, TreemillClassifier):
+    """`TreemillClassifier` with `Tune` in place of `Train`. `model_.trials` lists the trials."""
+
+
+class TreemillTunedRanker(_Tuned, TreemillRanker):
+    """`TreemillRanker` with `Tune` in place of `Train`. `model_.trials` lists the trials."""

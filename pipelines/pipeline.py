@@ -15,13 +15,15 @@ from treemill.device import DeviceName, check_device_name, check_threads
 from treemill.errors import ConfigError
 from treemill.paths import FilePath, local_path
 from treemill.pickling import PickledByExportedName
+from treemill.pipelines.branch import Branch
 from treemill.pipelines.definition import writing
 from treemill.pipelines.definition.definition import Definition
 from treemill.pipelines.definition.plain_settings import plain_settings
 from treemill.pipelines.events import Report
 from treemill.pipelines.run.display import is_interactive, observing
 from treemill.pipelines.run.execution import TIMEOUT, Job, execute
-from treemill.pipelines.validation import check_outputs, order_fault
+from treemill.pipelines.steps import steps_of
+from treemill.pipelines.validation import check_outputs
 from treemill.stage import Stage
 
 RESTARTS = 3
@@ -31,8 +33,7 @@ class Pipeline(PickledByExportedName):
     """Stages, each of which takes what the one before it gives. The first takes nothing."""
 
     def __init__(self, *stages: Stage) -> None:
-        if fault := order_fault(stages):
-            raise ConfigError(fault[1])
+        steps_of(stages)
         self._stages = stages
 
     @property
@@ -106,8 +107,13 @@ class Pipeline(PickledByExportedName):
 
     def _comparable(self) -> list[Any]:
         return [
-            (type(stage), plain_settings(stage, lambda _, value: id(value), defaults=True))
-            for stage in self.stages
+            (
+                step.position,
+                type(step.stage),
+                plain_settings(step.stage, lambda _, value: id(value), defaults=True),
+            )
+            for step in steps_of(self.stages)
+            if not isinstance(step.stage, Branch)
         ]
 
 

@@ -9,54 +9,23 @@ from treemill.context import Context
 from treemill.errors import ConfigError, TreemillError
 from treemill.ingest import Dataset
 from treemill.paths import FilePath
-from treemill.pipelines.catalog import BUILT_IN
-from treemill.stage import Stage, describe_types
-
-
-def order_fault(stages: Sequence[Stage]) -> tuple[int, str] | None:
-    """Return the position of the first stage that is out of place, and a message."""
-    if not stages:
-        return 0, "A pipeline needs at least one stage. Begin with Read."
-    given: type = type(None)
-    source = "it comes first"
-    for index, stage in enumerate(stages):
-        if not isinstance(stage, Stage):
-            return index, (
-                f"Stage {index + 1} is {stage!r:.80}, not a stage. Pass stages one by one, as in "
-                "Pipeline(Read(...), Bin())."
-            )
-        name = type(stage).__name__
-        if not issubclass(given, stage.takes):
-            missing = _bridge(given, stage)
-            remedy = f"Put {' and '.join(missing)} before it." if missing else "Reorder the stages."
-            return index, f"{name} takes {describe_types(stage.takes)}, but {source}. {remedy}"
-        if fault := stage.input_fault(given):
-            return index, fault
-        given, source = stage.gives, f"{name} before it gives {describe_types(stage.gives)}"
-    return None
-
-
-def _bridge(given: type, stage: Stage) -> list[str]:
-    """Name the built-in stages that lead from `given` to what `stage` takes, if any do."""
-    missing = []
-    for kind in BUILT_IN.values():
-        if issubclass(given, kind.takes) and kind.gives is not given:
-            missing.append(kind.__name__)
-            given = kind.gives
-            if issubclass(given, stage.takes):
-                return missing
-    return []
+from treemill.pipelines.steps import Position, Step, steps_of
+from treemill.stage import Stage
 
 
 def check_outputs(
     stages: Sequence[Stage], cache: FilePath | None = None, record: FilePath | None = None
 ) -> None:
     """Refuse to write into a folder that a later stage must find empty or as it left it."""
+    _check_folders(steps_of(stages), cache, record)
+
+
+def _check_folders(steps: Sequence[Step], cache: FilePath | None, record: FilePath | None) -> None:
     written = [
         (name, path) for name, path in (("The record", record), ("The cache", cache)) if path
     ]
     first_folder = len(written)
-    for stage in stages:
+    for stage in (step.stage for step in steps):
         folders = stage.replaced_folders().items()
         written += [(f"{type(stage).__name__}'s {setting}", path) for setting, path in folders]
     for (_, (name, early)), (index, (owner, late)) in combinations(enumerate(written), 2):
@@ -67,32 +36,38 @@ def check_outputs(
             )
 
 
-def check_ahead(stages: Sequence[Stage], dataset: Dataset, context: Context) -> None:
-    """Let `stages`, the first of which takes `dataset`, look at the files that they will read.
+def check_ahead(steps: Sequence[Step], first: int, dataset: Dataset, context: Context) -> None:
+    """Let the step that takes `dataset`, and those that follow from it, look at their files.
 
     Every worker must call this.
     """
-    schema = dataset.schema
-    for stage in stages:
+    schemas = dict.fromkeys(steps[first].inputs, dataset.schema)
+    for index, step in list(enumerate(steps))[first:]:
         # A subclass may do more than the class whose hook it inherits, such as write those files.
-        if "check_ahead" not in vars(type(stage)):
+        if "check_ahead" not in vars(type(step.stage)):
             return
-        schema = stage.check_ahead(schema, context)
+        if known := [
+            own for own in step.inputs if own in schemas and (index == first or own >= first)
+        ]:
+            schemas[index] = step.stage.check_ahead(schemas[known[0]], context)
 
 
-def rehearse(stages: Sequence[Stage], locate: Callable[[int, str], str]) -> None:
+def rehearse(stages: Sequence[Stage], locate: Callable[[Position, str], str]) -> None:
     """Raise the first error that a run would, of those that take no rows to find.
 
     `locate` turns a stage's position and a message into the place to name, such as a file's line.
     """
-    dataset, context = None, Context(requested_device="cpu")
-    for index, stage in enumerate(stages):
+    steps, context = steps_of(stages), Context(requested_device="cpu")
+    datasets: list[Dataset | None] = []
+    for index, step in enumerate(steps):
         try:
-            check_outputs(stages[: index + 1])
-            stage.check_target()
-            dataset = stage.rehearse(dataset, context)
+            _check_folders(steps[: index + 1], None, None)
+            step.stage.check_target()
+            datasets.append(
+                step.stage.rehearse(datasets[step.inputs[0]] if step.inputs else None, context)
+            )
         except TreemillError as error:
-            raise type(error)(f"{locate(index, str(error))}: {error}") from error
+            raise type(error)(f"{locate(step.position, str(error))}: {error}") from error
 
 
 def _real(path: FilePath) -> Path:

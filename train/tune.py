@@ -21,7 +21,6 @@ _BIN = Bin(all_categories=True)
 
 class Tune(TuneSettings):
     """Cross-validate a portfolio of settings, and blend the best into one model.
-
     It takes the settings of `Train` too, and holds those that are given fixed.
     """
 

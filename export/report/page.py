@@ -55,8 +55,12 @@ def render(
     summary = _table((), [*facts(model), ("Written by", f"treemill {__version__}")])
     warnings = dict.fromkeys([*model.schema.losses, *context.warnings])
     sections = {"Warnings": _notes(warnings)} if warnings else {}
+    if (trials := model.trials) is not None:
+        rows = ([_cell(value) for value in row.values()] for row in trials.to_pylist())
+        sections["Trials"] = _table(trials.column_names, rows)
+    elif "members" not in model.parameters:
+        sections["Learning curves"] = "".join(curves) or "<p>There was no validation set.</p>"
     sections |= {
-        "Learning curves": "".join(curves) or "<p>There was no validation set.</p>",
         "Feature importance": (
             charts.bars(leading, "% of the total gain")
             if leading
@@ -82,6 +86,10 @@ def render(
     return f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n{summary}\n{body}</html>\n"
 
 
+def _cell(value: object) -> str:
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
 def _columns(model: Model) -> str:
     shares, splits = leading_features(model), model.feature_importance("split")
     derived = {c.name: f"; computed as {c.expression}" for c in model.schema.derived}
@@ -90,7 +98,7 @@ def _columns(model: Model) -> str:
             f.name,
             f.dtype,
             _treatment(f, len(cuts) + 1) + derived.get(f.name, ""),
-            f"{splits[f.name]:,}",
+            f"{splits[f.name]:,.0f}",
             f"{shares.get(f.name, 0):.2f}%",
         )
         for f, cuts in zip(model.schema.features, model.cuts, strict=True)

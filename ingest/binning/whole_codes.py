@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import Array, Device, to_host
+from treemill.device import Array, Device
 from treemill.ingest.binning.packing import take_values
-from treemill.ingest.encoding.allocation import moved, zeros
+from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Schema

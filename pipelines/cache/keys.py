@@ -3,14 +3,15 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from treemill.errors import TreemillError
 from treemill.ingest import BinnedDataset, Dataset
 from treemill.ingest.sources.files.lakes.formats import as_snapshot
+from treemill.pipelines.branch import Branch
 from treemill.pipelines.definition.plain_settings import plain_settings
+from treemill.pipelines.steps import Step
 from treemill.stage import Stage
 from treemill.train.model.model import Model
 from treemill.version import __version__
@@ -26,7 +27,7 @@ class Key:
 
 
 class RunKeys:
-    """The keys of a run's stages by position, up to the first that may be there to write something.
+    """The keys of a run's steps by index. None follows a stage that may be there to write.
 
     The device and the number of workers never change a result, so they are no part of a key.
     Code and in-memory data cannot be seen to change: `user_key` stands for them.
@@ -35,20 +36,16 @@ class RunKeys:
     is confirmed before anything is stored under it.
     """
 
-    def __init__(self, stages: Sequence[Stage], user_key: str | None, run_id: str | None) -> None:
-        self._stages = list(takewhile(_is_keyed, stages))
-        self._user_key, self._run_id = user_key, run_id
-        self._settled = 0
-        """How many stages are done with their files. A `Dataset` reads them when it is used."""
+    def __init__(self, steps: Sequence[Step], user_key: str | None, run_id: str | None) -> None:
+        self._steps, self._user_key, self._run_id = steps, user_key, run_id
         self.keys: dict[int, Key] = {}
-        for index in range(len(self._stages)):
-            self.keys[index] = self._make(index)
+        for index, step in enumerate(steps):
+            if _is_keyed(step.stage) and all(own in self.keys for own in step.after):
+                self.keys[index] = self._make(index)
 
-    def begin(self, index: int, is_input_lazy: bool) -> Key | None:
+    def begin(self, index: int) -> Key | None:
         """Return the key for the files that the stage is about to find."""
-        if not is_input_lazy:
-            self._settled = index
-        if 0 < index < len(self._stages):  # The first key has only just been made.
+        if index > 0 and index in self.keys:  # The first key has only just been made.
             self.keys[index] = self._make(index)
         return self.keys.get(index)
 
@@ -58,28 +55,45 @@ class RunKeys:
         If not, neither it nor any later stage has a key from then on.
         """
         try:
-            holds = index in self.keys and all(
-                self._make(own) == self.keys[own] for own in range(self._settled, index + 1)
-            )
+            holds = index in self.keys and self._holds(index)
         except TreemillError:
             holds = False
         if not holds:
-            self._stages, self.keys = [], {}
+            self.keys = {}
         return holds
 
+    def _holds(self, index: int) -> bool:
+        """A `Dataset` reads its files when it is used, so those of the steps that gave it count."""
+        lazy = (own for own in self._steps[index].inputs if self._is_lazy(own))
+        return self._make(index) == self.keys[index] and all(map(self._holds, lazy))
+
+    def _is_lazy(self, index: int) -> bool:
+        step = self._steps[index]
+        if isinstance(step.stage, Branch):
+            return any(map(self._is_lazy, step.inputs))
+        return issubclass(step.stage.gives, Dataset)
+
     def _make(self, index: int) -> Key:
-        last = self.keys[index - 1] if index else Key(__version__, None)
-        unseen: list[str] = []
-        settings = _identity(self._stages[index].relative_to(Path.cwd()), unseen)
-        identity = [last.digest, settings, unseen and (self._user_key, self._run_id)]
+        step, unseen = self._steps[index], list[str]()
+        before = [self.keys[own] for own in step.inputs] or [Key(__version__, None)]
+        if isinstance(step.stage, Branch):
+            settings: list[Any] = list(step.stage.branches)
+        else:
+            settings = _identity(step.stage.relative_to(Path.cwd()), unseen)
+        identity = [
+            [key.digest for key in before],
+            settings,
+            unseen and (self._user_key, self._run_id),
+        ]
         if unseen and self._user_key is not None:
             identity[-1], unseen = self._user_key, []
         digest = hashlib.sha256(ascii(identity).encode()).hexdigest()
-        return Key(digest, last.obstacle or next(iter(unseen), None))
+        return Key(digest, next(filter(None, [*(key.obstacle for key in before), *unseen]), None))
 
 
 def _is_keyed(stage: Stage) -> bool:
-    return issubclass(stage.gives, Dataset | BinnedDataset | Model) and not stage.replaced_folders()
+    is_kept = isinstance(stage, Branch) or issubclass(stage.gives, Dataset | BinnedDataset | Model)
+    return is_kept and not stage.replaced_folders()
 
 
 def _identity(stage: Stage, unseen: list[str]) -> list[Any]:

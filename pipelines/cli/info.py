@@ -15,6 +15,7 @@ _OPTIONAL = {
     "nvforest": ("to_fil and engine='fil'", "treemill's 'fil' extra"),
     "distributed": ("Dask clusters", "treemill's 'dask' extra"),
     "polars": ("Transform", "treemill's 'polars' extra"),
+    "optuna": ("Tune's space", "treemill's 'optuna' extra"),
     "deltalake": ("Delta Lake tables", "treemill's 'delta' extra"),
     "pyiceberg": ("Iceberg tables", "treemill's 'iceberg' extra"),
     "sklearn": ("the scikit-learn estimators", "scikit-learn"),

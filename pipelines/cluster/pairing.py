@@ -59,6 +59,8 @@ def _roles(values: Iterable[Any], source: Any) -> Iterator[tuple[Any, str, Any]]
             yield from _roles(dict(value).values(), source)
         elif type(value) is dict:
             yield from _roles(value.values(), source)
+        elif type(value) is tuple:
+            yield from _roles(value, source)
 
 
 def _is_names(role: Any) -> bool:

@@ -7,7 +7,7 @@ import pickle
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,7 @@ from distributed import Client, KilledWorker, Queue
 from treemill.errors import ClusterError, ConfigError
 from treemill.ingest import BinnedDataset, Dataset
 from treemill.ingest.sources.files.lakes.formats import as_snapshot
+from treemill.pipelines.branch import Branch
 from treemill.pipelines.cluster.collections import Detached, check_partitions, publishing
 from treemill.pipelines.cluster.roll import Roll
 from treemill.pipelines.cluster.worker import (
@@ -32,6 +33,7 @@ from treemill.pipelines.cluster.worker import (
 from treemill.pipelines.definition.plain_settings import replace_values
 from treemill.pipelines.events import Checkpointed, Notice, Report
 from treemill.pipelines.run.execution import Job
+from treemill.stage import Stage
 
 _CAUSE_SECONDS = 10
 """How long to wait, once a worker has lost touch, for the error or the death behind it."""
@@ -73,11 +75,17 @@ def _keep_trying(detached: Detached, client: Any, restarts: int, report: Report)
 def _check(job: Job, client: Any) -> None:
     if not isinstance(client, Client) or client.asynchronous:
         raise ConfigError(f"client is {client!r:.80}; give a synchronous dask.distributed.Client.")
-    if issubclass(job.stages[-1].gives, Dataset | BinnedDataset):
+    if last := _ending_with_rows(job.stages):
         raise ConfigError(
-            f"The pipeline ends with {type(job.stages[-1]).__name__}, whose rows would gather on "
+            f"The pipeline ends with {type(last).__name__}, whose rows would gather on "
             "the client. End it with Train, Export or Score, or run it without a cluster."
         )
+
+
+def _ending_with_rows(stages: Sequence[Stage]) -> Stage | None:
+    if isinstance(last := stages[-1], Branch):
+        return next(filter(None, map(_ending_with_rows, last.branches.values())), None)
+    return last if issubclass(last.gives, Dataset | BinnedDataset) else None
 
 
 @dataclass

@@ -8,11 +8,13 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from treemill.pipelines.branch import Branch
 from treemill.pipelines.catalog import BUILT_IN
 from treemill.stage import Stage
 
 _IMPORT_PATH = {"type": "string", "pattern": r"^\w+([.:]\w+)+$"}
 _VARIABLE = {"type": "string", "pattern": r"\$\{.*\}"}
+_STAGES = {"$ref": "#/$defs/stages"}
 
 
 class _ForYaml(GenerateJsonSchema):
@@ -35,7 +37,8 @@ def pipeline_schema() -> dict[str, Any]:
         "$schema": GenerateJsonSchema.schema_dialect,
         "title": "treemill pipeline",
         "type": "object",
-        "properties": {"stages": {"type": "array", "minItems": 1, "items": item}},
+        "properties": {"stages": _STAGES},
+        "$defs": {"stages": {"type": "array", "minItems": 1, "items": item}},
         "required": ["stages"],
         "additionalProperties": False,
     }
@@ -65,6 +68,8 @@ def setting_descriptions(kind: type[Stage]) -> dict[str, str]:
 
 
 def _stage_schema(kind: type[Stage]) -> dict[str, Any]:
+    if kind is Branch:
+        return {"type": "object", "minProperties": 1, "additionalProperties": _STAGES}
     schema = settings_schema(kind)
     for name, setting in schema["properties"].items():
         notes = {k: setting.pop(k) for k in ("title", "description", "default") if k in setting}

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -25,7 +26,13 @@ from treemill.pipelines.run.record import Record, check_replaceable
 log = logging.getLogger("treemill")
 
 _LOG_SECONDS = 10
-_FILES_SHOWN = 12
+_FILES_SHOWN, _TRIALS_SHOWN = 12, 16
+_SETTINGS_SHOWN = {
+    "learning_rate": "rate",
+    "num_leaves": "leaves",
+    "extra_trees": "extra",
+    "category_statistics": "statistics",
+}
 
 
 def is_interactive() -> bool:
@@ -131,11 +138,33 @@ def _summarize(record: Record) -> None:
     for name, metrics in record.metrics.items():
         values = (f"{m} {'undefined' if v is None else f'{v:.6g}'}" for m, v in metrics.items())
         rows.append(("Metrics", f"{name}: {', '.join(values)}"))
+    lines = _trial_lines(record.trials)
+    rows += [("" if index else "Trials", line) for index, line in enumerate(lines)]
     files = record.files[:_FILES_SHOWN]
     if more := len(record.files) - len(files):
         files.append(f"and {more} more")
     rows += [("" if index else "Files", file) for index, file in enumerate(files)]
     print_rows(rows)
+
+
+def _trial_lines(trials: list[dict[str, Any]]) -> list[str]:
+    """Return a table of the blend's members and as many others as fit. `model.trials` has all."""
+    if not trials:
+        return []
+    numbered = sorted(enumerate(trials), key=lambda own: (-own[1]["weight"], own[1]["dropped"]))
+    table = [["trial", "weight", "metric", "rounds", *_SETTINGS_SHOWN.values()]]
+    for number, trial in numbered[:_TRIALS_SHOWN]:
+        weight = "dropped" if trial["dropped"] else f"{trial['weight']:.2f}"
+        metric = "undefined" if trial["metric"] is None else f"{trial['metric']:.6g}"
+        settings = (trial["settings"].get(name, False) for name in _SETTINGS_SHOWN)
+        shown = (
+            "yes" if own is True else "no" if own is False else f"{own!s:.12}" for own in settings
+        )
+        table.append([str(number), weight, metric, str(trial["rounds"]), *shown])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    more = len(trials) - _TRIALS_SHOWN
+    return lines + [f"and {more} more"] * (more > 0)
 
 
 def print_rows(rows: list[tuple[str, str]]) -> None:

@@ -16,6 +16,7 @@ from treemill.device import DeviceName, choose_device
 from treemill.errors import ConfigError, ExportError, hearing_warnings, warn
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.model_format import MODEL_FILE_NAME
+from treemill.pipelines.branch import Branch
 from treemill.pipelines.cache.checkpoints import Checkpointer
 from treemill.pipelines.cache.keys import Key, RunKeys
 from treemill.pipelines.cache.store import Cache
@@ -29,6 +30,7 @@ from treemill.pipelines.events import (
     Warned,
 )
 from treemill.pipelines.run.record import results_of
+from treemill.pipelines.steps import Step, steps_of
 from treemill.pipelines.validation import check_ahead
 from treemill.stage import Stage, describe_types
 from treemill.train.model.model import Model
@@ -77,22 +79,33 @@ def _execute(job: Job, report: Report, collective: Collective, warnings: list[st
         definition=job.definition,
     )
     report(Started(context.device.kind, context.device.reason, collective.size))
+    steps = steps_of(job.stages)
     if collective.rank == 0:
-        for stage in job.stages:
-            stage.check_target()
+        for step in steps:
+            step.stage.check_target()
     cache = Cache(job.cache, context, report) if job.cache else None
     # Rank 0 makes the keys for all, in case a file is changing.
     is_keying = collective.rank == 0 and (job.cache or job.run_id)
-    keys = RunKeys(job.stages if is_keying else (), job.cache_key, job.run_id)
+    keys = RunKeys(steps if is_keying else (), job.cache_key, job.run_id)
     timings: dict[str, float] = {}
-    skipped, value = _resume(job, _agreed_keys(job, keys, collective, report), cache, report)
+    to_run, outputs = _resume(steps, _agreed_keys(job, keys, collective, report), cache, report)
 
-    for index, stage in list(enumerate(job.stages))[skipped:]:
-        name, began = type(stage).__name__, time.perf_counter()
+    for index in to_run:
+        step, began = steps[index], time.perf_counter()
+        stage, name = step.stage, step.name
+        given = [outputs[own] for own in step.inputs]
+        # An output goes with its last use, since bins may fill the memory.
+        wanted = {own for later in to_run if later > index for own in steps[later].inputs}
+        outputs = {own: output for own, output in outputs.items() if own in wanted}
+        if isinstance(stage, Branch):
+            outputs[index] = dict(zip(stage.branches, given, strict=True))
+            keys.begin(index)
+            continue
+        value = given.pop() if given else None
         if isinstance(value, Dataset) and not issubclass(stage.gives, Dataset):
-            check_ahead(job.stages[index:], value, context)
+            check_ahead(steps, index, value, context)
         report(StageStarted(name))
-        key = collective.gather(keys.begin(index, isinstance(value, Dataset)))[0]
+        key = collective.gather(keys.begin(index))[0]
         confirm = partial(keys.confirm, index)
         store = cache if key and not key.obstacle else None
         checkpoints = None
@@ -123,7 +136,8 @@ def _execute(job: Job, report: Report, collective: Collective, warnings: list[st
         seconds = time.perf_counter() - began
         timings[name] = timings.get(name, 0.0) + seconds
         report(StageFinished(name, seconds, False, results_of(value)))
-    return value
+        outputs[index] = value
+    return outputs[len(steps) - 1]
 
 
 def _agreed_keys(job: Job, own: RunKeys, collective: Collective, report: Report) -> dict[int, Key]:
@@ -136,21 +150,33 @@ def _agreed_keys(job: Job, own: RunKeys, collective: Collective, report: Report)
     return keys
 
 
-def _resume(job: Job, keys: dict[int, Key], cache: Cache | None, report: Report) -> tuple[int, Any]:
-    """Find the last output that the cache holds; return how many stages it spares, and it."""
-    for index, key in reversed(keys.items()):
-        began = time.perf_counter()
-        if cache and not key.obstacle and (value := cache.get(key.digest, job.stages[index].gives)):
-            for stage in job.stages[:index]:
-                report(StageFinished(type(stage).__name__, 0.0, True))
-            seconds = time.perf_counter() - began
-            report(
-                StageFinished(type(job.stages[index]).__name__, seconds, True, results_of(value))
-            )
-            for loss in value.schema.losses:  # Bin would have told of these.
-                warn(loss)
-            return index + 1, value
-    return 0, None
+def _resume(
+    steps: list[Step], keys: dict[int, Key], cache: Cache | None, report: Report
+) -> tuple[list[int], dict[int, Any]]:
+    """Work back from the ends. Return the steps to run, and the outputs that the cache holds."""
+    needed = {len(steps) - 1, *(index for index in range(len(steps)) if index not in keys)}
+    outputs, seconds = {}, {}
+    for index, step in reversed(list(enumerate(steps))):
+        if index not in needed:
+            continue
+        began, key = time.perf_counter(), keys.get(index)
+        if (
+            cache
+            and key
+            and not key.obstacle
+            and (value := cache.get(key.digest, step.stage.gives))
+        ):
+            outputs[index], seconds[index] = value, time.perf_counter() - began
+        else:
+            needed.update(step.inputs)
+    for index, step in enumerate(steps):
+        if index in outputs:
+            report(StageFinished(step.name, seconds[index], True, results_of(outputs[index])))
+        elif index not in needed and not isinstance(step.stage, Branch):
+            report(StageFinished(step.name, 0.0, True))
+    for loss in dict.fromkeys(loss for own in outputs.values() for loss in own.schema.losses):
+        warn(loss)  # Bin would have told of it.
+    return sorted(needed - outputs.keys()), outputs
 
 
 @contextmanager

@@ -38,6 +38,7 @@ class Record:
     fingerprint: str | None = None
     rounds: int | None = None
     metrics: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    trials: list[dict[str, Any]] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: dict[str, str | None] | None = None
@@ -62,6 +63,7 @@ class Record:
                 if "fingerprint" in results:
                     self.fingerprint, self.rounds = results["fingerprint"], results["rounds"]
                     self.metrics = results["metrics"]
+                    self.trials = results["trials"]
             case Notice(text, level) if level >= logging.WARNING:
                 self.warnings.append(text)
             case Warned(text):
@@ -102,7 +104,17 @@ def results_of(value: object) -> dict[str, Any]:
             name: {metric: last if math.isfinite(last) else None for metric, last in own.items()}
             for name, own in value.metrics.items()
         }
-        return {"fingerprint": value.fingerprint, "rounds": value.rounds, "metrics": metrics}
+        trials = [own.model_dump() for own in value.tuning.trials] if value.tuning else []
+        trials = [
+            own | {"metric": own["metric"] if math.isfinite(own["metric"]) else None}
+            for own in trials
+        ]
+        return {
+            "fingerprint": value.fingerprint,
+            "rounds": value.rounds,
+            "metrics": metrics,
+            "trials": trials,
+        }
     written = value.path if isinstance(value, Bundle) else value
     paths = written if isinstance(written, list | tuple) else [written]
     roots = [Path(path) for path in paths if isinstance(path, os.PathLike)]

@@ -68,7 +68,10 @@ _LATER = {
     "pipelines": ("Branch", "Pipeline"),
 }
 """Every job reads rows, but few do all of the rest, which is imported when it is first named."""
-_ESTIMATORS = ("TreemillClassifier", "TreemillRanker", "TreemillRegressor")
+_ESTIMATORS = (
+    *("TreemillClassifier", "TreemillRanker", "TreemillRegressor"),
+    *("TreemillTunedClassifier", "TreemillTunedRanker", "TreemillTunedRegressor"),
+)
 
 _former_modules.register()
 

@@ -39,6 +39,8 @@ class Stage(PickledByExportedName, BaseModel):
     gives: ClassVar[type] = type(None)
     positional: ClassVar[int] = 1
     """How many of the leading fields may be given without their names."""
+    keeps_input: ClassVar[bool] = False
+    """Whether a next stage that cannot take this one's output gets its input instead."""
     advice: ClassVar[Mapping[str, str]] = {}
     """What to tell someone who gives a setting that other libraries have, by its name."""
     code_version: ClassVar[str | None] = None
@@ -205,4 +207,5 @@ class SettingError(ConfigError):
 def describe_types(types: type | tuple[type, ...]) -> str:
     """Name what a stage takes or gives, for a message."""
     options = types if isinstance(types, tuple) else (types,)
-    return " or ".join("nothing" if t is type(None) else f"a {t.__name__}" for t in options)
+    special = {type(None): "nothing", object: "anything"}
+    return " or ".join(special.get(t, f"a {t.__name__}") for t in options)

@@ -6,17 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import to_host
-from treemill.train.boosting.replay import Replay
-from treemill.train.sets.scored import ScoredSet
 from treemill.collective import Collective
-from treemill.ingest.binning.binning import Binning
-from treemill.ingest.binning.rows import BinnedRows
+from treemill.device import to_host
 from treemill.train.boosting.booster import Booster
 from treemill.train.boosting.columns import TrainedColumns
 from treemill.train.boosting.history import Curves
+from treemill.train.boosting.replay import Replay
 from treemill.train.model.model import Model
 from treemill.train.sets.labels import Classes
+from treemill.train.sets.scored import ScoredSet
 from treemill.train.settings import TrainSettings
 
 

@@ -7,16 +7,14 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import copy_into, to_host
+from treemill.device import copy_into
 from treemill.ingest.binning.subsets import source_order
 from treemill.ingest.dataset.marks import is_validated
 from treemill.train.boosting.cohort import Cohort
 from treemill.train.boosting.history import Curves, History, mean
-from treemill.train.boosting.replay import Replay
 from treemill.train.crossing.plan import FoldPlan
 from treemill.train.model.cross_validation import CrossValidation
 from treemill.train.model.engines import apply_link
-from treemill.train.sets.labels import Labels
 from treemill.train.sets.scored import ScoredSet
 
 SetScores: TypeAlias = dict[str, NDArray[np.float32]]

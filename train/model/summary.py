@@ -33,6 +33,11 @@ def facts(model: ModelContents) -> list[tuple[str, str]]:
         ("Offset", first_few(model.schema.offsets)),
         ("Classes", first_few(model.classes or ())),
         ("Features", ", ".join(counted(count, kind) for kind, count in kinds.items())),
+        (
+            "Statistics",
+            counted(len(model.column_cuts) - len(model.cuts), "column") * bool(model.statistics),
+        ),
+        ("Trials", _trials(model)),
         ("Size", ", ".join(sizes)),
         *_metrics(model),
         ("Most gain", ", ".join(f"{literal(name)} {share:.0f}%" for name, share in leaders)),
@@ -58,6 +63,11 @@ def counted(count: int, noun: str) -> str:
     """Return '1 tree' or '2,000 trees'."""
     plural = {"leaf": "leaves", "category": "categories"}.get(noun, f"{noun}s")
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def _trials(model: ModelContents) -> str:
+    trials = model.tuning.trials if model.tuning else ()
+    return f"{len(trials)}, of which {sum(own.weight > 0 for own in trials)} blended" * bool(trials)
 
 
 def _metrics(model: ModelContents) -> list[tuple[str, str]]:

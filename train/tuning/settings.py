@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, WithJsonSchema, model_validator
 
 from treemill.errors import ConfigError, suggestion
 from treemill.train.foreign_names import ADVICE
@@ -16,6 +16,7 @@ _NOT_SEARCHED = (
     *("split_gradients", "callbacks", "init_model"),
 )
 """Trials must agree in these to be compared and blended."""
+_SPACE: dict[str, Any] = {"type": "object", "additionalProperties": {"type": ["array", "object"]}}
 _STOPS_EARLY: dict[str, Any] = {"early_stopping_round": 1}
 _RANKING_METRIC = "ndcg@10"
 """The first of Train's, ndcg@1, is too noisy to choose by."""
@@ -36,7 +37,7 @@ class TuneSettings(TrainSettings):
     """How many sets of settings to try."""
     max_trees: Positive = 5000
     """The most trees in the model."""
-    space: Mapping[str, Range] = {}
+    space: Annotated[Mapping[str, Range], WithJsonSchema(_SPACE)] = {}
     """Your own `[low, high]`, or list of choices, for some settings. Every trial keeps within
     them, and Optuna's sampler proposes half of the trials."""
 
