@@ -80,7 +80,7 @@ class RunKeys:
             settings: list[Any] = list(step.stage.branches)
         else:
             settings = _identity(step.stage.relative_to(Path.cwd()), unseen)
-        identity = [
+        identity: list[Any] = [
             [key.digest for key in before],
             settings,
             unseen and (self._user_key, self._run_id),

@@ -167,3 +167,18 @@ def test_scikit_learn_is_optional():
     script = "import sys; sys.modules['sklearn'] = None; import treemill; treemill.TreemillRanker"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "TreemillRanker needs scikit-learn" in result.stderr.splitlines()[-1]
+
+
+def test_the_tuned_estimators_search_what_is_left_at_none():
+    from sklearn.base import clone
+
+    x = np.random.default_rng(0).standard_normal((200, 3))
+    y = np.where(x[:, 0] > 0, "yes", "no")
+    fitted = clone(tm.TreemillTunedClassifier(trials=3, max_trees=30, num_leaves=4)).fit(x, y)
+    trials = fitted.model_.trials.to_pydict()
+    assert set(trials["num_leaves"]) == {4} and len(set(trials["min_data_in_leaf"])) == 3
+    assert fitted.score(x, y) > 0.95
+    small = {"trials": 1, "max_trees": 60}
+    assert tm.TreemillTunedRegressor(**small).fit(x, x[:, 1]).score(x, x[:, 1]) > 0.5
+    ranker = tm.TreemillTunedRanker(**small).fit(x, 1 * (y == "yes"), query=np.arange(200) // 10)
+    assert ranker.model_.metrics["cv"]["ndcg@10"] > 0.9

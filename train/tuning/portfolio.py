@@ -13,6 +13,7 @@ _CATEGORIES: dict[str, dict[str, Any]] = {
     "means": {"category_statistics": True, "max_cat_to_onehot": 24},
     "one by one": {"max_cat_to_onehot": 255},
     "sets": {"min_data_per_group": 50, "cat_smooth": 20.0},
+    "sharp sets": {"min_data_per_group": 50, "cat_smooth": 5.0},
     "small sets": {"min_data_per_group": 10, "cat_smooth": 5.0, "cat_l2": 50.0},
 }
 
@@ -33,7 +34,7 @@ class _Entry(NamedTuple):
 
 _ENTRIES = (
     _Entry("pairs", True, 8, 5, 1.0, 0.7, 1.0, 0.3),
-    _Entry("sets", False, 31, 10, 1.0, 0.85, 0.4, 0.6),
+    _Entry("sharp sets", False, 31, 10, 1.0, 0.85, 0.4, 0.6),
     _Entry("pairs", True, 128, 1, 0.3, 1.0, 1.0, 1.0),
     _Entry("sets", True, 16, 5, 1.0, 1.0, 1.0, 0.7),
     _Entry("sharp pairs", False, 3, 3, 0.3, 0.85, 0.4, 1.0),
