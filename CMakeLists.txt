@@ -31,22 +31,29 @@ file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
 add_library(common OBJECT ${common_sources})
 add_library(bindings OBJECT ${binding_sources})
 target_link_libraries(bindings PRIVATE pybind11::module)
+# Most of a binding file's time goes to pybind11's own templates, so they are compiled as one.
+set_target_properties(bindings PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(bindings PRIVATE $<IF:$<CONFIG:Release>,-O1,-O0>)
 
 function(add_backend name)
   pybind11_add_module(${name} NO_EXTRAS csrc/python/module.cpp ${ARGN})
   target_compile_definitions(${name} PRIVATE TREEMILL_MODULE=${name})
   target_link_libraries(${name} PRIVATE common bindings Threads::Threads)
-  install(TARGETS ${name} DESTINATION treemill)
+  install(TARGETS ${name} DESTINATION treemill COMPONENT ${name})
 endfunction()
 
 add_backend(_cpu ${cpu_sources} ${portable_sources})
 
-# CMake gives a file one language, so the CUDA build reaches portable code through a wrapper.
-foreach(source IN LISTS portable_sources)
-  cmake_path(GET source STEM stem)
-  file(CONFIGURE OUTPUT portable/${stem}.cu CONTENT "#include \"${source}\"\n")
-  list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/portable/${stem}.cu)
+# CMake gives a file one language, so the CUDA build reaches portable code through wrappers. There
+# is one for each folder, since nvcc takes longer over its headers than over such a file.
+file(GLOB portable_folders RELATIVE ${CMAKE_SOURCE_DIR}/csrc/portable csrc/portable/*)
+list(FILTER portable_folders EXCLUDE REGEX "[.]")
+foreach(folder IN LISTS portable_folders)
+  file(GLOB members CONFIGURE_DEPENDS csrc/portable/${folder}/*.cpp)
+  list(TRANSFORM members REPLACE ".+" "#include \"\\0\"\n")
+  string(JOIN "" includes ${members})
+  file(CONFIGURE OUTPUT portable/${folder}.cu CONTENT "${includes}")
+  list(APPEND cuda_sources ${CMAKE_CURRENT_BINARY_DIR}/portable/${folder}.cu)
 endforeach()
 
 # The build environment's nvcc wheel wins over PATH; nothing else is searched. pip puts that

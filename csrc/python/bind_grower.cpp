@@ -9,7 +9,7 @@ namespace {
 using GradientPair =
     py::typing::Tuple<Span<const float>, Span<const float>>;  // The second: hessians.
 using BinsAndScores = py::typing::Tuple<BinMatrix, Span<float>>;
-using AllReduce = py::typing::Callable<void(py::str, py::int_, py::int_, py::int_)>;
+using AllReduceFunction = py::typing::Callable<void(py::str, py::int_, py::int_, py::int_)>;
 using RefitParts =
     py::typing::Tuple<Span<int32_t>, Span<double>, py::typing::Callable<void(py::int_)>>;
 using py::typing::Optional;
@@ -49,7 +49,7 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
                  std::vector<int8_t> monotone, std::vector<std::vector<int32_t>> interactions,
                  BinsAndScores train, std::vector<BinsAndScores> valid, GradientPair values,
                  Optional<GradientPair> splits, Optional<py::array_t<int32_t>> query_of_row,
-                 int64_t first_row, int64_t total_rows, Optional<AllReduce> all_reduce,
+                 int64_t first_row, int64_t total_rows, Optional<AllReduceFunction> all_reduce,
                  Optional<RefitParts> refit) {
   GrowerInput input;
   input.rules = rules;

@@ -4,3 +4,4 @@ add_backend(_cuda ${cuda_sources} tests/emulator/scheduler.cpp tests/emulator/la
 target_include_directories(_cuda PRIVATE tests/emulator/include)
 target_compile_definitions(_cuda PRIVATE TREEMILL_EMULATE_CUDA)
 target_compile_options(_cuda PRIVATE -O1 -g1 -fno-strict-aliasing -Wno-unknown-pragmas)
+target_precompile_headers(_cuda PRIVATE <cuda_runtime.h> <algorithm> <stdexcept> <string>)

@@ -73,8 +73,14 @@ def build_cpu_backend(sources, module):
         subprocess.run([*compiler, "-c", source, "-o", source.with_suffix(".o")], check=True)
         return source.with_suffix(".o")
 
+    # A folder compiles as one file, which reads the large headers once.
+    folders = {}
+    for source in sorted(sources.rglob("*.cpp"), reverse=True):
+        folders.setdefault(source.parent, []).append(f'#include "{source.name}"\n')
+    for folder, lines in folders.items():
+        (folder / "all.cc").write_text("".join(lines))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(compile_one, sources.rglob("*.cpp")))
+        objects = list(pool.map(compile_one, (folder / "all.cc" for folder in folders)))
     subprocess.run([*compiler, "-shared", "-pthread", *objects, "-o", module], check=True)
 
 

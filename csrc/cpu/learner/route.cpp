@@ -8,7 +8,7 @@
 namespace treemill {
 namespace {
 
-constexpr int kBlockRows = 2048;
+constexpr int kRoutedRows = 2048;
 
 // Integer sums ignore order, so each block claims its places as it finishes. `read(begin, count,
 // spare)` gives a block's entries. Returns where the right side starts.
@@ -16,11 +16,11 @@ template <class Read, class GoesLeft>
 int64_t partition(int64_t first, int64_t last, Entry* out, const Read& read,
                   const GoesLeft& goes_left) {
   std::atomic<int64_t> front = first, back = last;
-  parallel_ranges(last - first, kBlockRows, [&](int64_t begin, int64_t end, int) {
-    Entry spare[kBlockRows], left[kBlockRows], right[kBlockRows];
+  parallel_ranges(last - first, kRoutedRows, [&](int64_t begin, int64_t end, int) {
+    Entry spare[kRoutedRows], left[kRoutedRows], right[kRoutedRows];
     const GoesLeft test = goes_left;
-    for (; begin < end; begin += kBlockRows) {
-      const int count = lesser<int64_t>(kBlockRows, end - begin);
+    for (; begin < end; begin += kRoutedRows) {
+      const int count = lesser<int64_t>(kRoutedRows, end - begin);
       const Entry* entries = read(first + begin, count, spare);
       int64_t lefts = 0;
       for (int64_t i = 0; i < count; ++i) {
@@ -59,7 +59,7 @@ void RowPartition::start() {
   Entry* const out = buffers_[0].data();
   int64_t inside = tree_.setup.rows;
   if (bag.is_everything()) {
-    parallel_ranges(inside, kBlockRows, [&](int64_t begin, int64_t end, int) {
+    parallel_ranges(inside, kRoutedRows, [&](int64_t begin, int64_t end, int) {
       make_entries(pass, begin, end - begin, out + begin);
     });
   } else {
