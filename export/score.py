@@ -3,6 +3,7 @@
 import os
 from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -14,6 +15,7 @@ from treemill.device import CPU, thread_limit
 from treemill.errors import ConfigError, ExportError
 from treemill.export.bundle import Bundle
 from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
+from treemill.export.reasons import Reasons
 from treemill.export.score_files import write_files
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.matching import match_columns
@@ -75,6 +77,18 @@ class Score(Stage):
     """As for `Read`."""
     latest: Latest = None
     """As for `Read`."""
+    explain: int | Literal["all"] | None = None
+    """Also write SHAP values of the raw score: so many of each row's strongest, as `reason_1`,
+    `contribution_1` and so on, or 'all' for a column of contributions for each feature."""
+
+    @field_validator("explain", mode="before")
+    @classmethod
+    def _some_reasons(cls, explain: Any) -> Any:
+        if isinstance(explain, Integral) and not isinstance(explain, bool) and int(explain) > 0:
+            return int(explain)
+        if explain is None or (isinstance(explain, str) and explain == "all"):
+            return explain
+        raise ValueError("give a number of reasons from 1 up, or 'all'")
 
     @field_validator("keep", mode="before")
     @classmethod
@@ -197,13 +211,18 @@ class _Scorer:
     def __init__(self, stage: Score, model: Model, source: Source, context: Context) -> None:
         self.stage, self.model, self.source, self.context = stage, model, source, context
         several = [f"prediction_{name}" for name in model.output_names]
-        self.outputs = several if model.outputs > 1 else ["prediction"]
+        names = several if model.outputs > 1 else ["prediction"]
+        self.reasons = None
+        if stage.explain:
+            self.reasons = Reasons(model, stage.explain, stage.unseen, context.device)
+        explained = self.reasons.schema if self.reasons else ()
+        self.written = pa.schema([*((name, pa.float32()) for name in names), *explained])
         self.keep = list(dict.fromkeys(stage.keep))
         self.presence = Presence(model.schema.features)
         self.offsets = chosen_offsets(model, stage.offset, quiet=context.collective.rank > 0) or []
         self._offsets = offset_stream(source, self.offsets, model.outputs) if self.offsets else None
         for name in self.keep:
-            if name in self.outputs:
+            if name in self.written.names:
                 raise ConfigError(f"keep names {name!r}, which Score writes itself; leave it out.")
 
     def write_share(self, draft: Path) -> dict[str, int]:
@@ -219,7 +238,6 @@ class _Scorer:
         first = min((file.start for file in mine.values()), default=0)
         rows = range(first, first + sum(counts.values()))
         kept = select(self.source.schema, self.keep)
-        scores = pa.schema([(name, pa.float32()) for name in self.outputs])
         with (
             self.source.device.current(),
             context.device.active(context.threads),
@@ -227,7 +245,7 @@ class _Scorer:
             closing(self._tables(rows, advance)) as tables,
             write_errors_explained(self.stage.output),
         ):
-            write_files(draft, mine, kept, scores, tables, thread_limit() or 1)
+            write_files(draft, mine, kept, self.written, tables, thread_limit() or 1)
         return counts
 
     def _tables(self, rows: range, advance: Advance) -> Generator[pa.Table, None, None]:
@@ -243,7 +261,8 @@ class _Scorer:
             scores = job.results(batch.frame, offsets, seen, None)
             columns = [to_arrow(stored.column(name)) for name in self.keep]
             columns += map(arrow_numbers, scores.reshape(-1, model.outputs).T)
-            return pa.table(columns, names=self.keep + self.outputs), seen
+            columns += self.reasons.columns(batch.frame) if self.reasons else ()
+            return pa.table(columns, names=self.keep + self.written.names), seen
 
         # The source has been matched with the model already, and has had its warnings.
         stream = RowStream(self.source, steps=model.schema.derived)

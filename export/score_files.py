@@ -74,7 +74,8 @@ class _FileWriter:
     def __init__(self, path: Path, kept: pa.Schema, scores: pa.Schema, partition: str) -> None:
         keys = {unquote(folder.partition("=")[0]) for folder in partition.split("/")}
         own = [field for field in kept if field.name not in keys]
-        self._path, self._kept = path, [field.name for field in own]
+        reasons = [field for field in scores if field.type == pa.string()]
+        self._path, self._coded = path, [field.name for field in (*own, *reasons)]
         self._schema = pa.schema([*own, *scores])
         self._open = ExitStack()
         self.last: Future[None] | None = None
@@ -85,7 +86,7 @@ class _FileWriter:
         with self._open as still_open:
             if not before:
                 file = still_open.enter_context(pa.OSFile(str(self._path), "wb"))
-                self._writer = pq.ParquetWriter(file, self._schema, use_dictionary=self._kept)
+                self._writer = pq.ParquetWriter(file, self._schema, use_dictionary=self._coded)
                 still_open.enter_context(self._writer)
             for table in _spelled_out(group, self._schema):
                 self._writer.write_table(table)

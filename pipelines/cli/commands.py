@@ -162,11 +162,15 @@ def _predict(
     latest: Annotated[
         list[str] | None, Option(metavar="KEY=COUNT", help="Only a partition key's last values.")
     ] = None,
+    explain: Annotated[
+        str | None, Option(metavar="COUNT|all", help="Write each row's strongest SHAP values.")
+    ] = None,
     timeout: Timeout = TIMEOUT,
 ) -> None:
     """Score a source, keeping its row order and partitions."""
     # Score itself explains a count that is no number.
     counts: Any = {k: int(n) if n.isdecimal() else n for k, n in _pairs("--latest", latest).items()}
+    reasons: Any = int(explain) if explain and explain.isdecimal() else explain
     score = Score(
         source,
         output,
@@ -180,6 +184,7 @@ def _predict(
         offset=offset,
         partitions=partitions,
         latest=counts or None,
+        explain=reasons,
     )
     check_outputs([score], record=record)
     with _observing(record) as report:

@@ -61,6 +61,12 @@ class ModelContents:
         return (*self.cuts, *(cuts for own in self.statistics for cuts in own.cuts))
 
     @property
+    def column_owners(self) -> tuple[tuple[int, ...], ...]:
+        """For each of `columns`, the positions of the one or two features that it comes from."""
+        derived = (own.sources for own in self.statistics for _ in own.columns)
+        return (*((position,) for position in range(len(self.cuts))), *derived)
+
+    @property
     def trials(self) -> pa.Table | None:
         """After `Tune`: each trial's settings, rounds, metric and weight in the model."""
         return self.tuning.table() if self.tuning else None

@@ -1,7 +1,7 @@
 """What turns encoded rows into scores."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,17 @@ from treemill.device import Array, Device, DeviceName, device_of
 from treemill.train.model.forest import Forest
 
 Link: TypeAlias = Literal["identity", "sigmoid", "softmax", "exp"]
+
+
+class EngineInput(Protocol):
+    """What engines are built from. `ModelContents` describes each."""
+
+    @property
+    def forest(self) -> Forest: ...
+    @property
+    def base_scores(self) -> NDArray[np.float32]: ...
+    @property
+    def column_owners(self) -> tuple[tuple[int, ...], ...]: ...
 
 
 class Engine(ABC):
@@ -24,6 +35,11 @@ class Engine(ABC):
         self.forest = forest
         self.base_scores = base_scores
         self.device = device
+
+    @classmethod
+    def of(cls, model: EngineInput, device: Device) -> Self:
+        """Return an engine for a model's encoded rows."""
+        return cls(model.forest, model.base_scores, len(model.column_owners), device)
 
     @abstractmethod
     def score(self, matrix: Array, rounds: range) -> Array:

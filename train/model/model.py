@@ -19,6 +19,7 @@ from treemill.pickling import PickledByExportedName
 from treemill.train.model import summary
 from treemill.train.model.contents import ModelContents, Rounds
 from treemill.train.model.engines import Engine, NativeEngine
+from treemill.train.model.explanation import explaining, shaped
 from treemill.train.model.fil import FilEngine
 from treemill.train.model.file import load_model, model_bytes, parse_model, save_model
 from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
@@ -82,6 +83,32 @@ class Model(PickledByExportedName, ModelContents):
         wanted = scoring(self, ENGINES[engine], chosen, raw)
         scores = self._predictor.run(wanted, data, unseen, device, threads, offsets)
         return scores.reshape(-1) if self.outputs == 1 else scores
+
+    def explain(
+        self,
+        data: Any,
+        *,
+        interactions: bool = False,
+        rounds: Rounds = None,
+        unseen: Unseen = "missing",
+        device: DeviceName | None = None,
+        threads: int | None = None,
+    ) -> Array:
+        """Return exact path-dependent SHAP values, which add up to each row's raw score.
+
+        The result is float32, shaped (n, F + 1) for one output and (n, K, F + 1) for several: a
+        value for each of `schema.features`, and then the bias. Offsets are left out. `data` and
+        the other options are as for `predict`.
+
+        Args:
+            interactions: Add an axis of F + 1 that divides each value among the feature's pairs.
+                A pair's effect is halved between its two places, and the diagonal holds the rest.
+        """
+        if not isinstance(interactions, bool | np.bool_):
+            raise ConfigError(f"interactions is {interactions!r}; choose True or False.")
+        wanted = explaining(self, self._choose_rounds(rounds), interactions)
+        lines = self._predictor.run(wanted, data, unseen, device, threads)
+        return shaped(self, lines, interactions)
 
     def leaf_indices(
         self,

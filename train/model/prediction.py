@@ -39,13 +39,14 @@ E = TypeVar("E", bound=Engine)
 class Prediction(Generic[E]):
     """What is wanted of each row: the `width` values of `dtype` that `work` gets from an engine.
 
-    `work` takes a piece of encoded rows, and their offsets if there are any.
+    `work` takes a piece of encoded rows, of `most_rows` at most, and their offsets if any.
     """
 
     engine: type[E]
     work: Callable[[E, Array, Array | None], Array]
     width: int
     dtype: type[np.generic]
+    most_rows: int | None = None
 
 
 def scoring(model: ModelContents, engine: type[E], rounds: range, raw: bool) -> Prediction[E]:
@@ -73,7 +74,7 @@ class BatchPredictor(Generic[E]):
     ) -> Array:
         """Return the result for each row of a frame, in `out` if that is given."""
         wanted, done = self._wanted, 0
-        for matrix in self._encoder.pieces(frame, self._engine.device, presence):
+        for matrix in self._pieces(frame, presence):
             rows = slice(done, done := done + len(matrix))
             with self._turn():
                 piece = wanted.work(
@@ -87,6 +88,14 @@ class BatchPredictor(Generic[E]):
             out[rows] = self._home.put(piece)
         assert out is not None
         return out
+
+    def _pieces(self, frame: Piece, presence: Presence | None) -> Iterator[Array]:
+        most = self._wanted.most_rows
+        for matrix in self._encoder.pieces(frame, self._engine.device, presence):
+            if most is None or len(matrix) <= most:
+                yield matrix
+            else:
+                yield from (matrix[first : first + most] for first in range(0, len(matrix), most))
 
     def _turn(self) -> AbstractContextManager[None]:
         """On the CPU the trees are most of the work, so batches take turns at all the threads."""
@@ -122,7 +131,7 @@ class Predictor:
             model.validate()
             choose_device(device.name)  # Data can be on a GPU that this build cannot use.
             with device.current():
-                return kind(model.forest, model.base_scores, len(model.column_cuts), device)
+                return kind.of(model, device)
 
         return self._kept(kind, _card(device), build)
 

@@ -93,7 +93,7 @@ void apply_link(Link link, Span<float> scores, int32_t outputs);
 struct ForestArrays {
   std::vector<int64_t> tree_starts;
   const int32_t *feature, *right, *categories;
-  const int64_t* category_starts;
+  const int64_t *category_starts, *count;
   const float *threshold, *value;
   const bool* missing_left;
   int32_t width;

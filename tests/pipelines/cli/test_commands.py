@@ -214,6 +214,16 @@ def test_predict_and_verify_take_an_export(treemill, table):
     assert (code, "checkpoint.tl has changed" in logs) == (5, True)
 
 
+def test_predict_explains(treemill, table):
+    assert treemill("run job.yaml")[0] == 0
+    assert treemill("predict out data --output scores --explain 1")[0] == 0
+    assert pq.read_table("scores").column_names == ["prediction", "reason_1", "contribution_1"]
+    assert treemill("predict out data --output scores --explain all")[0] == 0
+    assert np.array_equal(pq.read_table("scores")["bias"], tm.load("out").explain(table)[:, -1])
+    code, _, logs = treemill("predict out data --output scores --explain few")
+    assert code != 0 and "number of reasons" in logs
+
+
 def test_predict_chooses_partitions(treemill, table):
     treemill("run job.yaml")
     for day in range(4):
