@@ -72,12 +72,14 @@ class Bundle(PickledByExportedName):
 
     def write_manifest(self, draft: Path) -> None:
         """Record the model, the checks and the checksums of the files in `draft`."""
+        evaluation = self.model.evaluation
         BUNDLE.write_manifest(
             draft,
             {name: _checksum(draft / name) for name in self.files},
             treemill=__version__,
             formats=self.formats,
             **_summary(self.model),
+            evaluation=None if evaluation is None else evaluation.plain(),
             notes=self.notes,
             checks=[asdict(check) for check in self.checks],
         )

@@ -73,7 +73,8 @@ def render(model: Model) -> str:
     names = feature_names(model.columns)
     for feature, name in zip(schema["features"], names, strict=False):
         feature["lightgbm_name"] = name
-        for key in ("order", "present", "exact", "binned"):  # None bears on a client's encoding.
+        # None of these bears on a client's encoding.
+        for key in ("order", "present", "exact", "binned", "dropped"):
             feature.pop(key, None)
     document: dict[str, Any] = {
         "format": "treemill schema",

@@ -14,6 +14,7 @@ from treemill.context import Advance, Context
 from treemill.device import CPU, thread_limit
 from treemill.errors import ConfigError, ExportError
 from treemill.export.bundle import Bundle
+from treemill.export.given_model import chosen_model, model_fault
 from treemill.export.publish import FolderKind, LocalPath, write_errors_explained
 from treemill.export.reasons import Reasons
 from treemill.export.score_files import write_files
@@ -22,7 +23,7 @@ from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.partition_choice import Condition, Latest, PartitionChoice
 from treemill.ingest.dataset.stream import Batch, RowStream
 from treemill.ingest.encoding.features import Unseen
-from treemill.ingest.encoding.presence import Presence
+from treemill.ingest.encoding.sample import RowSampler, SampledPart
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources.files.walk import SCORES_FORMAT, SCORES_MANIFEST
 from treemill.ingest.sources.opening import open_source
@@ -36,6 +37,7 @@ from treemill.stage import Stage
 from treemill.train.model.model import ENGINES, Model, load
 from treemill.train.model.offsets import batch_offsets, chosen_offsets, offset_stream
 from treemill.train.model.prediction import BatchPredictor, scoring, warn_of_loss
+from treemill.train.model.review.drift import drift_of
 
 SCORES = FolderKind(SCORES_FORMAT, SCORES_MANIFEST, version=1)
 
@@ -158,7 +160,7 @@ class Score(Stage):
         return source.with_exact_ids(self.keep)
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Path:
-        model, collective = self._choose_model(value), context.collective
+        model, collective = chosen_model(self, value, self.model), context.collective
         source = self.open(model.schema, context)
         scorer = _Scorer(self, model, source, context.beside(source.device))
         with ExitStack() as stack:
@@ -170,9 +172,9 @@ class Score(Stage):
             if draft is None or not draft.is_dir():
                 raise ExportError(f"Not all workers see {self.output}; choose a shared folder.")
             written = collective.gather(scorer.write_share(draft))
-            scorer.presence.join(collective)
+            sample = scorer.sampler.joined(scorer.sampled, collective)
             if collective.rank == 0:
-                warn_of_loss(scorer.presence, model.schema, scorer.source)
+                warn_of_loss(sample.presence(model.schema), model.schema, scorer.source)
                 files = {name: {"rows": rows} for share in written for name, rows in share.items()}
                 SCORES.write_manifest(
                     draft,
@@ -180,6 +182,7 @@ class Score(Stage):
                     fingerprint=model.fingerprint,
                     raw=self.raw,
                     offsets=scorer.offsets,
+                    drift=drift_of(model, sample).plain(),
                 )
         collective.gather(None)  # No worker goes on before the folder is in place.
         return self.output
@@ -189,20 +192,7 @@ class Score(Stage):
 
     def model_fault(self, *, is_given_one: bool) -> str | None:
         """Say what is wrong, unless just one of the input and `model` holds a model."""
-        if is_given_one == (self.model is None):
-            return None
-        return (
-            f"Score needs one model, but has {'two' if is_given_one else 'none'}: either put it "
-            "after Train or Export, or give it the path in model."
-        )
-
-    def _choose_model(self, value: Any) -> Model:
-        if fault := self.input_fault(type(value)):
-            raise ConfigError(fault)
-        if self.model is not None:
-            return load(self.model)
-        model: Model = value.model if isinstance(value, Bundle) else value
-        return model
+        return model_fault(self, self.model, is_given_one=is_given_one)
 
 
 class _Scorer:
@@ -218,7 +208,8 @@ class _Scorer:
         explained = self.reasons.schema if self.reasons else ()
         self.written = pa.schema([*((name, pa.float32()) for name in names), *explained])
         self.keep = list(dict.fromkeys(stage.keep))
-        self.presence = Presence(model.schema.features)
+        self.sampler = RowSampler(model.schema, source.rows)
+        self.sampled: list[SampledPart] = []
         self.offsets = chosen_offsets(model, stage.offset, quiet=context.collective.rank > 0) or []
         self._offsets = offset_stream(source, self.offsets, model.outputs) if self.offsets else None
         for name in self.keep:
@@ -255,14 +246,15 @@ class _Scorer:
         encoder = model.encoder(stage.unseen)
         job = BatchPredictor(wanted, encoder, model.engine(wanted.engine, self.context.device), CPU)
 
-        def score(batch: Batch) -> tuple[pa.Table, Presence]:
-            stored, seen = batch.as_stored(), Presence(model.schema.features)
+        def score(batch: Batch) -> tuple[pa.Table, SampledPart]:
+            stored, seen = batch.as_stored(), self.sampler.watch(batch)
             offsets = batch_offsets(self._offsets, stored) if self._offsets else None
             scores = job.results(batch.frame, offsets, seen, None)
             columns = [to_arrow(stored.column(name)) for name in self.keep]
             columns += map(arrow_numbers, scores.reshape(-1, model.outputs).T)
             columns += self.reasons.columns(batch.frame) if self.reasons else ()
-            return pa.table(columns, names=self.keep + self.written.names), seen
+            table = pa.table(columns, names=self.keep + self.written.names)
+            return table, self.sampler.part(batch, seen)
 
         # The source has been matched with the model already, and has had its warnings.
         stream = RowStream(self.source, steps=model.schema.derived)
@@ -271,6 +263,6 @@ class _Scorer:
             score, model.schema.names, rows, lambda r: held_bytes(r[0]), stored=also
         )
         for table, seen in results:
-            self.presence.include(seen)
+            self.sampled.append(seen)
             yield table
             advance(len(table), "")

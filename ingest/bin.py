@@ -90,11 +90,7 @@ class Bin(Stage):
             else:
                 (schema, targets), cuts = passes.first_pass(None), reused.cuts
 
-            categories = {
-                position: len(feature.binned_categories)
-                for position, feature in enumerate(schema.features)
-                if feature.kind == "category"
-            }
+            categories = schema.category_counts
             packers = {n: Packer(cuts, categories, own.rows, device) for n, own in targets.items()}
             codes = {n: WholeCodes(schema, own.rows, device) for n, own in targets.items()}
             for name, columns in passes.second_pass():

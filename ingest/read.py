@@ -165,6 +165,8 @@ class Read(Stage):
             roles.labels,
             matrix_columns=None if source.named else len(source.types),
             offsets=roles.offsets,
+            weight=None if roles.weight in arrays else roles.weight,
+            query=None if roles.query in arrays else roles.query,
         )
         reads = self._validation_reads()
         others = [read._validation_stream(n, schema, stream, context) for n, read in reads.items()]

@@ -1,13 +1,13 @@
 """What a model knows of its columns: enough to encode new data as training did."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 Kind: TypeAlias = Literal["number", "category", "time", "duration"]
 Category: TypeAlias = str | int | float
 
-_OPTIONAL = ("order", "present", "exact", "binned")
+_OPTIONAL = ("order", "present", "exact", "binned", "dropped")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Feature:
     through float64, and pandas periods as their ordinals. They go on doing so."""
     binned: int | None = None
     """How many of the categories have a bin, if not all. Only statistics tell the rest apart."""
+    dropped: float = 0.0
+    """The share of training rows whose category has no bin."""
 
     @property
     def binned_categories(self) -> tuple[Category, ...]:
@@ -78,6 +80,10 @@ class Schema:
     """The columns that training added to the raw scores: one for all outputs, or one for each."""
     losses: tuple[str, ...] = ()
     """The warnings of what binning could not keep. They stay with the model, for its report."""
+    weight: str | None = field(default=None, compare=False)
+    """The column of the source that weighed the training rows, for evaluating new ones alike."""
+    query: str | None = field(default=None, compare=False)
+    """Likewise, that of their queries."""
 
     @property
     def names(self) -> list[str]:
@@ -88,6 +94,12 @@ class Schema:
     def partly_binned(self) -> list[int]:
         """The positions of the features that have more categories than bins."""
         return [i for i, feature in enumerate(self.features) if feature.binned is not None]
+
+    @property
+    def category_counts(self) -> dict[int, int]:
+        """For each categorical feature's position, how many of its categories have a bin."""
+        numbered = enumerate(self.features)
+        return {i: len(f.binned_categories) for i, f in numbered if f.kind == "category"}
 
     @property
     def inputs(self) -> list[str]:
@@ -124,6 +136,8 @@ class Schema:
             "matrix_columns": self.matrix_columns,
             "offsets": list(self.offsets),
             "losses": list(self.losses),
+            "weight": self.weight,
+            "query": self.query,
         }
 
     @classmethod
@@ -138,6 +152,7 @@ class Schema:
             None if width is None else _all_of([width], int)[0],
             _all_of(document.get("offsets", ()), str),
             _all_of(document.get("losses", ()), str),
+            *_all_of(map(document.get, ("weight", "query")), str, type(None)),
         )
 
     def identity(self) -> list[Any]:
@@ -172,12 +187,14 @@ def _feature_from_json(document: dict[str, Any]) -> Feature:
     order, present = _all_of(document.get("order", ()), int), document.get("present")
     if order and sorted(order) != list(range(len(categories))):
         raise ValueError(f"feature {name!r} has an order of other categories")
-    if present is not None and not 0 <= present <= 1:
+    dropped = document.get("dropped", 0.0)
+    if not 0 <= (present or 0) <= 1 or not 0 <= dropped <= 1:
         raise ValueError(f"feature {name!r} has an impossible share of values")
     exact, binned = document.get("exact") is True, document.get("binned")
     if binned is not None and (order or not 0 < _all_of([binned], int)[0] < len(categories)):
         raise ValueError(f"feature {name!r} has an impossible number of bins")
-    return Feature(name, document["kind"], categories, origin, dtype, order, present, exact, binned)
+    kind = document["kind"]
+    return Feature(name, kind, categories, origin, dtype, order, present, exact, binned, dropped)
 
 
 def _derived_from_json(document: dict[str, Any]) -> Derived:

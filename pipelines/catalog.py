@@ -2,10 +2,11 @@
 
 import pkgutil
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from treemill.errors import ConfigError, suggestion
-from treemill.export import Export, Score
+from treemill.export import Evaluate, Export, Score
 from treemill.ingest import Bin, Read, Split, Transform
 from treemill.pipelines.branch import Branch
 from treemill.stage import Stage
@@ -13,7 +14,7 @@ from treemill.train import Blend, Train, Tune
 
 BUILT_IN: dict[str, type[Stage]] = {
     stage.__name__.lower(): stage
-    for stage in (Read, Transform, Split, Bin, Train, Tune, Branch, Blend, Export, Score)
+    for stage in (Read, Transform, Split, Bin, Train, Tune, Branch, Blend, Evaluate, Export, Score)
 }
 IMPORT_PATH = re.compile(r"[^\W\d]\w*([.:][^\W\d]\w*)+")
 
@@ -31,6 +32,22 @@ def find_stage(name: str) -> type[Stage]:
     if not (isinstance(stage, type) and issubclass(stage, Stage)):
         raise ConfigError(f"{name} is not a stage. Name a subclass of treemill.Stage.")
     return stage
+
+
+def stages_between(given: type, stage: Stage) -> list[str]:
+    """Name the built-in stages that lead from `given` to what `stage` takes, if any do."""
+    if stage.takes is Mapping:
+        return ["Branch"]
+    if given is Branch.gives and issubclass(Train.gives, stage.takes):
+        return ["Blend"]
+    missing = []
+    for kind in (Read, Bin, Train, Export):
+        if issubclass(given, kind.takes):
+            missing.append(kind.__name__)
+            given = kind.gives
+            if issubclass(given, stage.takes):
+                return missing
+    return []
 
 
 def find_object(path: str) -> Any:

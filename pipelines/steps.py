@@ -1,15 +1,13 @@
 """A pipeline's stages, those within branches included, in the order in which they run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from treemill.errors import ConfigError
-from treemill.export import Export
-from treemill.ingest import Bin, Read
 from treemill.pipelines.branch import Branch
+from treemill.pipelines.catalog import stages_between
 from treemill.stage import Stage, describe_types
-from treemill.train import Train
 
 Position: TypeAlias = tuple[int | str, ...]
 """A stage's index; within a Branch, followed by the list's name and the index there, and so on."""
@@ -93,7 +91,7 @@ def _fault(stage: Stage, steps: list[Step], inputs: tuple[int, ...]) -> str | No
         source = "it comes first"
         if before:
             source = f"{type(before.stage).__name__} before it gives {describe_types(given)}"
-        missing = _bridge(given, stage)
+        missing = stages_between(given, stage)
         remedy = f"Put {' and '.join(missing)} before it." if missing else "Reorder the stages."
         return f"{type(stage).__name__} takes {describe_types(stage.takes)}, but {source}. {remedy}"
     if before and isinstance(before.stage, Branch):
@@ -101,19 +99,3 @@ def _fault(stage: Stage, steps: list[Step], inputs: tuple[int, ...]) -> str | No
         if fault := stage.branches_fault(dict(zip(before.stage.branches, gives, strict=True))):
             return fault
     return stage.input_fault(given)
-
-
-def _bridge(given: type, stage: Stage) -> list[str]:
-    """Name the built-in stages that lead from `given` to what `stage` takes, if any do."""
-    if stage.takes is Mapping:
-        return ["Branch"]
-    if given is Branch.gives and issubclass(Train.gives, stage.takes):
-        return ["Blend"]
-    missing = []
-    for kind in (Read, Bin, Train, Export):
-        if issubclass(given, kind.takes):
-            missing.append(kind.__name__)
-            given = kind.gives
-            if issubclass(given, stage.takes):
-                return missing
-    return []

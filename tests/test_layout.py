@@ -33,6 +33,7 @@ def test_modules_take_only_the_compiled_ones_from_the_package_root():
 
 def test_pipelines_never_ask_which_stage_they_have():
     stages = {stage.__name__ for stage in BUILT_IN.values()}
+    stages.remove("Branch")  # It does no work: it is how a pipeline is nested.
     naming = {
         file.name
         for file, node in NODES

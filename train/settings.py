@@ -24,12 +24,19 @@ from treemill.stage import Stage, one_of
 from treemill.train.foreign_names import ADVICE
 from treemill.train.model.model import Model, load
 from treemill.train.objectives.custom import CustomObjective
-from treemill.train.objectives.metric_kinds import NDCG
+from treemill.train.objectives.metric_kinds import (
+    DEFAULT_ALPHA,
+    DEFAULT_DEPTHS,
+    DEFAULT_POWER,
+    NDCG,
+)
 from treemill.train.objectives.objective import Objective
 from treemill.train.objectives.table import (
     METRICS,
     OBJECTIVES,
+    fitting_kinds,
     metric_kind,
+    named_metrics,
     nearest_name,
     objective_named,
 )
@@ -58,8 +65,6 @@ Directions = Annotated[
 ObjectiveName = Annotated[str, one_of(OBJECTIVES)]
 Sources = str | Annotated[tuple[str, ...], Field(min_length=2, max_length=2)]
 OneOrMore = BeforeValidator(_listed)
-
-_EVAL_AT = (1, 2, 3, 4, 5)
 
 
 class TrainSettings(Stage):
@@ -139,9 +144,9 @@ class TrainSettings(Stage):
 
     boost_from_average: bool = True
     """Start from a constant fitted to the labels, which is added to any offsets."""
-    alpha: Factor = 0.9
+    alpha: Factor = DEFAULT_ALPHA
     """The quantile for 'quantile'; for 'huber', the error at which the loss turns linear."""
-    tweedie_variance_power: Annotated[float, Field(ge=1, lt=2)] = 1.5
+    tweedie_variance_power: Annotated[float, Field(ge=1, lt=2)] = DEFAULT_POWER
     """From 1, which is Poisson, towards 2, which is gamma."""
     poisson_max_delta_step: Annotated[float, Field(ge=0, le=20)] = 0.7
     """Damps the steps of 'poisson', whose hessians grow by the exponential of this."""
@@ -158,7 +163,7 @@ class TrainSettings(Stage):
 
     metric: Annotated[tuple[str | Function, ...] | None, OneOrMore] = None
     """Names, or your own `metric(scores, data) -> float`. By default the objective's loss."""
-    eval_at: Annotated[tuple[Positive, ...], OneOrMore, Field(min_length=1)] = _EVAL_AT
+    eval_at: Annotated[tuple[Positive, ...], OneOrMore, Field(min_length=1)] = DEFAULT_DEPTHS
     """The depths that the metric 'ndcg' stands for."""
     early_stopping_round: Count | None = None
     """Keep the best round, and stop when this many after it have not improved the first metric."""
@@ -182,16 +187,7 @@ class TrainSettings(Stage):
     @property
     def metrics(self) -> dict[str, str | Function]:
         """The metrics to compute, by the names that the model's history gives them."""
-        own = objective_named(self.objective_name).loss
-        listed: list[str | Function] = []
-        for metric in self.metric if self.metric is not None else [own.name] if own else []:
-            listed += [f"ndcg@{k}" for k in self.eval_at] if metric == "ndcg" else [metric]
-        named: dict[str, str | Function] = {}
-        for metric in listed:
-            name = metric if isinstance(metric, str) else function_name(metric)
-            if named.setdefault(name, metric) != metric:
-                raise ValueError(f"two metrics are called {name!r}; rename your function")
-        return named
+        return named_metrics(self.metric, objective_named(self.objective_name), self.eval_at)
 
     def initial_model(self) -> Model | None:
         """Return the model to continue, reading it if `init_model` is a path."""
@@ -251,13 +247,7 @@ class TrainSettings(Stage):
     @model_validator(mode="after")
     def _check_against_objective(self) -> Self:
         objective = objective_named(self.objective_name)
-        kinds = {metric_kind(name) for name in self.metrics.values() if isinstance(name, str)}
-        for kind in sorted(kinds, key=lambda kind: kind.name):
-            if objective is not CustomObjective and objective.link not in kind.links:
-                fitting = ", ".join(k.name for k in METRICS.values() if objective.link in k.links)
-                raise ValueError(
-                    f"{kind.name!r} cannot judge {objective.name!r}; choose among {fitting}"
-                )
+        kinds = fitting_kinds(self.metrics, objective.name, objective.link)
         read = {"objective", *objective.settings(), *(kind.setting for kind in kinds)}
         for name, readers in _optional_settings().items():
             if name not in read and getattr(self, name) != type(self).model_fields[name].default:
@@ -266,7 +256,7 @@ class TrainSettings(Stage):
                     + ("XGBoost's alpha is lambda_l1 here" if name == "alpha" else "leave it out")
                 )
         bare_ndcg = objective.loss is NDCG if self.metric is None else "ndcg" in self.metric
-        if self.eval_at != _EVAL_AT and not bare_ndcg:
+        if self.eval_at != DEFAULT_DEPTHS and not bare_ndcg:
             raise ValueError("eval_at would have no effect without the metric 'ndcg'; leave it out")
         for used in (*kinds, objective.loss):
             if used and used.setting and used.check_setting:

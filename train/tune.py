@@ -49,7 +49,7 @@ class Tune(TuneSettings):
             model = Search(self, data, context).run() if workers.rank == 0 else None
         first: Model | None = workers.gather(model)[0]
         assert first is not None
-        return first
+        return model or first  # A model's sample does not travel.
 
     def cache_identity(self) -> object:
         """A setting that is given its default value is no longer searched."""

@@ -151,6 +151,7 @@ void bind_packing(py::module_& module) {
             read_bins(matrix, from_numpy<int64_t>(features), from_numpy<int64_t>(rows)));
       },
       "matrix"_a, "features"_a, "rows"_a);
+  module.def("count_bins", count_bins, ReleaseGil(), "matrix"_a, "rows"_a, "counts"_a);
   module.def("take_rows", take_rows, ReleaseGil(), "matrix"_a, "order"_a, "taken"_a);
   module.def(
       "propose_merges",

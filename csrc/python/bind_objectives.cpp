@@ -1,5 +1,5 @@
 // Python builds each record of arrays once, so that a call in a round converts no array.
-#include "common/objectives/ranking.hpp"
+#include "common/objectives/separation.hpp"
 #include "python/bindings.hpp"
 
 namespace treemill {
@@ -13,6 +13,7 @@ using ReadLongs = Span<const int64_t>;
 Loss make_loss(const std::string& name, const std::string& link, double parameter) {
   const int32_t kind = name == "multi_logloss" ? Loss::kSoftmax
                        : name == "multi_error" ? Loss::kClassError
+                       : name == "multi_brier" ? Loss::kClassBrier
                                                : position_of(name, PointLosses::kNames);
   return {kind, Link(position_of(link, kLinkNames)), parameter};
 }
@@ -68,10 +69,6 @@ void bind_losses(py::module_& module) {
 void bind_ranking(py::module_& module) {
   bind_record<Queries, ReadInts, Span<int32_t>, int32_t, Span<uint64_t>, Span<uint64_t>>(
       module, "Queries", "starts"_a, "query_of_row"_a, "longest"_a, "order"_a, "spare"_a);
-  bind_record<RocArea, LabelledRows, int32_t, bool, ReadInts, int64_t, Floats, Queries, ReadLongs,
-              Span<int64_t>, ReadLongs>(
-      module, "RocArea", "rows"_a, "output"_a, "rare_is_positive"_a, "rare_rows"_a, "first"_a,
-      "rare_scores"_a, "rare"_a, "rare_weights"_a, "sorted_weights"_a, "running_weights"_a);
   bind_record<GradedRows, LabelledRows, Queries, ReadFloats, Span<const double>>(
       module, "GradedRows", "rows"_a, "queries"_a, "gains"_a, "discounts"_a);
   bind_record<Ndcg, GradedRows, int32_t, Span<double>>(module, "Ndcg", "graded"_a, "depth"_a,
@@ -86,9 +83,6 @@ void bind_ranking(py::module_& module) {
       "ranks"_a);
   module.def("spare_keys", spare_keys, "rows"_a, "queries"_a);
   module.def("number_rows", number_rows, ReleaseGil(), "starts"_a, "first"_a, "query_of_row"_a);
-  module.def("collect_rare_scores", collect_rare_scores, ReleaseGil(), "area"_a);
-  module.def("sort_rare_scores", sort_rare_scores, ReleaseGil(), "area"_a);
-  module.def("sum_outscoring", sum_outscoring, ReleaseGil(), "area"_a, "ledger"_a, "slot"_a);
   module.def("sort_by_score", sort_by_score, ReleaseGil(), "graded"_a);
   module.def("invert_ideal_dcg", invert_ideal_dcg, ReleaseGil(), "graded"_a, "depth"_a,
              "inverses"_a);
@@ -97,11 +91,27 @@ void bind_ranking(py::module_& module) {
   module.def("fill_lambdas", fill_lambdas, ReleaseGil(), "ranking"_a);
 }
 
+void bind_separation(py::module_& module) {
+  bind_record<SortedClass, LabelledRows, int32_t, bool, ReadInts, int64_t, Floats, Queries,
+              ReadLongs, Span<int64_t>, ReadLongs>(
+      module, "SortedClass", "rows"_a, "output"_a, "is_positive"_a, "own_rows"_a, "first"_a,
+      "scores"_a, "sorted"_a, "weights"_a, "sorted_weights"_a, "running_weights"_a);
+  module.def("collect_class_scores", collect_class_scores, ReleaseGil(), "task"_a);
+  module.def("sort_class_scores", sort_class_scores, ReleaseGil(), "task"_a);
+  module.def("sum_outscoring", sum_outscoring, ReleaseGil(), "task"_a, "ledger"_a, "slot"_a);
+  module.def("place_other_class", place_other_class, ReleaseGil(), "task"_a, "others"_a);
+  module.def("sum_precisions", sum_precisions, ReleaseGil(), "task"_a, "others"_a, "ledger"_a,
+             "slot"_a);
+  module.def("add_widest_gap", add_widest_gap, ReleaseGil(), "task"_a, "others"_a, "scratch"_a,
+             "ledger"_a, "slot"_a);
+}
+
 }  // namespace
 
 void bind_objectives(py::module_& module) {
   bind_losses(module);
   bind_ranking(module);
+  bind_separation(module);
 }
 
 }  // namespace treemill

@@ -17,7 +17,8 @@ from treemill.device import CPU, Device, thread_limit
 from treemill.errors import DeviceError, ExportError
 from treemill.export.checking.edge_rows import probe_rows
 from treemill.threads import default_threads
-from treemill.train.model.engines import Link, NativeEngine, apply_link
+from treemill.train.links import Link, apply_link
+from treemill.train.model.engines import NativeEngine
 from treemill.train.model.model import Model
 
 _EPSILON = float(np.finfo(np.float32).eps)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from treemill.errors import warn
 from treemill.export.formats.format import Caveat
-from treemill.train.model.engines import Link
+from treemill.train.links import Link
 from treemill.train.model.model import Model
 
 LOST_LINK = (

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from treemill.export.formats.format import Draft, ExportedFile, Format
-from treemill.export.report import page
 
 
 def _write(draft: Draft) -> Iterator[bytes]:
+    from treemill.export.report import page
+
     yield page.render(draft.model, draft.checks, draft.notes, draft.context).encode()
 
 

@@ -9,7 +9,7 @@ from treemill.device import to_host
 from treemill.export.checking.check import Answer, Checker, Probes
 from treemill.export.formats.format import ExportedFile, Format, check_is_model
 from treemill.export.formats.links import exported_link, link_caveats, warn_of_lost_link
-from treemill.train.model.engines import Link
+from treemill.train.links import Link
 from treemill.train.model.fil import load_fil
 from treemill.train.model.model import Model
 from treemill.train.model.treelite import TreeliteTask, load_checkpoint, pack_checkpoint

@@ -12,17 +12,29 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
+from treemill.train.model.findings import Plot
+
 _COLOURS = ["#1f6fb2", "#d9730d", "#2e8b57", "#8e5bb5", "#b8324b", "#6b7280"]
 _STYLE: Any = {
     "axes.prop_cycle": cycler(color=_COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.axisbelow": True,
+    "axes.formatter.limits": (-3, 5),
+    "axes.grid": True,
     "font.size": 9,
     "grid.color": "#e5e7eb",
     "svg.fonttype": "none",
     "svg.hashsalt": "treemill",
     "text.parse_math": False,  # A "$" in a column's name is only a character.
+}
+_REFERENCE: Any = {"color": "#6b7280", "linestyle": ":", "linewidth": 1}
+_AXES = {
+    "roc": ("false positive rate", "true positive rate"),
+    "calibration": ("predicted chance", "observed share"),
+    "residuals": ("prediction", "label - prediction"),
+    "errors": ("label - prediction", "share of rows"),
+    "ranks": ("position", "mean grade"),
 }
 _LONGEST_LABEL = 32
 _drawing = threading.Lock()  # Matplotlib's settings are global.
@@ -38,28 +50,40 @@ def curves(metric: str, by_set: Mapping[str, Sequence[float]], kept_rounds: int)
         ]
         labels = [_label(name) for name in by_set]
         if kept_rounds < max(map(len, by_set.values())):
-            lines.append(axes.axvline(kept_rounds, color="#6b7280", linestyle=":"))
+            lines.append(axes.axvline(kept_rounds, **_REFERENCE))
             labels.append(f"kept: round {kept_rounds}")
         axes.legend(lines, labels, frameon=False)
         axes.set(xlabel="round", ylabel=_label(metric))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.grid()
 
-    return _svg(draw, 4.6, 3)
+    return _svg(draw)
 
 
-def bars(values: Mapping[str, float], unit: str) -> str:
-    """Draw a bar for each name, the first on top."""
+def plot(points: Plot, *, named: bool) -> str:
+    """Draw predictions against labels. With `named`, the series are told apart by their outputs."""
 
     def draw(axes: Axes) -> None:
-        drawn = axes.barh(range(len(values)), list(values.values()))
-        axes.bar_label(drawn, fmt="{:.3g}", padding=3)
-        axes.set_yticks(range(len(values)), [_label(name) for name in values])
-        axes.set(xlabel=unit, ylim=(len(values) - 0.4, -0.6))
-        axes.margins(x=0.1)
-        axes.grid(axis="x")
+        marker, lines = "" if points.kind in ("roc", "errors") else ".", []
+        for own in points.series:
+            steps = "steps-mid" if points.kind == "errors" else "default"
+            lines += axes.plot(own.x, own.y, marker=marker, drawstyle=steps)
+            if own.low:
+                colour = lines[-1].get_color()
+                axes.fill_between(own.x, own.low, own.high, color=colour, alpha=0.15, linewidth=0)
+        if points.kind in ("roc", "calibration"):
+            top = max(max(*own.x, *own.y) for own in points.series)
+            axes.plot([0, top], [0, top], **_REFERENCE)
+        elif points.kind == "ranks":
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        else:
+            (axes.axhline if points.kind == "residuals" else axes.axvline)(0, **_REFERENCE)
+        if named or points.kind == "ranks":
+            names = [_label(own.name) for own in points.series]
+            place: Any = "lower right" if points.kind in ("roc", "calibration") else "upper right"
+            axes.legend(lines, names, frameon=False, loc=place)
+        axes.set(xlabel=_AXES[points.kind][0], ylabel=_AXES[points.kind][1])
 
-    return _svg(draw, 7.5, 0.7 + 0.24 * len(values))
+    return _svg(draw)
 
 
 def _label(text: str) -> str:
@@ -67,15 +91,15 @@ def _label(text: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
-def _svg(draw: Callable[[Axes], None], width: float, height: float) -> str:
+def _svg(draw: Callable[[Axes], None]) -> str:
     text = io.StringIO()
     with _drawing, matplotlib.rc_context(), warnings.catch_warnings():
         # The browser draws the text, so glyphs that Matplotlib's own font lacks do no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
-        figure = Figure((width, height), layout="constrained")
-        draw(figure.add_subplot())
+        figure = Figure((4.6, 3))
+        draw(figure.add_axes((0.15, 0.16, 0.82, 0.78)))  # Fitting margins would draw it twice.
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(text, format="svg", metadata=no_metadata)
     svg = text.getvalue()

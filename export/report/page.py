@@ -1,17 +1,18 @@
-"""report.html: one page about a run, which needs no network and runs no script."""
+"""report.html: one page about a run, which needs no network and runs no script.
 
-from collections.abc import Callable, Iterable, Sequence
+Importing this module imports Matplotlib.
+"""
+
+from collections.abc import Callable, Sequence
 from html import escape
 from itertools import islice
 
-import numpy as np
-
 from treemill.context import Context
 from treemill.export.checking.check import Check
-from treemill.ingest.schema import Feature
-from treemill.markup import first_few, html_table, literal
+from treemill.export.report import blocks, judging, training
+from treemill.markup import first_few, literal
 from treemill.train.model.model import Model
-from treemill.train.model.summary import counted, facts, leading_features
+from treemill.train.model.summary import facts, leading_features
 from treemill.version import __version__
 
 _MOST_BARS = 20
@@ -23,18 +24,41 @@ _HEAD = """\
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #1f2937; background: #fff;
-       max-width: 60rem; margin: 2rem auto; padding: 0 1rem; }
-h1 { font-size: 1.6rem; overflow-wrap: anywhere; }
-h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d1d5db; }
-.table { max-height: 36rem; overflow: auto; }
+       max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
+h1 { font-size: 1.6rem; }
+h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #d1d5db; break-after: avoid; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { vertical-align: top; padding: .2rem 1.2rem .2rem 0;
-         max-width: 42rem; overflow-wrap: break-word; }
-th { position: sticky; top: 0; background: #fff; color: #6b7280; font-weight: 600; }
+th, td { vertical-align: top; text-align: left; padding: .2rem 1.2rem .2rem 0; }
+th { color: #6b7280; font-weight: 600; }
+tr, figure, .bars { break-inside: avoid; }
 tr + tr td { border-top: 1px solid #f0f1f3; }
-svg { max-width: 100%; height: auto; }
-pre { background: #f3f4f6; padding: .8rem; overflow: auto; }
-.note { border-left: 3px solid #d9730d; padding-left: .8rem; }
+.summary td:first-child { min-width: 9rem; color: #6b7280; }
+.trials :is(th, td):not(:last-child), .columns :is(th, td):nth-child(n+4), .value
+  { white-space: nowrap; }
+.columns td:nth-child(-n+2) { min-width: 6rem; }
+.trials td:last-child, .parameters, figure table { font-size: .85em; }
+.parameters { columns: 18rem; }
+.parameters p { margin: 0; }
+.bars { width: 100%; }
+.bars td:first-child { width: 30%; }
+.value { text-align: right; width: 3rem; }
+.bar { vertical-align: middle; padding-right: 0; min-width: 5rem; }
+figure .bar { width: 40%; }
+figure .bars td:nth-child(2) { white-space: nowrap; }
+.up { border-top: .7rem solid #1f6fb2; }
+.down { border-top: .7rem solid #d9730d; }
+.figures { display: grid; grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr));
+           gap: 0 2.5rem; }
+figure { margin: .8rem 0; }
+figcaption { font-weight: 600; }
+svg { width: 100%; height: auto; }
+pre { background: #f3f4f6; padding: .8rem; white-space: pre-wrap; }
+.aside { color: #6b7280; font-size: .9em; }
+.note, .passed, .failed { border-left: 3px solid #d9730d; padding-left: .8rem; }
+.passed { border-color: #2e8b57; }
+.failed { border-color: #b8324b; font-weight: 600; }
+@media (min-width: 50rem) { .figures { grid-template-columns: 1fr 1fr; } }
+@media print { body { font-size: 10pt; margin: 0; max-width: none; } }
 </style>
 """
 
@@ -43,87 +67,48 @@ def render(
     model: Model, checks: Callable[[], Sequence[Check]], notes: Sequence[str], context: Context
 ) -> str:
     """Return the page. All that a user wrote passes through `escape` or Matplotlib's own."""
-    from treemill.export.report import charts
-
     title = escape(f"{model.objective} model of {first_few(model.schema.labels)}")
-    metrics = dict.fromkeys(metric for curves in model.history.values() for metric in curves)
-    curves = [
-        charts.curves(m, {n: c[m] for n, c in model.history.items() if m in c}, model.rounds)
-        for m in metrics
-    ]
+    summary = blocks.table((), [*facts(model), ("Written by", f"treemill {__version__}")])
+    review = None if model.evaluation is None else model.evaluation.review
     leading = dict(islice(leading_features(model).items(), _MOST_BARS))
-    summary = _table((), [*facts(model), ("Written by", f"treemill {__version__}")])
-    warnings = dict.fromkeys([*model.schema.losses, *context.warnings])
-    sections = {"Warnings": _notes(warnings)} if warnings else {}
-    if (trials := model.trials) is not None:
-        rows = ([_cell(value) for value in row.values()] for row in trials.to_pylist())
-        sections["Trials"] = _table(trials.column_names, rows)
-    elif "members" not in model.parameters:
-        sections["Learning curves"] = "".join(curves) or "<p>There was no validation set.</p>"
-    sections |= {
+    settings = (f"{name} = {literal(value)}" for name, value in model.parameters.items())
+    sections = {
+        "Evaluation": review and judging.evaluation(review),
+        "Warnings": blocks.notes(dict.fromkeys([*model.schema.losses, *context.warnings])),
+        "Rows": training.rows(model),
+        "Predictions against labels": judging.predictions(model),
+        "Metrics by group": review and judging.groups(review),
+        "Drift": review and judging.drift(review),
+        "SHAP values": judging.shap(model),
         "Feature importance": (
-            charts.bars(leading, "% of the total gain")
+            blocks.bars(leading, "% of the total gain")
             if leading
-            else "<p>No tree has a split.</p>"
+            else blocks.paragraph("No tree has a split.")
         ),
-        "Columns": _columns(model),
+        "Folds": training.folds(model),
+        "Trials": training.trials(model),
+        "Learning curves": training.learning_curves(model),
+        "Columns": training.columns(model),
         "Time per stage": (
-            charts.bars(context.timings, "seconds")
+            blocks.bars(context.timings, "Seconds")
             if context.timings
-            else "<p>No stage ran before Export.</p>"
+            else blocks.paragraph("No stage ran before Export.")
         ),
         "Export checks": _checks(checks(), notes),  # After the charts, since it waits.
         "Pipeline": (
             f"<pre>{escape(context.definition)}</pre>"
             if context.definition
-            else "<p>Export ran alone.</p>"
+            else blocks.paragraph("Export ran alone.")
         ),
-        "Training parameters": "<details><summary>All, with defaults</summary>"
-        + _table(("Name", "Value"), ((k, literal(v)) for k, v in model.parameters.items()))
-        + "</details>",
+        "Training parameters": model.parameters
+        and f'<div class="parameters">{"".join(map(blocks.paragraph, settings))}</div>',
     }
-    body = "".join(f"<h2>{heading}</h2>\n{content}\n" for heading, content in sections.items())
-    return f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n{summary}\n{body}</html>\n"
-
-
-def _cell(value: object) -> str:
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def _columns(model: Model) -> str:
-    shares, splits = leading_features(model), model.feature_importance("split")
-    derived = {c.name: f"; computed as {c.expression}" for c in model.schema.derived}
-    rows = (
-        (
-            f.name,
-            f.dtype,
-            _treatment(f, len(cuts) + 1) + derived.get(f.name, ""),
-            f"{splits[f.name]:,.0f}",
-            f"{shares.get(f.name, 0):.2f}%",
-        )
-        for f, cuts in zip(model.schema.features, model.cuts, strict=True)
-    )
-    return _table(("Column", "Type", "Treated as", "Splits", "Gain"), rows)
-
-
-def _treatment(feature: Feature, bins: int) -> str:
-    if feature.kind == "category":
-        return f"{counted(len(feature.categories), 'category')}: {first_few(feature.categories)}"
-    what = {"number": "number", "duration": "seconds"}.get(feature.kind)
-    if what is None:
-        what = f"seconds since {np.datetime64(feature.origin, 's')} UTC"
-    return f"{what}, {counted(bins, 'bin')}"
+    body = "".join(f"<h2>{heading}</h2>\n{own}\n" for heading, own in sections.items() if own)
+    head = f'{_HEAD}<title>{title}</title>\n<h1>{title}</h1>\n<div class="summary">{summary}</div>'
+    return f"{head}\n{body}</html>\n"
 
 
 def _checks(checks: Sequence[Check], notes: Sequence[str]) -> str:
     rows = [(check.file, check.library, check.outcome) for check in checks]
-    table = _table(("File", "Library", "Result"), rows) if rows else "<p>No format was chosen.</p>"
-    return table + _notes(notes)
-
-
-def _notes(notes: Iterable[str]) -> str:
-    return "".join(f'<p class="note">{escape(note)}</p>' for note in notes)
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return f'<div class="table">{html_table(rows, headings)}</div>'
+    table = blocks.table(("File", "Library", "Result"), rows)
+    return (table if rows else blocks.paragraph("No format was chosen.")) + blocks.notes(notes)

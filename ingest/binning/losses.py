@@ -10,8 +10,9 @@ from treemill.collective import Collective
 from treemill.ingest.binning.file import Sets
 from treemill.ingest.binning.packing import read_bins
 from treemill.ingest.binning.rows import BinnedRows
+from treemill.ingest.binning.samples import sampled_rows
 from treemill.ingest.dataset.stream import TRAINING
-from treemill.ingest.encoding.presence import Presence, spread_rows
+from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.tables.buffers import numpy_numbers
 from treemill.limits import MOST_BINS
@@ -22,9 +23,14 @@ _MOST_NAMES_LISTED = 5
 _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 20, 256, 4096
 
 
+def share_beyond(counts: pa.Table, kept: int, rows: int) -> float:
+    """Return the share of `rows` rows that hold none of the `kept` most frequent values."""
+    return int(np.sort(numpy_numbers(counts["count"]))[:-kept].sum()) / max(rows, 1)
+
+
 def dropped_categories(name: str, counts: pa.Table, kept: int, rows: int) -> str | None:
     """Return the warning for a column of `rows` rows that keeps `kept` of the counted values."""
-    share = np.sort(numpy_numbers(counts["count"]))[:-kept].sum() / rows
+    share = share_beyond(counts, kept, rows)
     if share <= _HARMLESS_SHARE:
         return None
     return (
@@ -66,9 +72,10 @@ def with_presence(schema: Schema, sets: Sets, collective: Collective, *, reused:
 def _presence(features: Sequence[Feature], rows: BinnedRows, collective: Collective) -> Presence:
     """Sample the same rows of a set however many workers share it."""
     wanted = min(max(_SAMPLE_CELLS // len(features), _FEWEST_SAMPLED), _MOST_SAMPLED)
-    sample = spread_rows(rows.total_rows, wanted) - rows.first_row
-    own = sample[(sample >= 0) & (sample < rows.bins.rows)]
+    own = sampled_rows(rows, wanted)
     counts = np.count_nonzero(read_bins(rows.bins, np.arange(len(features)), own), axis=1)
     presence = Presence(features)
-    presence.add(np.sum(collective.gather(counts), axis=0), len(sample), rows.total_rows)
+    presence.add(
+        np.sum(collective.gather(counts), axis=0), min(wanted, rows.total_rows), rows.total_rows
+    )
     return presence

@@ -19,7 +19,7 @@ from treemill.ingest.binning.categories import (
     most_frequent,
 )
 from treemill.ingest.binning.holding import HeldBatch, Holding, room_for_rows
-from treemill.ingest.binning.losses import dropped_categories
+from treemill.ingest.binning.losses import dropped_categories, share_beyond
 from treemill.ingest.binning.rare_classes import held_out_classes, rows_to_spare
 from treemill.ingest.binning.targets import BatchTargets, TargetCollector, Targets
 from treemill.ingest.binning.text_checks import check_text
@@ -253,7 +253,11 @@ class Passes:
             binned = self._max_categories if len(categories) > self._max_categories else None
             order = () if binned else codes_in_order(categories, set().union(*orders))
             self._features[position] = replace(
-                self._features[position], categories=categories, order=order, binned=binned
+                self._features[position],
+                categories=categories,
+                order=order,
+                binned=binned,
+                dropped=share_beyond(total, self._max_categories, rows),
             )
             losses.append(dropped_categories(count.name, total, self._most_kept, rows))
         return tuple(filter(None, losses))

@@ -11,7 +11,7 @@ from treemill.collective import Collective
 from treemill.device import Device, to_host
 from treemill.errors import ConfigError, DataError, suggestion, warn
 from treemill.ingest.dataset.features import draft_features
-from treemill.ingest.dataset.matching import match_columns
+from treemill.ingest.dataset.matching import match_columns, typed_like
 from treemill.ingest.dataset.queries import Queries
 from treemill.ingest.dataset.roles import Roles, check_role_types
 from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
@@ -127,7 +127,7 @@ class Dataset:
             streams = tuple(
                 replace(
                     p,
-                    source=match_columns(schema, _typed_like(schema, p.source)),
+                    source=match_columns(schema, typed_like(schema, p.source)),
                     steps=p.steps + schema.derived,
                 )
                 for p in streams
@@ -140,7 +140,9 @@ class Dataset:
                 f"Leaving out {len(unused)} column(s) that the bins given in like do not have, "
                 f"such as {min(unused)!r}. To learn from them, bin without like."
             )
-        schema = replace(schema, labels=own.labels, offsets=own.offsets)
+        schema = replace(
+            schema, labels=own.labels, offsets=own.offsets, weight=own.weight, query=own.query
+        )
         return replace(self, schema=schema, streams=streams)
 
     def _stream(self, name: SetName) -> RowStream:
@@ -188,11 +190,6 @@ def make_stream(
     read = partial(_read_column, RowStream(source, arrays=arrays), roles.query)
     queries = Queries(read, stream.types[roles.query], own_rows(source, collective), collective)
     return replace(stream, queries=queries)
-
-
-def _typed_like(schema: Schema, source: Source) -> Source:
-    text = schema.text_columns
-    return source.without_text(set(schema.inputs) - text).with_text(text)
 
 
 def _read_column(stream: RowStream, name: str, start: int, stop: int) -> Iterator[Column]:

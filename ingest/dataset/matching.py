@@ -21,6 +21,12 @@ def match_columns(schema: Schema, source: Source) -> Source:
     return source
 
 
+def typed_like(schema: Schema, source: Source) -> Source:
+    """Return `source` with those of the schema's inputs as text that were text in training."""
+    text = schema.text_columns
+    return source.without_text(set(schema.inputs) - text).with_text(text)
+
+
 def _name_matrix(schema: Schema, source: Source, width: int) -> Source:
     expected = schema.matrix_columns or len(schema.features)
     if schema.derived and schema.matrix_columns is None:

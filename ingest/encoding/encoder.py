@@ -13,7 +13,7 @@ from treemill.ingest.dataset.stream import Batch, RowStream
 from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.floats import to_floats
-from treemill.ingest.encoding.presence import Presence
+from treemill.ingest.encoding.presence import Onlooker
 from treemill.ingest.encoding.statistics import Statistic, StatisticsAppender
 from treemill.ingest.schema import Category, Feature, Schema
 from treemill.ingest.sources.opening import open_source
@@ -78,8 +78,12 @@ class Encoder:
                 pass
         return matrix
 
+    def with_statistics(self, features: Array) -> Array:
+        """Return encoded features with the statistics' columns after them."""
+        return self._statistics.append(features) if self._statistics else features
+
     def pieces(
-        self, frame: Piece, device: Device, presence: Presence | None = None
+        self, frame: Piece, device: Device, presence: Onlooker | None = None
     ) -> Iterator[Array]:
         """Yield a frame's rows on `device`, in order, and show `presence` a sample of them.
 
@@ -100,7 +104,7 @@ class Encoder:
             if presence and not is_there:  # The host's sample need not wait for the GPU.
                 presence.add_columns(columns)
         for matrix in encoded:
-            yield self._statistics.append(matrix) if self._statistics else matrix
+            yield self.with_statistics(matrix)
             if presence and is_there:
                 presence.add_encoded(matrix)
 

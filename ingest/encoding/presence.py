@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.collective import Collective
 from treemill.device import Array, to_host
 from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.floats import to_floats
@@ -27,6 +27,13 @@ def spread_rows(rows: int, wanted: int) -> NDArray[np.int64]:
     edges = np.arange(count + 1) * rows // max(count, 1)
     places = np.arange(count) * (math.sqrt(5) - 1) / 2 % 1
     return np.asarray(edges[:-1] + np.diff(edges) * places, np.int64)
+
+
+class Onlooker(Protocol):
+    """Is shown a frame's rows, in order, as they are encoded: either all at once, or in pieces."""
+
+    def add_columns(self, columns: ColumnViews) -> None: ...
+    def add_encoded(self, matrix: Array) -> None: ...
 
 
 class Presence:
@@ -62,12 +69,6 @@ class Presence:
         """Take note of `rows` rows, in `sampled` of which the features have `counts` values."""
         self._present += counts * (rows / max(sampled, 1))
         self._rows, self._sampled = self._rows + rows, self._sampled + sampled
-
-    def join(self, collective: Collective) -> None:
-        """Add the other workers' rows."""
-        shares = collective.gather((self._present, self._rows, self._sampled))
-        present, rows, sampled = zip(*shares, strict=True)
-        self._present, self._rows, self._sampled = np.sum(present, axis=0), sum(rows), sum(sampled)
 
     @property
     def shares(self) -> list[float]:

@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from treemill.context import Context
 from treemill.errors import ConfigError, DataError, ExportError
 from treemill.ingest import BinnedDataset
 from treemill.pipelines.events import Notice, Report
+from treemill.train.model.file import save_model
 from treemill.train.model.model import Model, load
 
 T = TypeVar("T")
@@ -60,8 +62,10 @@ class Cache:
         if isinstance(value, BinnedDataset):
             self._write(self._bins(key), value.save)
         elif self._collective.rank == 0:
-            if isinstance(value, Model) and not self._write(self._model(key), value.save):
-                return
+            if isinstance(value, Model):
+                write = partial(save_model, model=value, with_sample=True)
+                if not self._write(self._model(key), write):
+                    return
             with suppress(OSError):
                 self._checkpoint(key).unlink()
 
@@ -87,7 +91,10 @@ class Cache:
         return self._folder / f"{key}.checkpoint"
 
     def _read_for_all(self, path: Path, read: Callable[[Path], T]) -> T | None:
-        return self._collective.gather(None if self._collective.rank else self._read(path, read))[0]
+        """Rank 0 keeps what it read, since a model's sample does not travel."""
+        own = None if self._collective.rank else self._read(path, read)
+        shared = self._collective.gather(own)[0]
+        return shared if self._collective.rank else own
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T | None:
         if not os.path.exists(path):

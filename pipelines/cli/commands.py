@@ -5,8 +5,6 @@ import logging
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,18 +15,40 @@ from rich.filesize import decimal
 from typer import Argument, Option
 
 from treemill import errors
-from treemill.device import DeviceName
-from treemill.export import Score, verify
+from treemill.export import Evaluate, Score, verify
 from treemill.ingest import Bin, Read
 from treemill.ingest.inspection import inspect
 from treemill.pipelines.cache.store import prune
 from treemill.pipelines.cli.info import describe_installation
+from treemill.pipelines.cli.options import (
+    ColumnNames,
+    DecimalMark,
+    DelimiterOption,
+    DeviceOption,
+    LatestOption,
+    ModelPath,
+    Overrides,
+    PartitionsOption,
+    PipelineFile,
+    RecordFile,
+    RoleColumn,
+    Scheduler,
+    SourcePath,
+    Threads,
+    Timeout,
+    UnseenOption,
+    Variables,
+    Workers,
+    latest_counts,
+    one_or_all,
+    pairs,
+)
+from treemill.pipelines.cli.running import client_for, reporting, run_alone
 from treemill.pipelines.definition.definition import Definition
 from treemill.pipelines.definition.document import Document
 from treemill.pipelines.definition.json_schema import pipeline_schema
-from treemill.pipelines.events import Notice, Report
-from treemill.pipelines.pipeline import RESTARTS, plan, require_dask, run_job
-from treemill.pipelines.run.display import is_interactive, observing, print_rows
+from treemill.pipelines.pipeline import RESTARTS, plan, run_job
+from treemill.pipelines.run.display import is_interactive, print_rows
 from treemill.pipelines.run.execution import TIMEOUT
 from treemill.pipelines.validation import check_outputs, rehearse
 from treemill.version import __version__
@@ -39,27 +59,12 @@ EXIT_CODES = {
     errors.DeviceError: 4,
     errors.ExportError: 5,
     errors.ClusterError: 6,
+    errors.EvaluationError: 7,
 }
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 cache_app = typer.Typer(no_args_is_help=True, help="Look after a cache folder.")
 app.add_typer(cache_app, name="cache")
-
-PipelineFile = Annotated[Path, Argument(help="The pipeline's YAML file.")]
-SourcePath = Annotated[str, Argument(help="A file, a folder, a glob or a URL.")]
-DeviceOption = Annotated[str, Option(metavar="[auto|cpu|cuda|cuda:N]", help="Where to compute.")]
-Threads = Annotated[int | None, Option(min=1, help="CPU threads for each process.")]
-Workers = Annotated[int | None, Option(min=1, help="Start this many local Dask workers.")]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")]
-Timeout = Annotated[float, Option(metavar="SECONDS", help="Of silence, before a worker is lost.")]
-RecordFile = Annotated[Path | None, Option(metavar="FILE", help="Write the run's record as JSON.")]
-Variables = Annotated[
-    list[str] | None, Option("--var", metavar="NAME=VALUE", help="The value of ${NAME}.")
-]
-Overrides = Annotated[
-    list[str] | None, Option("--set", metavar="STAGE.SETTING=VALUE", help="Change a setting.")
-]
-ColumnNames = Annotated[list[str] | None, Option(metavar="COLUMN", help="May be repeated.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -94,12 +99,12 @@ def _run(
     try:
         stages = _define(file, variables, overrides).stages
     except Exception:
-        with _observing(record):
+        with reporting(record):
             raise
     check_outputs(stages, cache, record)
-    with _observing(record) as report:
+    with reporting(record) as report:
         job = plan(stages, device, threads, cache, cache_key, timeout)
-        with _client(workers, scheduler, device, threads) as client:
+        with client_for(workers, scheduler, device, threads) as client:
             run_job(job, client, restarts, report)
 
 
@@ -123,13 +128,13 @@ def _inspect(
     label: ColumnNames = None,
     exclude: ColumnNames = None,
     categorical: ColumnNames = None,
-    delimiter: Annotated[str | None, Option(help="Of a CSV file.")] = None,
+    delimiter: DelimiterOption = None,
     decimal: Annotated[str | None, Option(help="A CSV file's decimal mark.")] = None,
     max_bin: Annotated[int, Option(help="As in Bin.")] = Bin().max_bin,
 ) -> None:
     """Show a source's columns, how each will be treated, and the memory that training needs."""
     settings: dict[str, Any] = {
-        "label": label[0] if label and len(label) == 1 else label,
+        "label": one_or_all(label),
         "exclude": exclude,
         "categorical": categorical,
         "delimiter": delimiter,
@@ -141,35 +146,29 @@ def _inspect(
 
 @app.command("predict")
 def _predict(
-    model: Annotated[Path, Argument(help="A model file or an export folder.")],
+    model: ModelPath,
     source: SourcePath,
     output: Annotated[Path, Option(metavar="FOLDER", help="Where to write Parquet.")],
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="Copy to the output.")] = None,
     raw: Annotated[bool, Option("--raw", help="Leave out the link, such as the sigmoid.")] = False,
     engine: Annotated[Literal["native", "fil"], Option(help="Ours, or nvForest.")] = "native",
-    unseen: Annotated[Literal["missing", "error"], Option(help="For new categories.")] = "missing",
-    delimiter: Annotated[str | None, Option(help="Of a CSV file.")] = None,
-    decimal: Annotated[Literal[".", ","], Option(help="A CSV file's decimal mark.")] = ".",
+    unseen: UnseenOption = "missing",
+    delimiter: DelimiterOption = None,
+    decimal: DecimalMark = ".",
     device: DeviceOption = "auto",
     threads: Threads = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     record: RecordFile = None,
     offset: Annotated[bool | None, Option(help="Add the model's offset columns.")] = None,
-    partitions: Annotated[
-        str | None, Option(metavar="SQL", help="Only the partitions whose keys meet this.")
-    ] = None,
-    latest: Annotated[
-        list[str] | None, Option(metavar="KEY=COUNT", help="Only a partition key's last values.")
-    ] = None,
+    partitions: PartitionsOption = None,
+    latest: LatestOption = None,
     explain: Annotated[
         str | None, Option(metavar="COUNT|all", help="Write each row's strongest SHAP values.")
     ] = None,
     timeout: Timeout = TIMEOUT,
 ) -> None:
     """Score a source, keeping its row order and partitions."""
-    # Score itself explains a count that is no number.
-    counts: Any = {k: int(n) if n.isdecimal() else n for k, n in _pairs("--latest", latest).items()}
     reasons: Any = int(explain) if explain and explain.isdecimal() else explain
     score = Score(
         source,
@@ -183,14 +182,62 @@ def _predict(
         decimal=decimal,
         offset=offset,
         partitions=partitions,
-        latest=counts or None,
+        latest=latest_counts(latest),
         explain=reasons,
     )
-    check_outputs([score], record=record)
-    with _observing(record) as report:
-        job = plan((score,), device, threads, None, None, timeout)
-        with _client(workers, scheduler, device, threads) as client:
-            run_job(job, client, RESTARTS, report)
+    run_alone(score, device, threads, workers, scheduler, record, timeout)
+
+
+@app.command("evaluate")
+def _evaluate(
+    model: ModelPath,
+    source: SourcePath,
+    metric: Annotated[list[str] | None, Option(metavar="NAME", help="May be repeated.")] = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also for each value.")] = None,
+    baseline: Annotated[Path | None, Option(help="Fail if worse than this model.")] = None,
+    tolerance: Annotated[float, Option(metavar="SHARE", help="Of the baseline's metric.")] = 0.0,
+    require: Annotated[
+        list[str] | None, Option(metavar="METRIC=VALUE", help="Fail if worse than this value.")
+    ] = None,
+    label: ColumnNames = None,
+    weight: RoleColumn = None,
+    query: RoleColumn = None,
+    offset: Annotated[bool, Option(help="Add the model's offset columns.")] = True,
+    filter: Annotated[str | None, Option(metavar="SQL", help="Only rows that meet this.")] = None,
+    unseen: UnseenOption = "missing",
+    delimiter: DelimiterOption = None,
+    decimal: DecimalMark = ".",
+    partitions: PartitionsOption = None,
+    latest: LatestOption = None,
+    device: DeviceOption = "auto",
+    threads: Threads = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    record: RecordFile = None,
+    timeout: Timeout = TIMEOUT,
+) -> None:
+    """Measure a model on a labelled source. Exits with 7 if it fails a condition."""
+    limits: Any = pairs("--require", require)
+    evaluate = Evaluate(
+        source,
+        metric=tuple(metric) if metric else None,
+        baseline=baseline,
+        require=limits,
+        tolerance=tolerance,
+        by=by,
+        model=model,
+        label=one_or_all(label),
+        weight=weight,
+        query=query,
+        offset=None if offset else False,
+        filter=filter,
+        unseen=unseen,
+        delimiter=delimiter,
+        decimal=decimal,
+        partitions=partitions,
+        latest=latest_counts(latest),
+    )
+    run_alone(evaluate, device, threads, workers, scheduler, record, timeout)
 
 
 @app.command("verify")
@@ -226,9 +273,9 @@ def _prune(
 
 
 def _define(file: Path, variables: list[str] | None, overrides: list[str] | None) -> Definition:
-    values = _pairs("--var", variables)
+    values = pairs("--var", variables)
     settings, unused = {}, set(values)
-    for target, text in _pairs("--set", overrides).items():
+    for target, text in pairs("--set", overrides).items():
         document = Document(f"--set {target}", values)
         settings[target] = document.parse(text)
         unused -= document.used
@@ -237,38 +284,6 @@ def _define(file: Path, variables: list[str] | None, overrides: list[str] | None
         hint = errors.suggestion(name, definition.variables)
         raise errors.ConfigError(f"{file} has no ${{{name}}}.{hint} Correct or drop --var {name}.")
     return definition
-
-
-def _pairs(option: str, items: list[str] | None) -> dict[str, str]:
-    for item in items or []:
-        if "=" not in item:
-            raise errors.ConfigError(f"{option} {item} has no value. Write {option} {item}=VALUE.")
-    return dict(item.split("=", 1) for item in items or [])
-
-
-def _client(
-    workers: int | None, scheduler: str | None, device: DeviceName, threads: int | None
-) -> AbstractContextManager[Any]:
-    if workers is None and scheduler is None:
-        return nullcontext()
-    if workers and scheduler is not None:
-        raise errors.ConfigError("Give --workers for a local cluster or --scheduler, not both.")
-    if workers and ":" in device:
-        raise errors.ConfigError(
-            f"--workers gives each worker a card, so --device cannot be {device}. Use --device "
-            "cuda, and choose the cards with CUDA_VISIBLE_DEVICES."
-        )
-    require_dask()
-    from treemill.pipelines.cluster.connection import local_client, remote_client
-
-    return local_client(workers, device, threads) if workers else remote_client(scheduler or "")
-
-
-@contextmanager
-def _observing(record: Path | None) -> Iterator[Report]:
-    with observing(with_bars=is_interactive(), with_summary=True, path=record) as report:
-        warnings.showwarning = lambda message, *_: report(Notice(str(message), logging.WARNING))
-        yield report
 
 
 def _terminate(number: int, frame: object) -> None:

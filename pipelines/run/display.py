@@ -10,6 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.text import Text
 
+from treemill.markup import literal
 from treemill.paths import FilePath
 from treemill.pipelines.events import (
     Event,
@@ -22,11 +23,12 @@ from treemill.pipelines.events import (
     Warned,
 )
 from treemill.pipelines.run.record import Record, check_replaceable
+from treemill.train.model.findings import NOTABLE_PSI
 
 log = logging.getLogger("treemill")
 
 _LOG_SECONDS = 10
-_FILES_SHOWN, _TRIALS_SHOWN = 12, 16
+_FILES_SHOWN, _TRIALS_SHOWN, _GROUPS_SHOWN, _DRIFT_SHOWN = 12, 16, 60, 5
 _SETTINGS_SHOWN = {
     "learning_rate": "rate",
     "num_leaves": "leaves",
@@ -135,16 +137,34 @@ def _summarize(record: Record) -> None:
         rows.append(("Restarts", str(record.restarts)))
     if record.fingerprint:
         rows.append(("Model", f"{record.rounds} rounds, fingerprint {record.fingerprint}"))
-    for name, metrics in record.metrics.items():
-        values = (f"{m} {'undefined' if v is None else f'{v:.6g}'}" for m, v in metrics.items())
-        rows.append(("Metrics", f"{name}: {', '.join(values)}"))
-    lines = _trial_lines(record.trials)
-    rows += [("" if index else "Trials", line) for index, line in enumerate(lines)]
-    files = record.files[:_FILES_SHOWN]
-    if more := len(record.files) - len(files):
-        files.append(f"and {more} more")
-    rows += [("" if index else "Files", file) for index, file in enumerate(files)]
-    print_rows(rows)
+    rows += [("Metrics", f"{name}: {_values(own)}") for name, own in record.metrics.items()]
+    rows += _headed("Trials", _trial_lines(record.trials))
+    if found := record.evaluation:
+        rows.append(("Evaluation", f"{found['rows']:,} rows: {_values(found['metrics'])}"))
+        rows += [("Baseline", _values(own)) for own in [found["baseline"]] if own]
+        rows += _headed("Gate", [f"Passed: {own['text']}" for own in found["verdicts"]])
+        groups = [
+            f"{literal(own['value'])}, {own['rows']:,} rows: {_values(own['metrics'])}"
+            for own in found["groups"]
+        ]
+        rows += _headed(f"By {found['by']}", groups, _GROUPS_SHOWN)
+    for drift in record.drift:
+        moved = [own for own in drift["columns"] if (own["psi"] or 0) >= NOTABLE_PSI]
+        lines = [
+            f"{literal(own['column'])} in {drift['stage']}: PSI {own['psi']:.2f}" for own in moved
+        ]
+        rows += _headed("Drift", lines, _DRIFT_SHOWN)
+    print_rows(rows + _headed("Files", record.files, _FILES_SHOWN))
+
+
+def _values(metrics: dict[str, float | None]) -> str:
+    return ", ".join(f"{m} {'undefined' if v is None else f'{v:.6g}'}" for m, v in metrics.items())
+
+
+def _headed(heading: str, lines: list[str], most: int | None = None) -> list[tuple[str, str]]:
+    shown = lines[:most]
+    shown += [f"and {len(lines) - len(shown)} more"] * (len(lines) > len(shown))
+    return [("" if index else heading, line) for index, line in enumerate(shown)]
 
 
 def _trial_lines(trials: list[dict[str, Any]]) -> list[str]:

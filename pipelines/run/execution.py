@@ -1,7 +1,6 @@
 """Running stages in order: the same code in one process and on each worker of a cluster."""
 
 import logging
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,9 +12,8 @@ from typing import Any
 from treemill.collective import Collective
 from treemill.context import Advance, Context
 from treemill.device import DeviceName, choose_device
-from treemill.errors import ConfigError, ExportError, hearing_warnings, warn
+from treemill.errors import ConfigError, EvaluationError, ExportError, hearing_warnings, warn
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.model_format import MODEL_FILE_NAME
 from treemill.pipelines.branch import Branch
 from treemill.pipelines.cache.checkpoints import Checkpointer
 from treemill.pipelines.cache.keys import Key, RunKeys
@@ -33,6 +31,7 @@ from treemill.pipelines.run.record import results_of
 from treemill.pipelines.steps import Step, steps_of
 from treemill.pipelines.validation import check_ahead
 from treemill.stage import Stage, describe_types
+from treemill.train.model.file import keep_aside
 from treemill.train.model.model import Model
 
 TIMEOUT = 120.0
@@ -185,10 +184,9 @@ def _rescuing(value: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(value, Model):
+        if isinstance(value, Model) and not isinstance(error, EvaluationError):
             with suppress(OSError, ExportError):
-                path = Path(tempfile.mkdtemp(prefix="treemill-"), MODEL_FILE_NAME)
-                value.save(path)
+                path = keep_aside(value)
                 error.add_note(f"The trained model is kept in {path}, which treemill.load opens.")
         raise
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from treemill.archive import replacing
-from treemill.errors import ConfigError
+from treemill.errors import ConfigError, EvaluationError
 from treemill.export import Bundle
+from treemill.export.score import SCORES
 from treemill.paths import FilePath, local_path
 from treemill.pipelines.events import Event, Notice, StageFinished, StageStarted, Started, Warned
 from treemill.train.model.model import Model
@@ -39,6 +40,8 @@ class Record:
     rounds: int | None = None
     metrics: dict[str, dict[str, float | None]] = field(default_factory=dict)
     trials: list[dict[str, Any]] = field(default_factory=list)
+    evaluation: dict[str, Any] | None = None
+    drift: list[dict[str, Any]] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: dict[str, str | None] | None = None
@@ -53,7 +56,7 @@ class Record:
             case Started(device, reason, workers):
                 self.restarts += self.device is not None
                 self.device, self.device_reason, self.workers = device, reason, workers
-                self.stages, self.files = [], []
+                self.stages, self.files, self.drift = [], [], []
             case StageStarted(name):
                 self._stage = name
             case StageFinished(name, seconds, cached, results):
@@ -64,10 +67,19 @@ class Record:
                     self.fingerprint, self.rounds = results["fingerprint"], results["rounds"]
                     self.metrics = results["metrics"]
                     self.trials = results["trials"]
+                self._add_findings(name, results)
             case Notice(text, level) if level >= logging.WARNING:
                 self.warnings.append(text)
             case Warned(text):
                 self.warnings.append(text)
+
+    def _add_findings(self, stage: str | None, results: dict[str, Any]) -> None:
+        drift = results.get("drift")
+        if evaluation := results.get("evaluation"):
+            self.evaluation = dict(evaluation)
+            drift = self.evaluation.pop("drift")
+        if drift:
+            self.drift.append({"stage": stage, **drift})
 
     def close(self, error: BaseException | None) -> None:
         """Note how the run ended."""
@@ -76,6 +88,8 @@ class Record:
         if error is not None:
             self.status = "failed" if isinstance(error, Exception) else "interrupted"
             self.error = {"type": type(error).__name__, "message": str(error), "stage": self._stage}
+        if isinstance(error, EvaluationError) and error.evaluation is not None:
+            self._add_findings(self._stage, {"evaluation": error.evaluation.plain()})
 
     def save(self, path: FilePath) -> None:
         """Write the record as JSON."""
@@ -114,9 +128,12 @@ def results_of(value: object) -> dict[str, Any]:
             "rounds": value.rounds,
             "metrics": metrics,
             "trials": trials,
+            "evaluation": None if value.evaluation is None else value.evaluation.plain(),
         }
     written = value.path if isinstance(value, Bundle) else value
     paths = written if isinstance(written, list | tuple) else [written]
     roots = [Path(path) for path in paths if isinstance(path, os.PathLike)]
     files = [file for root in roots for file in (root, *sorted(root.rglob("*"))) if file.is_file()]
-    return {"files": [str(file) for file in files]}
+    manifests = filter(None, map(SCORES.read_manifest, roots))
+    drift = next((manifest.get("drift") for manifest in manifests), None)
+    return {"files": [str(file) for file in files], "drift": drift}

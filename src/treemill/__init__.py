@@ -11,6 +11,7 @@ from treemill.errors import (
     ConfigError,
     DataError,
     DeviceError,
+    EvaluationError,
     ExportError,
     TreemillError,
     TreemillWarning,
@@ -21,9 +22,19 @@ from treemill.stage import Stage
 from treemill.version import __version__
 
 if _TYPE_CHECKING:
-    from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
+    from treemill.export import (
+        Bundle,
+        Evaluate,
+        Export,
+        Score,
+        to_fil,
+        to_lightgbm,
+        to_treelite,
+        verify,
+    )
     from treemill.pipelines import Branch, Pipeline
     from treemill.train import Blend, Round, Rows, Train, Tune
+    from treemill.train.model.findings import Evaluation
     from treemill.train.model.model import Model, load
 
 __all__ = [
@@ -38,6 +49,9 @@ __all__ = [
     "DataError",
     "Dataset",
     "DeviceError",
+    "Evaluate",
+    "Evaluation",
+    "EvaluationError",
     "Export",
     "ExportError",
     "Model",
@@ -63,8 +77,18 @@ __all__ = [
 
 _LATER = {
     "train": ("Blend", "Round", "Rows", "Train", "Tune"),
+    "train.model.findings": ("Evaluation",),
     "train.model.model": ("Model", "load"),
-    "export": ("Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"),
+    "export": (
+        "Bundle",
+        "Evaluate",
+        "Export",
+        "Score",
+        "to_fil",
+        "to_lightgbm",
+        "to_treelite",
+        "verify",
+    ),
     "pipelines": ("Branch", "Pipeline"),
 }
 """Every job reads rows, but few do all of the rest, which is imported when it is first named."""

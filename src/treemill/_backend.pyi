@@ -8,6 +8,7 @@ class Backend:
     Crew = _cpu.Crew
     Dictionary = _cpu.Dictionary
     DistinctValues = _cpu.DistinctValues
+    Explainer = _cpu.Explainer
     GradedRows = _cpu.GradedRows
     GradientArrays = _cpu.GradientArrays
     GradientTask = _cpu.GradientTask
@@ -35,18 +36,20 @@ class Backend:
     READ_INDEX = _cpu.READ_INDEX
     READ_TIME = _cpu.READ_TIME
     ROW_PADDING = _cpu.ROW_PADDING
-    RocArea = _cpu.RocArea
     Scratch = _cpu.Scratch
+    SortedClass = _cpu.SortedClass
     StoredTrees = _cpu.StoredTrees
     Upload = _cpu.Upload
     add_trees = staticmethod(_cpu.add_trees)
+    add_widest_gap = staticmethod(_cpu.add_widest_gap)
     append_statistics = staticmethod(_cpu.append_statistics)
     apply_link = staticmethod(_cpu.apply_link)
     architectures = staticmethod(_cpu.architectures)
     capability = staticmethod(_cpu.capability)
     choose_digits = staticmethod(_cpu.choose_digits)
-    collect_rare_scores = staticmethod(_cpu.collect_rare_scores)
+    collect_class_scores = staticmethod(_cpu.collect_class_scores)
     column_view_type = staticmethod(_cpu.column_view_type)
+    count_bins = staticmethod(_cpu.count_bins)
     count_digits = staticmethod(_cpu.count_digits)
     count_values = staticmethod(_cpu.count_values)
     cumulative_discounts = staticmethod(_cpu.cumulative_discounts)
@@ -67,6 +70,7 @@ class Backend:
     lookup_entry_type = staticmethod(_cpu.lookup_entry_type)
     mark_values = staticmethod(_cpu.mark_values)
     number_rows = staticmethod(_cpu.number_rows)
+    place_other_class = staticmethod(_cpu.place_other_class)
     project_gradients = staticmethod(_cpu.project_gradients)
     propose_merges = staticmethod(_cpu.propose_merges)
     quantile_cuts = staticmethod(_cpu.quantile_cuts)
@@ -77,7 +81,7 @@ class Backend:
     set_lender = staticmethod(_cpu.set_lender)
     set_threads = staticmethod(_cpu.set_threads)
     sort_by_score = staticmethod(_cpu.sort_by_score)
-    sort_rare_scores = staticmethod(_cpu.sort_rare_scores)
+    sort_class_scores = staticmethod(_cpu.sort_class_scores)
     spare_keys = staticmethod(_cpu.spare_keys)
     start_scores = staticmethod(_cpu.start_scores)
     storage_names = staticmethod(_cpu.storage_names)
@@ -86,6 +90,7 @@ class Backend:
     sum_losses = staticmethod(_cpu.sum_losses)
     sum_ndcg = staticmethod(_cpu.sum_ndcg)
     sum_outscoring = staticmethod(_cpu.sum_outscoring)
+    sum_precisions = staticmethod(_cpu.sum_precisions)
     sum_values = staticmethod(_cpu.sum_values)
     survey_values = staticmethod(_cpu.survey_values)
     synchronize = staticmethod(_cpu.synchronize)

@@ -165,21 +165,6 @@ class Queries:
         spare: NDArray[numpy.uint64] | None,
     ) -> None: ...
 
-class RocArea:
-    def __init__(
-        self,
-        rows: LabelledRows,
-        output: int,
-        rare_is_positive: bool,
-        rare_rows: NDArray[numpy.int32] | None,
-        first: int,
-        rare_scores: NDArray[numpy.float32] | None,
-        rare: Queries,
-        rare_weights: NDArray[numpy.int64] | None,
-        sorted_weights: NDArray[numpy.int64] | None,
-        running_weights: NDArray[numpy.int64] | None,
-    ) -> None: ...
-
 class GradedRows:
     def __init__(
         self,
@@ -208,6 +193,21 @@ class LambdaRank:
         sum_starts: NDArray[numpy.int64] | None,
         sums: NDArray[numpy.int64] | None,
         factors: NDArray[numpy.float32] | None,
+    ) -> None: ...
+
+class SortedClass:
+    def __init__(
+        self,
+        rows: LabelledRows,
+        output: int,
+        is_positive: bool,
+        own_rows: NDArray[numpy.int32] | None,
+        first: int,
+        scores: NDArray[numpy.float32] | None,
+        sorted: Queries,
+        weights: NDArray[numpy.int64] | None,
+        sorted_weights: NDArray[numpy.int64] | None,
+        running_weights: NDArray[numpy.int64] | None,
     ) -> None: ...
 
 class GrowthRules:
@@ -344,12 +344,36 @@ class Predictor:
         scores: NDArray[numpy.float32] | None,
     ) -> None: ...
 
+class Explainer:
+    def __init__(
+        self,
+        forest: typing.Any,
+        base_scores: Sequence[float],
+        owners: Sequence[Sequence[int]],
+        features: int,
+        interactions: bool,
+    ) -> None: ...
+    def explain(
+        self,
+        matrix: NDArray[numpy.float32] | None,
+        first: int,
+        last: int,
+        results: NDArray[numpy.float32] | None,
+    ) -> None: ...
+
 def add_trees(
     trees: StoredTrees,
     first: int,
     last: int,
     bins: BinMatrix,
     scores: NDArray[numpy.float32] | None,
+) -> None: ...
+def add_widest_gap(
+    task: SortedClass,
+    others: NDArray[numpy.int64] | None,
+    scratch: NDArray[numpy.int64] | None,
+    ledger: Ledger,
+    slot: int,
 ) -> None: ...
 def append_statistics(
     plans: NDArray[numpy.int64] | None,
@@ -363,8 +387,11 @@ def apply_link(link: str, scores: NDArray[numpy.float32] | None, outputs: int) -
 def architectures() -> str: ...
 def capability(card: int) -> int: ...
 def choose_digits(selection: QuantileSelection, byte: int, leaves: int) -> None: ...
-def collect_rare_scores(area: RocArea) -> None: ...
+def collect_class_scores(task: SortedClass) -> None: ...
 def column_view_type() -> numpy.dtype[typing.Any]: ...
+def count_bins(
+    matrix: BinMatrix, rows: NDArray[numpy.int64] | None, counts: NDArray[numpy.int64] | None
+) -> None: ...
 def count_digits(selection: QuantileSelection, byte: int, leaves: int) -> None: ...
 def count_values(batch: Batch) -> tuple[NDArray[numpy.int64], NDArray[numpy.int64]]: ...
 def cumulative_discounts(ranks: int) -> NDArray[numpy.float64]: ...
@@ -413,6 +440,7 @@ def mark_values(
 def number_rows(
     starts: NDArray[numpy.int32] | None, first: int, query_of_row: NDArray[numpy.int32] | None
 ) -> None: ...
+def place_other_class(task: SortedClass, others: NDArray[numpy.int64] | None) -> None: ...
 def project_gradients(projection: Projection, round: int) -> None: ...
 def propose_merges(
     sample: typing.Annotated[ArrayLike, numpy.uint16],
@@ -440,7 +468,7 @@ def scale_gradients(arrays: GradientArrays, factor: float) -> None: ...
 def set_lender(lend: Callable[[int], int], take_back: Callable[[int], None]) -> None: ...
 def set_threads(threads: int) -> int: ...
 def sort_by_score(graded: GradedRows) -> None: ...
-def sort_rare_scores(area: RocArea) -> None: ...
+def sort_class_scores(task: SortedClass) -> None: ...
 def spare_keys(rows: int, queries: int) -> int: ...
 def start_scores(
     base_scores: NDArray[numpy.float32] | None,
@@ -452,7 +480,10 @@ def sum_by_line(rows: KeyedRows, tally: LabelTally, sums: NDArray[numpy.int64] |
 def sum_labels(rows: LabelledRows, count: int, classes: bool, ledger: Ledger) -> None: ...
 def sum_losses(tasks: Sequence[LossTask], slots: Sequence[int]) -> None: ...
 def sum_ndcg(ndcg: Ndcg, ledger: Ledger, slot: int) -> None: ...
-def sum_outscoring(area: RocArea, ledger: Ledger, slot: int) -> None: ...
+def sum_outscoring(task: SortedClass, ledger: Ledger, slot: int) -> None: ...
+def sum_precisions(
+    task: SortedClass, others: NDArray[numpy.int64] | None, ledger: Ledger, slot: int
+) -> None: ...
 def sum_values(values: NDArray[numpy.float32] | None, ledger: Ledger, slot: int) -> None: ...
 def survey_values(
     values: NDArray[numpy.float32] | None, found: NDArray[numpy.int64] | None

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
 
 
 class TreemillError(Exception):
@@ -29,6 +31,15 @@ class ExportError(TreemillError):
 
 class ClusterError(TreemillError):
     """Workers are absent, keep dying, or cannot reach each other."""
+
+
+class EvaluationError(TreemillError):
+    """A model has failed the gate of `Evaluate`."""
+
+    evaluation: Any = None
+    """The model's `Evaluation`."""
+    path: Path | None = None
+    """The model's file."""
 
 
 class TreemillWarning(UserWarning):

@@ -7,6 +7,7 @@ __all__ = [
     "MOST_CATEGORIES",
     "MOST_COLUMNS",
     "MOST_FOLDS",
+    "MOST_GROUPS",
     "MOST_LEAVES",
     "MOST_OUTPUTS",
     "MOST_ROWS",
@@ -20,3 +21,5 @@ MOST_COLUMNS = 2**20
 MOST_FOLDS = 1024
 MOST_OUTPUTS = 4096
 """Classes, labels or offsets."""
+MOST_GROUPS = 10_000
+"""Values of the column by which an evaluation is divided."""

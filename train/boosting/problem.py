@@ -11,9 +11,9 @@ from treemill.errors import ConfigError, warn
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.train.model.model import Model
 from treemill.train.objectives.metric_kinds import MetricScope
-from treemill.train.objectives.metrics import CustomMetric, Metric
+from treemill.train.objectives.metrics import Metric
 from treemill.train.objectives.objective import Objective
-from treemill.train.objectives.table import metric_kind
+from treemill.train.objectives.table import built_metrics
 from treemill.train.sets.labels import Classes, Labels, Outputs, listing
 from treemill.train.sets.scored import ScoredSet
 from treemill.train.settings import TrainSettings
@@ -75,13 +75,8 @@ class Problem:
     def metrics(self, rows: ScoredSet, only: Sequence[str] | None = None) -> dict[str, Metric]:
         """Return the settings' metrics over one validation set, to be measured in this order."""
         scope = MetricScope(rows, self.objective.link, dict(self.settings))
-        return {
-            name: CustomMetric(rows, metric)
-            if callable(metric)
-            else metric_kind(name).build(name, scope)
-            for name, metric in self.settings.metrics.items()
-            if only is None or name in only
-        }
+        chosen = {n: own for n, own in self.settings.metrics.items() if only is None or n in only}
+        return built_metrics(chosen, scope)
 
 
 def wants_vector_leaves(settings: TrainSettings, by_class: bool, start: Model | None) -> bool:

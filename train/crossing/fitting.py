@@ -12,7 +12,7 @@ from treemill.train.boosting.history import mean_curves
 from treemill.train.boosting.loop import BoostingLoop
 from treemill.train.crossing.plan import FoldPlan
 from treemill.train.crossing.rehearsal import check_settings
-from treemill.train.crossing.scores import cross_validation, validation_scores
+from treemill.train.crossing.scores import cross_validation, validation_scores, with_profile
 from treemill.train.model.cross_validation import CROSS_VALIDATED
 from treemill.train.model.model import Model
 from treemill.train.settings import TrainSettings
@@ -26,7 +26,7 @@ def fit(settings: TrainSettings, data: BinnedDataset, context: Context) -> Model
     if not data.folds:
         final = plan.on_all_rows("model", settings)
         _show_rounds(loop, "Training", [final], context)
-        model = final.model()
+        model = with_profile(final.model(), plan, final, validation_scores(final))
     else:
         folds = plan.on_folds("fold", settings)
         if settings.early_stopping_round:
@@ -64,6 +64,6 @@ def _with_folds(model: Model, plan: FoldPlan, folds: Cohort) -> Model:
     metrics = {f"fold {k}": run.metrics.get(f"fold {k}", {}) for k, run in enumerate(runs)}
     curves = mean_curves([run.history for run in runs])
     history = ({CROSS_VALIDATED: curves} if curves else {}) | model.history
-    return replace(
-        model, history=history, cv=cross_validation(plan, validation_scores(folds), metrics)
-    )
+    scores = validation_scores(folds)
+    model = replace(model, history=history, cv=cross_validation(plan, scores, metrics))
+    return with_profile(model, plan, folds, scores)

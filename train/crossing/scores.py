@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -13,8 +14,10 @@ from treemill.ingest.dataset.marks import is_validated
 from treemill.train.boosting.cohort import Cohort
 from treemill.train.boosting.history import Curves, History, mean
 from treemill.train.crossing.plan import FoldPlan
-from treemill.train.model.cross_validation import CrossValidation
-from treemill.train.model.engines import apply_link
+from treemill.train.links import apply_link
+from treemill.train.model.cross_validation import CROSS_VALIDATED, CrossValidation
+from treemill.train.model.model import Model
+from treemill.train.model.review.profile import profile_of
 from treemill.train.sets.scored import ScoredSet
 
 SetScores: TypeAlias = dict[str, NDArray[np.float32]]
@@ -28,7 +31,7 @@ def validation_scores(cohort: Cohort) -> SetScores:
     }
 
 
-class Judge:
+class FoldJudge:
     """Measures scores on a finished cohort's validation sets. Every worker must take part."""
 
     def __init__(self, plan: FoldPlan, cohort: Cohort, *, watched: bool = False) -> None:
@@ -91,3 +94,11 @@ def cross_validation(
     return CrossValidation(
         by_metric, predictions[:, 0] if own.shape[1] == 1 else predictions, folds
     )
+
+
+def with_profile(model: Model, plan: FoldPlan, cohort: Cohort, scores: SetScores) -> Model:
+    """Return `model` with its profile, which plots `scores` on each course's first set."""
+    firsts = [own for course in cohort.courses for own in list(course.valid.items())[:1]]
+    plotted = CROSS_VALIDATED if plan.data.folds else next(iter(plan.data.valid), None)
+    scored = [(rows, scores[name]) for name, rows in firsts]
+    return replace(model, profile=profile_of(model, plan.data, plan.worker, plotted, scored))

@@ -15,10 +15,12 @@ from treemill.errors import ConfigError
 from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.encoding.statistics import Statistic
 from treemill.ingest.schema import Feature, Schema
+from treemill.train.links import Link
 from treemill.train.model.cross_validation import CrossValidation
-from treemill.train.model.engines import Link
+from treemill.train.model.findings import Evaluation, Profile
 from treemill.train.model.forest import Forest, require
 from treemill.train.model.tuning import Tuning
+from treemill.train.objectives.metric_kinds import DEFAULT_SETTINGS
 
 Rounds: TypeAlias = int | tuple[int, int] | range | None
 
@@ -48,6 +50,10 @@ class ModelContents:
     """With folds, their metrics and their predictions."""
     tuning: Tuning | None = None
     """What `Tune` found. `trials` and `metrics` show it."""
+    profile: Profile | None = None
+    """The sizes of the training and validation sets, and the features' distributions."""
+    evaluation: Evaluation | None = None
+    """What the `Evaluate` stage found."""
 
     @property
     def columns(self) -> tuple[Feature, ...]:
@@ -72,9 +78,24 @@ class ModelContents:
         return self.tuning.table() if self.tuning else None
 
     @property
+    def metric_settings(self) -> dict[str, Any]:
+        """Those of its settings that metrics read. A blend has its heaviest member's."""
+        own = self.parameters
+        while "members" in own:
+            own = own["members"][max(own["weights"], key=own["weights"].get)]
+        return {name: own.get(name, default) for name, default in DEFAULT_SETTINGS.items()}
+
+    @property
     def binning(self) -> Binning:
         """The schema and the cuts together."""
         return Binning(self.schema, self.cuts)
+
+    @property
+    def distributions(self) -> list[NDArray[np.int64] | None]:
+        """Each feature's training rows by bin, the missing first; None if they were not kept."""
+        if not self.profile:
+            return [None] * len(self.cuts)
+        return list(np.split(self.profile.counts, self.binning.bin_counts.cumsum()[:-1]))
 
     @property
     def outputs(self) -> int:
@@ -153,7 +174,12 @@ class ModelContents:
     def first_rounds(self, rounds: int) -> Self:
         """Return the model as it was after `rounds` rounds, with the whole history."""
         trees = self._choose_rounds((0, rounds)).stop * self.trees_per_round
-        return replace(self, forest=self.forest.slice(0, trees))
+        forest, profile = self.forest.slice(0, trees), self.profile
+        if trees == self.forest.trees:
+            return replace(self, forest=forest)
+        if profile:  # Its plots, like the evaluation, are about all the rounds.
+            profile = replace(profile, facts=profile.facts.model_copy(update={"plots": ()}))
+        return replace(self, forest=forest, profile=profile, evaluation=None)
 
     def validate(self) -> None:
         """Raise a `ValueError` unless the trees, the schema and the outputs fit together."""
@@ -162,6 +188,10 @@ class ModelContents:
         require(0 < len(features) == len(self.cuts), "features and cuts differ in number")
         for statistic in self.statistics:
             statistic.validate(self.schema)
+        if self.profile:
+            counts, bins = self.profile.counts, self.binning.bin_counts.sum()
+            require(counts.dtype == np.int64 and counts.shape == (bins,), "the profile is wrong")
+            require(counts >= 0, "the profile has a negative count")
         features = self.columns
         require(forest.feature < len(features), "a split has no feature")
         require(self.outputs > 0 and np.isfinite(self.base_scores).all(), "a base score is wrong")

@@ -1,15 +1,13 @@
 """What turns encoded rows into scores."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal, Protocol, Self, TypeAlias
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import Array, Device, DeviceName, device_of
+from treemill.device import Array, Device, DeviceName
 from treemill.train.model.forest import Forest
-
-Link: TypeAlias = Literal["identity", "sigmoid", "softmax", "exp"]
 
 
 class EngineInput(Protocol):
@@ -71,10 +69,3 @@ class NativeEngine(Engine):
         leaves = self.device.xp.empty((len(matrix), last - first), np.int32)
         self._predictor.locate(matrix, first, last, leaves)
         return leaves
-
-
-def apply_link(link: Link, scores: Array) -> Array:
-    """Turn raw `scores`, shaped (rows, outputs), into predictions in place, and return them."""
-    if link != "identity":
-        device_of(scores).native.apply_link(link, scores, scores.shape[1])
-    return scores

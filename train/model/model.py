@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treemill.cached import cached_property
+from treemill.context import Context
 from treemill.device import Array, Device, DeviceName
 from treemill.errors import ConfigError
 from treemill.ingest.encoding.encoder import Encoder, MatrixEncoder
@@ -22,8 +23,11 @@ from treemill.train.model.engines import Engine, NativeEngine
 from treemill.train.model.explanation import explaining, shaped
 from treemill.train.model.fil import FilEngine
 from treemill.train.model.file import load_model, model_bytes, parse_model, save_model
+from treemill.train.model.findings import Evaluation
 from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
 from treemill.train.model.prediction import E, Prediction, Predictor, scoring
+from treemill.train.model.review.measuring import Yardstick, review
+from treemill.train.model.review.reading import Selection
 
 ENGINES: Mapping[str, type[Engine]] = MappingProxyType({"native": NativeEngine, "fil": FilEngine})
 
@@ -109,6 +113,38 @@ class Model(PickledByExportedName, ModelContents):
         wanted = explaining(self, self._choose_rounds(rounds), interactions)
         lines = self._predictor.run(wanted, data, unseen, device, threads)
         return shaped(self, lines, interactions)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        metric: Any = None,
+        by: str | None = None,
+        label: Any = None,
+        weight: Any = None,
+        query: Any = None,
+        offset: Any = None,
+        filter: str | None = None,
+        unseen: Unseen = "missing",
+        device: DeviceName | None = None,
+        threads: int | None = None,
+    ) -> Evaluation:
+        """Return each metric's value on labelled `data`, which is anything that `Read` takes.
+
+        Args:
+            metric: As in `Train`. By default the objective's loss.
+            by: A column for each of whose values the result's `groups` has the metrics too.
+            label, weight, query, offset: As in `Read`. By default the columns that training had.
+                False does without one.
+            filter: A Polars SQL condition that the rows must meet.
+        """
+        yardstick, source = Yardstick(self, metric), open_source(data, threads=threads)
+        context = Context(requested_device=device or source.device.name, threads=threads)
+        roles = {"label": label, "weight": weight, "query": query, "offset": offset}
+        selection = Selection(**roles, by=by, filter=filter)
+        return Evaluation(
+            review(self._predictor, source, selection, yardstick, context, unseen=unseen)
+        )
 
     def leaf_indices(
         self,

@@ -24,12 +24,13 @@ from treemill.errors import warn
 from treemill.ingest.dataset.stream import Batch
 from treemill.ingest.encoding.encoder import Encoder, unseen_values
 from treemill.ingest.encoding.features import Unseen
-from treemill.ingest.encoding.presence import Presence
+from treemill.ingest.encoding.presence import Onlooker, Presence
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.tables.frames import Piece
+from treemill.train.links import apply_link
 from treemill.train.model.contents import ModelContents
-from treemill.train.model.engines import Engine, apply_link
+from treemill.train.model.engines import Engine
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
@@ -70,7 +71,7 @@ class BatchPredictor(Generic[E]):
         self._lock = threading.Lock()
 
     def results(
-        self, frame: Piece, offsets: Array | None, presence: Presence | None, out: Array | None
+        self, frame: Piece, offsets: Array | None, presence: Onlooker | None, out: Array | None
     ) -> Array:
         """Return the result for each row of a frame, in `out` if that is given."""
         wanted, done = self._wanted, 0
@@ -89,7 +90,7 @@ class BatchPredictor(Generic[E]):
         assert out is not None
         return out
 
-    def _pieces(self, frame: Piece, presence: Presence | None) -> Iterator[Array]:
+    def _pieces(self, frame: Piece, presence: Onlooker | None) -> Iterator[Array]:
         most = self._wanted.most_rows
         for matrix in self._encoder.pieces(frame, self._engine.device, presence):
             if most is None or len(matrix) <= most:
@@ -113,12 +114,12 @@ class Predictor:
     """Runs one model's predictions, and keeps the encoders and engines that they build."""
 
     def __init__(self, model: ModelContents) -> None:
-        self._model = model
+        self.model = model
         self._built: dict[tuple[type, object], object] = {}
 
     def encoder(self, unseen: Unseen) -> Encoder:
         """Return the encoder that treats unseen categories so."""
-        model = self._model
+        model = self.model
         return self._kept(
             Encoder, repr(unseen), lambda: Encoder(model.schema, unseen, model.statistics)
         )
@@ -127,7 +128,7 @@ class Predictor:
         """Return an engine for encoded matrices on `device`."""
 
         def build() -> E:
-            model = self._model
+            model = self.model
             model.validate()
             choose_device(device.name)  # Data can be on a GPU that this build cannot use.
             with device.current():
@@ -149,7 +150,7 @@ class Predictor:
         It warns of columns that have lost their values.
         """
         check_threads(threads)
-        schema, encoder = self._model.schema, self.encoder(unseen)
+        schema, encoder = self.model.schema, self.encoder(unseen)
         if (matrix := encoder.as_frame(data)) is None:
             data = open_source(data, text=schema.text_columns, threads=threads)
         home, rows = (device_of(data), len(data)) if matrix else (data.device, data.rows)

@@ -73,6 +73,6 @@ def _trials(model: ModelContents) -> str:
 def _metrics(model: ModelContents) -> list[tuple[str, str]]:
     return [
         (f"{name} {metric}", f"{value:.6g}")
-        for name, metrics in model.metrics.items()
+        for name, metrics in (*model.metrics.items(), ("evaluation", model.evaluation or {}))
         for metric, value in metrics.items()
     ]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.train.model.engines import Link
+from treemill.train.links import Link
 from treemill.train.model.forest import Forest
 
 _VERSION = (4, 0, 0)  # The oldest with this layout: no Treelite 4 warns about it.

@@ -27,7 +27,8 @@ class Binary(Objective):
         targets = len(labels.schema.labels)
         return Outputs(targets, None if targets > 1 else known or _two_classes(labels))
 
-    def check_labels(self, labels: Labels) -> None:
+    @classmethod
+    def check_labels(cls, labels: Labels) -> None:
         if len(labels.schema.labels) > 1:
             labels.require_whole(0, 1, "With several labels, 'binary' needs 0, 1 or a null.")
 

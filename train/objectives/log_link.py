@@ -20,8 +20,9 @@ class LogLink(Objective):
 
     link = "exp"
 
-    def check_labels(self, labels: Labels) -> None:
-        labels.require_from_zero(self.name, strictly=False)
+    @classmethod
+    def check_labels(cls, labels: Labels) -> None:
+        labels.require_from_zero(cls.name, strictly=False)
 
     def base_scores(self, rows: ScoredSet) -> NDArray[np.float32]:
         for output, (total, weight) in enumerate(rows.label_sums):
@@ -71,8 +72,9 @@ class Gamma(LogLink):
     other_names = ("reg:gamma",)
     variance_power = 2
 
-    def check_labels(self, labels: Labels) -> None:
-        labels.require_from_zero(self.name, strictly=True)
+    @classmethod
+    def check_labels(cls, labels: Labels) -> None:
+        labels.require_from_zero(cls.name, strictly=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,15 +2,28 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
-from treemill.errors import ConfigError
-from treemill.train.model.engines import Link
-from treemill.train.objectives.metrics import Auc, MeanLoss, Metric, Ndcg
+from treemill.device import to_host
+from treemill.errors import ConfigError, warn
+from treemill.train.links import Link
+from treemill.train.objectives.metrics import MeanLoss, Metric, Ndcg, RSquared
+from treemill.train.objectives.separation import Auc, AveragePrecision, KolmogorovSmirnov
 from treemill.train.sets.queries import GradedSet
 from treemill.train.sets.scored import ScoredSet
 
 _ONE_SCORE_EACH: tuple[Link, ...] = ("identity", "sigmoid", "exp")
+DEFAULT_ALPHA, DEFAULT_POWER, DEFAULT_DEPTHS = 0.9, 1.5, (1, 2, 3, 4, 5)
+DEFAULT_SETTINGS: Mapping[str, Any] = MappingProxyType(
+    {
+        "alpha": DEFAULT_ALPHA,
+        "tweedie_variance_power": DEFAULT_POWER,
+        "label_gain": None,
+        "eval_at": DEFAULT_DEPTHS,
+    }
+)
+"""The settings of `Train` on which a metric's value depends."""
 
 
 class MetricScope:
@@ -23,12 +36,24 @@ class MetricScope:
 
 
 def _mean_loss(kind: "MetricKind", name: str, scope: MetricScope) -> Metric:
-    parameter = scope.settings[kind.setting] if kind.setting else 0.0
+    parameter = scope.settings.get(kind.setting or "", 0.0)
     return MeanLoss(scope.rows, scope.rows.worker.native.Loss(name, scope.link, parameter))
 
 
 def _rmse(kind: "MetricKind", name: str, scope: MetricScope) -> Metric:
     return MeanLoss(scope.rows, scope.rows.worker.native.Loss("l2", scope.link, 0), root=True)
+
+
+def _brier(kind: "MetricKind", name: str, scope: MetricScope) -> Metric:
+    loss = "multi_brier" if scope.rows.outputs.score_per_class else "l2"
+    return MeanLoss(scope.rows, scope.rows.worker.native.Loss(loss, "sigmoid", 0))
+
+
+def _mape(kind: "MetricKind", name: str, scope: MetricScope) -> Metric:
+    rows, collective = scope.rows, scope.rows.worker.collective
+    if any(collective.gather(bool((to_host(rows.labels) == 0).any()))) and collective.rank == 0:
+        warn("'mape' divides by labels that are 0, whose rows drown all others. Choose 'l1'.")
+    return _mean_loss(kind, name, scope)
 
 
 def _ndcg(kind: "MetricKind", name: str, scope: MetricScope) -> Metric:
@@ -54,9 +79,9 @@ class MetricKind:
 
     def build(self, name: str, scope: MetricScope) -> Metric:
         """Return the metric called `name`, which is of this kind, over one validation set."""
-        needs_classes = self.links == ("softmax",)
-        if needs_classes != scope.rows.outputs.score_per_class:
-            fault = "needs num_class" if needs_classes else "cannot judge classes"
+        by_class = scope.rows.outputs.score_per_class
+        if not any((link == "softmax") == by_class for link in self.links):
+            fault = "cannot judge classes" if by_class else "needs num_class"
             raise ConfigError(f"The metric {name!r} {fault}; choose another, or write your own.")
         return self.make(self, name, scope)
 
@@ -64,7 +89,16 @@ class MetricKind:
 NDCG = MetricKind("ndcg", setting="label_gain", make=_ndcg)
 OTHER_METRICS = (
     MetricKind("rmse", make=_rmse),
-    MetricKind("auc", make=lambda kind, name, scope: Auc(scope.rows)),
+    MetricKind("mape", make=_mape),
+    MetricKind("r2", make=lambda _, name, scope: RSquared(scope.rows, scope.link)),
+    MetricKind("auc", other_names=("roc_auc",), make=lambda _, name, scope: Auc(name, scope.rows)),
+    MetricKind(
+        "average_precision",
+        other_names=("aucpr", "pr_auc", "ap"),
+        make=lambda _, name, scope: AveragePrecision(name, scope.rows),
+    ),
+    MetricKind("ks", make=lambda _, name, scope: KolmogorovSmirnov(name, scope.rows)),
+    MetricKind("brier", ("sigmoid", "softmax"), other_names=("brier_score",), make=_brier),
     MetricKind("binary_error", ("sigmoid",), other_names=("error",)),
     MetricKind("multi_error", ("softmax",), other_names=("merror",)),
 )

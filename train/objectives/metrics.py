@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.device import Array, to_host
 from treemill.errors import ConfigError, DataError
-from treemill.train.sets.queries import GradedSet, sortable_queries
+from treemill.train.links import Link
+from treemill.train.sets.queries import GradedSet
 from treemill.train.sets.scored import ScoredSet
 from treemill.train.sets.user_functions import by_row, function_name, rows_for_users
 from treemill.train.sets.worker import Ledger
@@ -58,82 +58,50 @@ class MeanLoss(Metric):
         return math.sqrt(mean) if self._root else mean
 
 
-class _RocArea:
-    """Counts the pairs of a positive and a negative row that one output's scores order rightly.
+class RSquared(Metric):
+    """The share of the labels' variance that is explained; with several labels, its mean.
 
-    Only the rarer class is sorted, on every worker; each row of the other class then finds its rank
-    there.
+    A label that never varies counts as 1 if it is met exactly, and otherwise as 0.
     """
-
-    def __init__(
-        self, rows: ScoredSet, output: int, labels: NDArray[Any], weights: NDArray[np.int64] | None
-    ) -> None:
-        self._worker = worker = rows.worker
-        sides = [np.flatnonzero(labels <= 0), np.flatnonzero(labels > 0)]
-        own = [[len(s), len(s) if weights is None else int(weights[s].sum())] for s in sides]
-        counts, totals = np.array(worker.collective.gather(own)).transpose(2, 1, 0)
-        self.pairs = float(totals[0].sum()) * float(totals[1].sum())
-        self.rare_is_positive = bool(counts[1].sum() <= counts[0].sum())
-        rare, shares = sides[self.rare_is_positive], counts[int(self.rare_is_positive)]
-        size = int(shares.sum())
-        self._scores = worker.xp.empty(size, np.float32)
-        self._sorted = self._running = rare_weights = None
-        if weights is not None:
-            rare_weights = worker.device.put(
-                np.concatenate(worker.collective.gather(weights[rare]))
-            )
-            self._sorted, self._running = worker.xp.empty((2, size), np.int64)
-        self._native = worker.native.RocArea(
-            rows=rows.native,
-            output=output,
-            rare_is_positive=self.rare_is_positive,
-            rare_rows=worker.device.put(rare, np.int32),
-            first=int(shares[: worker.collective.rank].sum()),
-            rare_scores=self._scores,
-            rare=sortable_queries(worker, np.array([0, size])),
-            rare_weights=rare_weights,
-            sorted_weights=self._sorted,
-            running_weights=self._running,
-        )
-
-    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
-        worker = self._worker
-        worker.native.collect_rare_scores(self._native)
-        worker.collective.sum(self._scores.view(np.int32))
-        worker.native.sort_rare_scores(self._native)
-        if self._sorted is not None:
-            worker.xp.cumsum(self._sorted, out=self._running)
-        worker.native.sum_outscoring(self._native, ledger, slot)
-
-
-class Auc(Metric):
-    """The area under the ROC curve; with several labels, the mean over those with both classes."""
 
     higher_is_better = True
 
-    def __init__(self, rows: ScoredSet) -> None:
-        weights = rows.weights
-        if weights is not None:
-            weights = (to_host(weights).astype(float) * rows.weight_scale + 0.5).astype(np.int64)
-        areas = (_RocArea(rows, k, y, weights) for k, y in enumerate(to_host(rows.labels)))
-        self._areas = [area for area in areas if area.pairs]
-        self.slots = len(self._areas)
-        if not self._areas:
-            raise DataError(
-                f"'auc' needs both positive and negative rows in {rows.source.where}. Validate on "
-                "more rows, or choose another metric."
-            )
+    def __init__(self, rows: ScoredSet, link: Link) -> None:
+        self._rows, self._native = rows, rows.worker.native
+        self._loss = self._native.Loss("l2", link, 0)
+        self._outputs = [k for k, (_, weight) in enumerate(rows.label_sums) if weight]
+        self.slots = len(self._outputs)
+        if not self._outputs:
+            raise DataError(f"No row of {rows.source.where} has both a label and any weight.")
+        self._spreads = [self._spread(output) for output in self._outputs]
+
+    def _spread(self, output: int) -> float:
+        """Scores are float32, so the sum is taken about the nearest one to the mean, and moved."""
+        total, weight = self._rows.label_sums[output]
+        near, ledger = np.float32(total / weight), Ledger(self._rows.worker, 1)
+        constant = self._rows.worker.xp.empty(self._rows.rows, np.float32)
+        constant.fill(near)
+        loss = self._native.Loss("l2", "identity", 0)
+        self._native.sum_losses([self._task(loss, output, constant, ledger.native)], [0])
+        return max(ledger.take()[0] - weight * (float(near) - total / weight) ** 2, 0.0)
+
+    def _task(
+        self, loss: _cpu.Loss, output: int, scores: Array, ledger: _cpu.Ledger
+    ) -> _cpu.LossTask:
+        rows = self._rows
+        alone = self._native.LabelledRows(
+            rows.rows, 1, scores, rows.labels[output], rows.weights, rows.weight_scale
+        )
+        return self._native.LossTask(loss, alone, ledger)
 
     def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
-        for index, area in enumerate(self._areas):
-            area.measure(ledger, slot + index)
+        tasks = [self._task(self._loss, k, self._rows.scores[k], ledger) for k in self._outputs]
+        self._native.sum_losses(tasks, list(range(slot, slot + self.slots)))
 
     def value(self, sums: Sequence[float]) -> float:
-        shares = (
-            (outscoring if area.rare_is_positive else area.pairs - outscoring) / area.pairs
-            for area, outscoring in zip(self._areas, sums, strict=True)
-        )
-        return min(max(math.fsum(shares) / self.slots, 0.0), 1.0)
+        pairs = zip(sums, self._spreads, strict=True)
+        explained = (1 - left / spread if spread else float(not left) for left, spread in pairs)
+        return math.fsum(explained) / self.slots
 
 
 class Ndcg(Metric):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.errors import DataError
-from treemill.train.model.engines import Link
+from treemill.train.links import Link
 from treemill.train.objectives.metric_kinds import MetricKind
 from treemill.train.sets.intercepts import fit_intercepts
 from treemill.train.sets.labels import Classes, Labels, Outputs
@@ -75,7 +75,8 @@ class Objective:
         """Return what a model of these labels scores. `known` are a continued model's classes."""
         return Outputs(len(labels.schema.labels))
 
-    def check_labels(self, labels: Labels) -> None:
+    @classmethod
+    def check_labels(cls, labels: Labels) -> None:
         """Refuse a set's labels, which are finite or missing, unless the loss is defined there."""
 
     def base_scores(self, rows: ScoredSet) -> NDArray[np.float32]:

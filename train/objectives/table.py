@@ -1,14 +1,21 @@
 """The built-in objectives and metrics, by LightGBM's names."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
+from typing import Any, TypeAlias
 
 from treemill.errors import suggestion
+from treemill.train.links import Link
 from treemill.train.objectives import classification, log_link, ranking, regression
 from treemill.train.objectives.custom import CustomObjective
-from treemill.train.objectives.metric_kinds import NDCG, OTHER_METRICS, MetricKind
+from treemill.train.objectives.metric_kinds import NDCG, OTHER_METRICS, MetricKind, MetricScope
+from treemill.train.objectives.metrics import CustomMetric, Metric
 from treemill.train.objectives.objective import Objective
+from treemill.train.sets.user_functions import function_name
+
+MetricChoice: TypeAlias = str | Callable[..., Any]
+"""A built-in metric's name, or a user's function."""
 
 _OBJECTIVES: tuple[type[Objective], ...] = (
     regression.SquaredError,
@@ -45,6 +52,43 @@ def metric_kind(name: str) -> MetricKind:
             f"{', '.join(METRICS)}, ndcg@k and your own functions"
         )
     return METRICS[name]
+
+
+def named_metrics(
+    given: Sequence[MetricChoice] | None, objective: type[Objective], depths: Sequence[int]
+) -> dict[str, MetricChoice]:
+    """Return the `given` metrics, or else the objective's loss, by name. 'ndcg' has `depths`."""
+    listed: list[MetricChoice] = []
+    for metric in given if given is not None else [objective.loss.name] if objective.loss else []:
+        listed += [f"ndcg@{k}" for k in depths] if metric == "ndcg" else [metric]
+    named: dict[str, MetricChoice] = {}
+    for metric in listed:
+        name = metric if isinstance(metric, str) else function_name(metric)
+        if named.setdefault(name, metric) != metric:
+            raise ValueError(f"two metrics are called {name!r}; rename your function")
+    return named
+
+
+def fitting_kinds(
+    metrics: Mapping[str, MetricChoice], objective: str, link: Link
+) -> list[MetricKind]:
+    """Return the built-in metrics' kinds. A `ValueError` says which cannot judge such a model."""
+    kinds = {metric_kind(name) for name in metrics.values() if isinstance(name, str)}
+    for kind in (ordered := sorted(kinds, key=lambda kind: kind.name)):
+        if link not in kind.links and (objective, link) != (CustomObjective.name, "identity"):
+            fitting = ", ".join(k.name for k in METRICS.values() if link in k.links)
+            raise ValueError(f"{kind.name!r} cannot judge {objective!r}; choose among {fitting}")
+    return ordered
+
+
+def built_metrics(metrics: Mapping[str, MetricChoice], scope: MetricScope) -> dict[str, Metric]:
+    """Return the metrics over one set of rows, to be measured in this order."""
+    return {
+        name: CustomMetric(scope.rows, own)
+        if callable(own)
+        else metric_kind(name).build(name, scope)
+        for name, own in metrics.items()
+    }
 
 
 def nearest_name(name: str, kinds: Collection[type[Objective] | MetricKind]) -> str:

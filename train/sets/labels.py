@@ -43,10 +43,14 @@ class Labels:
     binned: BinnedRows
     schema: Schema
     worker: Worker
+    title: str | None = None
+    """What messages call rows that are none of training's sets."""
 
     @property
     def where(self) -> str:
         """The set, for a message."""
+        if self.title:
+            return self.title
         name = self.valid_name
         return "the training set" if name is None else f"the validation set {name!r}"
 

@@ -5,11 +5,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill import _cpu
 from treemill.cached import cached_property
 from treemill.device import Array
 from treemill.errors import ConfigError, DataError
 from treemill.train.sets.labels import Labels, Outputs
-from treemill.train.sets.worker import Ledger
+from treemill.train.sets.worker import Ledger, Worker
 
 
 class ScoredSet:
@@ -42,11 +43,7 @@ class ScoredSet:
     @cached_property
     def label_sums(self) -> list[tuple[float, float]]:
         """For each output, the sums over all workers of the weighted labels and of the weights."""
-        outputs, by_class = self.outputs.count, self.outputs.score_per_class
-        ledger = Ledger(self.worker, 2 * outputs)
-        self.worker.native.sum_labels(self.native, outputs, by_class, ledger.native)
-        sums = ledger.take()
-        return list(zip(sums[::2], sums[1::2], strict=True))
+        return sum_labels(self.native, self.outputs, self.worker)
 
     def _weight_scale(self) -> float:
         """A power of two that turns weights into integers whose total is below 2 ** 61."""
@@ -58,6 +55,16 @@ class ScoredSet:
                 f"Every weight in {self.source.where} is 0. Give some rows a weight above zero."
             )
         return math.ldexp(1, 61 - math.frexp(heaviest * self.binned.total_rows)[1])
+
+
+def sum_labels(
+    rows: _cpu.LabelledRows, outputs: Outputs, worker: Worker
+) -> list[tuple[float, float]]:
+    """Return what `ScoredSet.label_sums` does."""
+    ledger = Ledger(worker, 2 * outputs.count)
+    worker.native.sum_labels(rows, outputs.count, outputs.score_per_class, ledger.native)
+    sums = ledger.take()
+    return list(zip(sums[::2], sums[1::2], strict=True))
 
 
 class GradientPair:

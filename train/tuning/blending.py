@@ -10,6 +10,7 @@ from treemill.errors import ConfigError
 from treemill.ingest.encoding.statistics import Statistic
 from treemill.train.model.forest import Forest
 from treemill.train.model.model import Model
+from treemill.train.model.review.profile import blended_profile
 
 
 def blended(models: Mapping[str, Model], weights: Mapping[str, float]) -> Model:
@@ -37,7 +38,7 @@ def blended(models: Mapping[str, Model], weights: Mapping[str, float]) -> Model:
         for alike in zip(*(own.schema.features for own in (model, *members)), strict=True)
     )
     losses = dict.fromkeys(loss for own in members for loss in own.schema.losses)
-    return Model(
+    blend = Model(
         schema=replace(model.schema, features=tuple(features), losses=tuple(losses)),
         cuts=tuple(
             np.unique(np.concatenate(own)) for own in zip(*(m.cuts for m in members), strict=True)
@@ -53,6 +54,7 @@ def blended(models: Mapping[str, Model], weights: Mapping[str, float]) -> Model:
         },
         statistics=tuple(statistics.values()),
     )
+    return replace(blend, profile=blended_profile([model, *members], blend.binning))
 
 
 def _member(model: Model, share: float, statistics: Sequence[Statistic], width: int) -> Forest:

@@ -18,7 +18,7 @@ _CATEGORIES: dict[str, dict[str, Any]] = {
 }
 
 
-class _Entry(NamedTuple):
+class _Recipe(NamedTuple):
     categories: str
     extra_trees: bool
     num_leaves: int
@@ -32,29 +32,29 @@ class _Entry(NamedTuple):
     vector_leaves: bool = True
 
 
-_ENTRIES = (
-    _Entry("pairs", True, 8, 5, 1.0, 0.7, 1.0, 0.3),
-    _Entry("sharp sets", False, 31, 10, 1.0, 0.85, 0.4, 0.6),
-    _Entry("pairs", True, 128, 1, 0.3, 1.0, 1.0, 1.0),
-    _Entry("sets", True, 16, 5, 1.0, 1.0, 1.0, 0.7),
-    _Entry("sharp pairs", False, 3, 3, 0.3, 0.85, 0.4, 1.0),
-    _Entry("one by one", False, 31, 50, 1.0, 0.5, 1.0, 0.8, 50.0),
-    _Entry("small sets", True, 200, 3, 1.0, 0.7, 1.0, 1.0),
-    _Entry("pairs", False, 63, 10, 0.3, 0.7, 1.0, 0.8),
-    _Entry("sharp pairs", True, 8, 1, 10.0, 0.85, 1.0, 0.7, 10.0),
-    _Entry("means", False, 10, 20, 3.0, 0.5, 1.0, 0.3),
-    _Entry("one by one", True, 128, 10, 0.3, 1.0, 1.0, 0.7, 10.0),
-    _Entry("means", True, 64, 3, 1.0, 1.0, 1.0, 0.5),
-    _Entry("sets", False, 127, 10, 1.0, 0.5, 0.4, 1.0, 10.0),
-    _Entry("sharp pairs", True, 8, 5, 3.0, 1.0, 1.0, 0.3),
-    _Entry("sets", True, 32, 10, 30.0, 1.0, 0.7, 0.6, vector_leaves=False),
-    _Entry("pairs", False, 63, 10, 3.0, 0.7, 0.4, 0.6),
+_RECIPES = (
+    _Recipe("pairs", True, 8, 5, 1.0, 0.7, 1.0, 0.3),
+    _Recipe("sharp sets", False, 31, 10, 1.0, 0.85, 0.4, 0.6),
+    _Recipe("pairs", True, 128, 1, 0.3, 1.0, 1.0, 1.0),
+    _Recipe("sets", True, 16, 5, 1.0, 1.0, 1.0, 0.7),
+    _Recipe("sharp pairs", False, 3, 3, 0.3, 0.85, 0.4, 1.0),
+    _Recipe("one by one", False, 31, 50, 1.0, 0.5, 1.0, 0.8, 50.0),
+    _Recipe("small sets", True, 200, 3, 1.0, 0.7, 1.0, 1.0),
+    _Recipe("pairs", False, 63, 10, 0.3, 0.7, 1.0, 0.8),
+    _Recipe("sharp pairs", True, 8, 1, 10.0, 0.85, 1.0, 0.7, 10.0),
+    _Recipe("means", False, 10, 20, 3.0, 0.5, 1.0, 0.3),
+    _Recipe("one by one", True, 128, 10, 0.3, 1.0, 1.0, 0.7, 10.0),
+    _Recipe("means", True, 64, 3, 1.0, 1.0, 1.0, 0.5),
+    _Recipe("sets", False, 127, 10, 1.0, 0.5, 0.4, 1.0, 10.0),
+    _Recipe("sharp pairs", True, 8, 5, 3.0, 1.0, 1.0, 0.3),
+    _Recipe("sets", True, 32, 10, 30.0, 1.0, 0.7, 0.6, vector_leaves=False),
+    _Recipe("pairs", False, 63, 10, 3.0, 0.7, 0.4, 0.6),
 )
 
 
 def portfolio_settings(number: int, hessian: float, has_categories: bool) -> dict[str, Any]:
     """Return one trial's settings. Past the portfolio's end they repeat, for other seeds."""
-    settings = _ENTRIES[number % len(_ENTRIES)]._asdict()
+    settings = _RECIPES[number % len(_RECIPES)]._asdict()
     categories, vector = settings.pop("categories"), settings.pop("vector_leaves")
     settings["lambda_l2"] = float(f"{min(settings['lambda_l2'] * hessian, 1e30):.2g}")
     settings["multi_strategy"] = "multi_output_tree" if vector else "one_output_per_tree"

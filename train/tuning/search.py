@@ -18,7 +18,12 @@ from treemill.train.boosting.history import mean
 from treemill.train.boosting.loop import BoostingLoop
 from treemill.train.boosting.problem import wants_vector_leaves
 from treemill.train.crossing.plan import FoldPlan
-from treemill.train.crossing.scores import Judge, cross_validation, validation_scores
+from treemill.train.crossing.scores import (
+    FoldJudge,
+    cross_validation,
+    validation_scores,
+    with_profile,
+)
 from treemill.train.model.cross_validation import CROSS_VALIDATED
 from treemill.train.model.model import Model
 from treemill.train.model.tuning import TrialRecord, Tuning
@@ -47,7 +52,7 @@ class Search:
         self._plan = FoldPlan(settings.with_chosen({}), data, context.collective, self._loop.room)
         self._hessian, self._growth = _typical_hessian(self._plan), _growth(self._plan)
         self._trials: list[Trial] = []
-        self._judge: Judge | None = None
+        self._judge: FoldJudge | None = None
 
     def run(self) -> Model:
         """Return the blend."""
@@ -125,7 +130,7 @@ class Search:
             trial.cohort = make(f"{title} {trial.number}", trial.settings)
         self._grow(title, [trial.cohort for trial in trials])
         for trial in trials:
-            self._judge = self._judge or Judge(plan, trial.cohort, watched=True)
+            self._judge = self._judge or FoldJudge(plan, trial.cohort, watched=True)
             trial.scores = validation_scores(trial.cohort)
             trial.metric = self._judge.sign * self._judge.losses([trial.scores])[0]
 
@@ -149,7 +154,7 @@ class Search:
     def _blend(self, weights: dict[Trial, float]) -> Model:
         """With folds, the members are first trained again on all rows."""
         plan, cv = self._plan, None
-        metrics = Judge(plan, next(iter(weights)).cohort).metrics(scores := mixed(weights))
+        metrics = FoldJudge(plan, next(iter(weights)).cohort).metrics(scores := mixed(weights))
         members = {trial: trial.cohort for trial in weights}
         if plan.data.folds:
             cv = cross_validation(plan, scores, metrics)
@@ -162,7 +167,7 @@ class Search:
             self._grow("Training", list(members.values()))
         if plan.data.folds and plan.data.valid:
             terms = [(validation_scores(members[t]), weight) for t, weight in weights.items()]
-            metrics |= Judge(plan, next(iter(members.values()))).metrics(weighted_sum(terms))
+            metrics |= FoldJudge(plan, next(iter(members.values()))).metrics(weighted_sum(terms))
         model = blended(
             {f"trial {trial.number}": cohort.model() for trial, cohort in members.items()},
             {f"trial {trial.number}": weight for trial, weight in weights.items()},
@@ -172,7 +177,8 @@ class Search:
         )
         fixed = self._settings.fixed.keys() | {"objective", "trials", "max_trees", "space"}
         parameters = {k: v for k, v in self._settings.plain_values().items() if k in fixed}
-        return replace(model, cv=cv, tuning=tuning, parameters=parameters)
+        model = replace(model, cv=cv, tuning=tuning, parameters=parameters)
+        return with_profile(model, plan, next(iter(weights)).cohort, scores)
 
 
 def _trees(trials: set[Trial]) -> int:

@@ -8,6 +8,9 @@ namespace treemill {
 std::vector<uint16_t> read_bins(const BinMatrix& matrix, const std::vector<int64_t>& features,
                                 const std::vector<int64_t>& rows);
 
+// Adds 1 to `counts` for each feature's bin in each of `rows`. Features' bins lie end to end.
+void count_bins(const BinMatrix& matrix, Span<const int64_t> rows, Span<int64_t> counts);
+
 // Row i of `to`, which has the same columns, becomes row order[i] of `from`.
 void take_rows(const BinMatrix& from, Span<const int64_t> order, const BinMatrix& to);
 

@@ -11,8 +11,8 @@
 namespace treemill {
 
 struct Loss {
-  // Besides the positions in PointLosses, the two kinds that need all of a row's scores.
-  static constexpr int32_t kSoftmax = -1, kClassError = -2;
+  // Besides the positions in PointLosses, the kinds that need all of a row's scores.
+  static constexpr int32_t kSoftmax = -1, kClassError = -2, kClassBrier = -3;
 
   int32_t kind;
   Link link;         // The model's. A loss that can judge any model measures through it.
@@ -160,6 +160,15 @@ struct BinaryError {
   }
 };
 
+// Likewise. The floor under a label's size is scikit-learn's.
+struct PercentageError {
+  static constexpr const char* kName = "mape";
+
+  TREEMILL_INLINE static double value(const Loss& loss, float score, double label) {
+    return loss.distance(score, label) / greater(label < 0 ? -label : label, 0x1p-52);
+  }
+};
+
 template <class... Kinds>
 struct LossList {
   static constexpr const char* kNames[] = {Kinds::kName...};
@@ -173,6 +182,6 @@ struct LossList {
 };
 
 using PointLosses = LossList<SquaredLoss, AbsoluteLoss, QuantileLoss, HuberLoss, PoissonLoss,
-                             GammaLoss, TweedieLoss, LogisticLoss, BinaryError>;
+                             GammaLoss, TweedieLoss, LogisticLoss, BinaryError, PercentageError>;
 
 }  // namespace treemill

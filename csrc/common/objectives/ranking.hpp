@@ -1,4 +1,4 @@
-// Rows in queries: their order by score, and what needs it: AUC, NDCG and LambdaRank.
+// Rows in queries: their order by score, and what needs it: NDCG and LambdaRank.
 #pragma once
 #include "common/objectives/objectives.hpp"
 
@@ -51,25 +51,6 @@ void sort_queries(const Queries& queries, Span<const float> values);
 
 // Gives every row its query's number, counted from `first`.
 void number_rows(Span<const int32_t> starts, int32_t first, Span<int32_t> query_of_row);
-
-// One output's area under the ROC curve. The rarer class's scores are collected from all workers
-// and sorted as one query; each row of the other class then looks up the weight that outscores it.
-struct RocArea {
-  LabelledRows rows;
-  int32_t output;
-  bool rare_is_positive;
-  Span<const int32_t> rare_rows;  // This worker's, which go to `rare_scores` from `first` on.
-  int64_t first;
-  Span<float> rare_scores;  // Collecting writes zeros for the other workers' rows.
-  Queries rare;
-  Span<const int64_t> rare_weights;     // Empty if all are 1.
-  Span<int64_t> sorted_weights;         // Sorting fills these,
-  Span<const int64_t> running_weights;  // and the caller accumulates them into these.
-};
-
-void collect_rare_scores(const RocArea& task);
-void sort_rare_scores(const RocArea& task);
-void sum_outscoring(const RocArea& task, const Ledger& ledger, int64_t slot);
 
 // Rows whose labels are grades.
 struct GradedRows {

@@ -83,6 +83,20 @@ std::vector<uint16_t> read_bins(const BinMatrix& matrix, const std::vector<int64
   return result.download(result.size());
 }
 
+void count_bins(const BinMatrix& matrix, Span<const int64_t> rows, Span<int64_t> counts) {
+  std::vector<int64_t> starts{0};
+  for (const FeatureCoding& own : matrix.features) starts.push_back(starts.back() + own.bins);
+  if (starts.back() != counts.size) throw std::invalid_argument("the counts do not fit the bins");
+  const Buffer<FeatureView> placed_views(matrix.views());
+  const Buffer<int64_t> placed_starts(starts);
+  const FeatureView* const views = placed_views.data();
+  const int64_t* const first = placed_starts.data();
+  for_each(placed_views.size() * rows.size, [=] TREEMILL_HOST_DEVICE(int64_t index) {
+    const int64_t feature = index / rows.size;
+    atomic_add(counts.data + first[feature] + views[feature].bin(rows[index % rows.size]), 1);
+  });
+}
+
 void take_rows(const BinMatrix& from, Span<const int64_t> order, const BinMatrix& to) {
   for (size_t column = 0; column < from.columns.size(); ++column) {
     const int32_t bits = from.columns[column].bits, each = 32 / bits;

@@ -55,7 +55,7 @@ def test_take_counts_over_all_workers():
         bins = tm.Bin().run_in(
             context, tm.Read(TABLE, label="a", features="x").run_in(context, None)
         )
-        with pytest.raises(tm.ConfigError, match="collective=context.collective"):
+        with pytest.raises(tm.ConfigError, match=r"collective=context.collective"):
             bins.take([1])
         rows = bins.take([1, 2, 300], collective=collective).train
         return rows.labels.tolist(), rows.first_row, rows.total_rows

@@ -247,7 +247,7 @@ def test_inspect_shows_each_column(treemill):
 
 
 def test_schema_prints_json_with_descriptions(treemill):
-    stages = json.loads(treemill("schema")[1])["properties"]["stages"]["items"]["anyOf"][0]
+    stages = json.loads(treemill("schema")[1])["$defs"]["stages"]["items"]["anyOf"][0]
     assert "folder" in stages["properties"]["export"]["then"]["properties"]["path"]["description"]
 
 

@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -107,9 +108,36 @@ def test_paths_that_take_more_points_or_passes_are_exact(features):
     np.testing.assert_allclose(model.explain(rows[:6], interactions=True), pairs, 0, 1e-6)
 
 
-@pytest.mark.parametrize("turns", [1, 2])
-def test_a_path_of_forty_features_is_explained_as_by_lightgbm(turns):
-    assert_as_lightgbm(*chain(40, turns))
+def test_a_path_of_forty_features_is_explained_as_by_lightgbm():
+    assert_as_lightgbm(*chain(40))
+
+
+def by_counting_sets(model, row):
+    """Sum each leaf's Shapley weights by the size of the known set. No term is negative."""
+    forest, values = model.forest, np.zeros(len(row))
+
+    def visit(node, path):
+        if (column := forest.feature[node]) < 0:
+            for own, (share, follows) in path.items():
+                sizes = reduce(np.convolve, (f for c, f in path.items() if c != own), [1.0])
+                weights = [1 / (len(path) * math.comb(len(path) - 1, k)) for k in range(len(path))]
+                values[own] += forest.value[node, 0] * (follows - share) * np.dot(sizes, weights)
+            return
+        x = row[column]
+        left = forest.missing_left[node] if np.isnan(x) else x <= forest.threshold[node]
+        for child, follows in ((node + 1, left), (forest.right[node], not left)):
+            edge = np.array([forest.count[child] / forest.count[node], follows])
+            visit(child, path | {column: path.get(column, 1) * edge})
+
+    visit(0, {})
+    return values
+
+
+def test_a_path_of_eighty_splits_is_exact():
+    """LightGBM is no judge here: its recursion divides, and its values no longer add up."""
+    model, rows = chain(40, turns=2)
+    expected = [by_counting_sets(model, row) for row in rows[:3]]
+    np.testing.assert_allclose(model.explain(rows[:3])[:, :-1], expected, 0, 1e-6)
 
 
 @pytest.mark.parametrize(

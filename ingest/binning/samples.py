@@ -1,0 +1,51 @@
+"""Samples of binned rows, which are the same however many workers share the rows."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.device import CPU, device_of, to_host
+from treemill.ingest.binning.binning import Binning
+from treemill.ingest.binning.packing import Packer, read_bins, take_values
+from treemill.ingest.binning.rows import BinMatrix, BinnedRows
+from treemill.ingest.encoding.column_views import view_matrix
+from treemill.ingest.encoding.presence import spread_rows
+
+
+def sampled_rows(rows: BinnedRows, wanted: int) -> NDArray[np.int64]:
+    """Return this worker's positions among up to `wanted` rows, spread evenly over the set."""
+    sample = spread_rows(rows.total_rows, wanted) - rows.first_row
+    return sample[(sample >= 0) & (sample < rows.bins.rows)]
+
+
+def count_bins(matrix: BinMatrix, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Count the rows at `positions` in each bin. The features' bins lie end to end."""
+    device = device_of(matrix.data)
+    counts = device.xp.zeros(int(matrix.features[:, 1].sum()), np.int64)
+    device.native.count_bins(matrix.native(), device.send(positions), counts)
+    return np.asarray(to_host(counts))
+
+
+def encoded_rows(
+    binning: Binning, rows: BinnedRows, positions: NDArray[np.int64]
+) -> NDArray[np.float32]:
+    """Return the features of some rows, each number as the highest that its bin holds."""
+    features, (cuts, starts) = binning.schema.features, binning.joined_cuts()
+    bins = read_bins(rows.bins, np.arange(len(features)), positions).T.astype(np.int64, order="C")
+    places = starts[:-1] + np.arange(len(features)) + (bins - 1).clip(0, np.diff(starts))
+    tops = np.insert(cuts, starts[1:], np.inf)[places]
+    is_category = np.array([feature.kind == "category" for feature in features])
+    values = np.where(bins == 0, np.nan, np.where(is_category, bins - 1, tops)).astype(np.float32)
+    if rows.codes is not None:
+        order = device_of(rows.codes).send(positions)
+        values[:, binning.schema.partly_binned] = to_host(take_values(rows.codes, order)).T
+    return values
+
+
+def binned_rows(binning: Binning, encoded: NDArray[np.float32]) -> BinMatrix:
+    """Return the bins of encoded features, on the host."""
+    features, values = binning.schema.features, encoded.copy()
+    for position in binning.schema.partly_binned:
+        values[values[:, position] >= len(features[position].binned_categories), position] = np.nan
+    packer = Packer(binning.cuts, binning.schema.category_counts, len(values), CPU)
+    packer.add(view_matrix(values))
+    return packer.finish()
