@@ -61,7 +61,7 @@ class Evaluate(Stage):
     """Anything that `Read` takes."""
     metric: Annotated[tuple[str | Callable[..., Any], ...] | None, OneOrMore] = None
     """As for `Train`. By default the objective's loss. Those in `require` are added."""
-    baseline: SkipJsonSchema[InstanceOf[Model]] | LocalPath | None = None
+    baseline: LocalPath | SkipJsonSchema[InstanceOf[Model]] | None = None
     """A model, its file or its export, than which the first metric must be no worse."""
     require: Mapping[str, Limit] = {}
     """The worst acceptable value of some metrics."""

@@ -35,15 +35,17 @@ tr + tr td { border-top: 1px solid #f0f1f3; }
 .summary td:first-child { min-width: 9rem; color: #6b7280; }
 .trials :is(th, td):not(:last-child), .columns :is(th, td):nth-child(n+4), .value
   { white-space: nowrap; }
-.columns td:nth-child(-n+2) { min-width: 6rem; }
-.trials td:last-child, .parameters, figure table { font-size: .85em; }
+.columns td:first-child { min-width: 10rem; }
+.columns td:nth-child(2) { min-width: 5.5rem; }
+:is(.columns, figure) :is(th, td) { padding-right: .6rem; }
+.columns, .trials td:last-child, .parameters, figure table { font-size: .85em; }
 .parameters { columns: 18rem; }
 .parameters p { margin: 0; }
 .bars { width: 100%; }
 .bars td:first-child { width: 30%; }
 .value { text-align: right; width: 3rem; }
 .bar { vertical-align: middle; padding-right: 0; min-width: 5rem; }
-figure .bar { width: 40%; }
+figure .bars td:first-child { width: 45%; }
 figure .bars td:nth-child(2) { white-space: nowrap; }
 .up { border-top: .7rem solid #1f6fb2; }
 .down { border-top: .7rem solid #d9730d; }

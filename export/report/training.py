@@ -12,7 +12,7 @@ from treemill.train.model.model import Model
 from treemill.train.model.review.drift import training_missing
 from treemill.train.model.summary import counted, leading_features
 
-_MOST_OUTPUTS, _MOST_TRIALS = 30, 100
+_MOST_OUTPUTS, _MOST_TRIALS, _LONGEST_LIST = 30, 100, 60
 
 
 def rows(model: Model) -> str:
@@ -131,7 +131,9 @@ def columns(model: Model) -> str:
 
 def _treatment(feature: Feature, bins: int) -> str:
     if feature.kind == "category":
-        return f"{counted(len(feature.categories), 'category')}: {first_few(feature.categories)}"
+        listed = first_few(feature.categories)
+        listed = listed if len(listed) <= _LONGEST_LIST else listed[: _LONGEST_LIST - 1] + "…"
+        return f"{counted(len(feature.categories), 'category')}: {listed}"
     what = {"number": "number", "duration": "seconds"}.get(feature.kind)
     if what is None:
         what = f"seconds since {np.datetime64(feature.origin, 's')} UTC"

@@ -25,7 +25,7 @@ _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 20, 256, 4096
 
 def share_beyond(counts: pa.Table, kept: int, rows: int) -> float:
     """Return the share of `rows` rows that hold none of the `kept` most frequent values."""
-    return int(np.sort(numpy_numbers(counts["count"]))[:-kept].sum()) / max(rows, 1)
+    return int(np.sort(numpy_numbers(counts["count"]))[::-1][kept:].sum()) / max(rows, 1)
 
 
 def dropped_categories(name: str, counts: pa.Table, kept: int, rows: int) -> str | None:
@@ -65,7 +65,11 @@ def with_presence(schema: Schema, sets: Sets, collective: Collective, *, reused:
             losses.append(loss)
         if name is TRAINING:
             shares = zip(features, presence.shares, strict=True)
-            features = tuple(replace(f, present=round(share, 4)) for f, share in shares)
+            # Where categories were dropped, counting them has given the exact share.
+            features = tuple(
+                f if f.dropped and not reused else replace(f, present=round(share, 4))
+                for f, share in shares
+            )
     return replace(schema, features=features, losses=tuple(losses))
 
 

@@ -257,7 +257,8 @@ class Passes:
                 categories=categories,
                 order=order,
                 binned=binned,
-                dropped=share_beyond(total, self._max_categories, rows),
+                dropped=(dropped := share_beyond(total, self._max_categories, rows)),
+                present=share_beyond(total, 0, rows) - dropped if dropped else None,
             )
             losses.append(dropped_categories(count.name, total, self._most_kept, rows))
         return tuple(filter(None, losses))

@@ -104,10 +104,9 @@ def _count_missing(column: Column, rows: NDArray[np.int64]) -> int:
     if not isinstance(column, pa.Array):
         values = to_floats(view_matrix(column).keep(rows), device_of(column))
         return int(np.isnan(to_host(values)).sum())
-    dtype = value_type(column.type)
-    if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
-        column = convert(column, dtype)  # Arrow cannot take from views.
-    taken = convert(
-        column.take(arrow_numbers(rows)), pa.float64() if pa.types.is_floating(dtype) else dtype
-    )
-    return int(pc.is_null(taken, nan_is_null=True).true_count)
+    places = arrow_numbers(rows)
+    if pa.types.is_dictionary(column.type):
+        column, places = column.dictionary, column.indices.take(places)
+    if pa.types.is_floating(value_type(column.type)):
+        column = convert(column, pa.float64())
+    return len(rows) - int(pc.is_null(column, nan_is_null=True).take(places).false_count)

@@ -84,10 +84,10 @@ ALONE = {
 }
 
 METRICS = {
-    "binary": ["auc", "binary_logloss", "binary_error", "rmse"],
-    "multiclass": ["multi_logloss", "multi_error"],
+    "binary": ["auc", "binary_logloss", "binary_error", "rmse", "average_precision", "ks"],
+    "multiclass": ["multi_logloss", "multi_error", "brier"],
     "lambdarank": ["ndcg@10", "ndcg", "auc"],
-    "regression": ["rmse", "l1", worst_score],
+    "regression": ["rmse", "l1", worst_score, "r2"],
 }
 OBJECTIVES = [*METRICS, "regression_l1", "quantile", "huber", "poisson", "gamma", "tweedie"]
 OBJECTIVES += ["regression", "binary", clipped_error]

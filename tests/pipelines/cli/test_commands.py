@@ -246,6 +246,22 @@ def test_inspect_shows_each_column(treemill):
     assert re.search(r"colour .*categor", output)
 
 
+def test_evaluate_prints_its_findings_and_a_failed_gate_exits_with_7(treemill):
+    treemill("run job.yaml")
+    code, summary, _ = treemill("evaluate out data --metric auc --by colour --baseline out")
+    auc = tm.load("out").evaluate("data", metric="auc")["auc"]
+    assert code == 0 and f"3,000 rows: auc {auc:.6g}" in summary and '"green", ' in summary
+    code, _, errors = treemill("evaluate out data --require auc=0.999 --record run.json")
+    assert code == 7 and "must be at least 0.999. It is kept in out," in errors
+    assert json.loads(Path("run.json").read_text())["evaluation"]["metrics"]["auc"] == auc
+    assert treemill("evaluate out data --require auc=high")[0] == 2
+
+    gate = "  - evaluate: {source: data/, baseline: out/, require: {auc: 0.999}}\n  - export"
+    Path("job.yaml").write_text(JOB.replace("  - export", gate))
+    assert treemill("check job.yaml")[0] == 0
+    assert treemill("run job.yaml")[0] == 7
+
+
 def test_schema_prints_json_with_descriptions(treemill):
     stages = json.loads(treemill("schema")[1])["$defs"]["stages"]["items"]["anyOf"][0]
     assert "folder" in stages["properties"]["export"]["then"]["properties"]["path"]["description"]

@@ -292,3 +292,28 @@ def test_a_delta_table_is_shared_out_by_its_path_or_as_an_object(client, table, 
         deltalake.write_deltalake(tmp_path, rows, partition_by=["colour"], mode="overwrite")
     for source in (tmp_path, deltalake.DeltaTable(tmp_path)):
         compare(client, pipeline(source))
+
+
+def test_workers_evaluate_explain_and_reject_as_one_process_does(cluster, data, tmp_path):
+    def run(name, client, least):
+        return tm.Pipeline(
+            tm.Read(data, label="y"),
+            tm.Bin(),
+            tm.Train(objective="binary", num_iterations=3),
+            tm.Evaluate(
+                data, metric=["ks", "average_precision"], by="colour", require={"auc": least}
+            ),
+            tm.Score(data, tmp_path / name, explain=2),
+        ).run(client=client, device="cpu", record=tmp_path / f"{name}.json")
+
+    assert pq.read_table(run("many", cluster(3), 0.5)) == pq.read_table(run("one", None, 0.5))
+    many, one = (json.loads((tmp_path / f"{name}.json").read_text()) for name in ("many", "one"))
+    assert (many["evaluation"], many["drift"]) == (one["evaluation"], one["drift"])
+    with pytest.raises(tm.EvaluationError) as caught:
+        run("none", cluster(3), 1)
+    assert (
+        tm.load(caught.value.path).evaluation
+        == caught.value.evaluation
+        == one["evaluation"]["metrics"]
+    )
+    assert not (tmp_path / "none").exists()

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
+from scipy.stats import ks_2samp
 from sklearn import metrics
 
 import treemill as tm
-from tests.train.tables import Table, fit, raw_scores, table
+from tests.train.tables import Table, fit, fit_on_workers, raw_scores, table
 
 
 def huber(y, score, weight):
@@ -31,6 +32,13 @@ def sklearn(function, link=np.asarray, **options):
     return lambda y, score, weight: function(y, link(score), sample_weight=weight, **options)
 
 
+def widest_gap(y, score, weight):
+    if weight is None:
+        return ks_2samp(score[y > 0], score[y <= 0]).statistic
+    false, true, _ = metrics.roc_curve(y > 0, score, sample_weight=weight, drop_intermediate=False)
+    return np.abs(true - false).max()
+
+
 CASES = [
     ("regression", "l2", sklearn(metrics.mean_squared_error)),
     ("regression", "rmse", sklearn(metrics.root_mean_squared_error)),
@@ -45,6 +53,13 @@ CASES = [
     ("binary", "binary_error", sklearn(metrics.zero_one_loss, lambda s: s > 0)),
     ("binary", "l2", sklearn(metrics.brier_score_loss, expit)),
     ("binary", "auc", sklearn(metrics.roc_auc_score)),
+    ("binary", "average_precision", sklearn(metrics.average_precision_score)),
+    ("binary", "ks", widest_gap),
+    ("binary", "brier", sklearn(metrics.brier_score_loss, expit)),
+    ("regression", "r2", sklearn(metrics.r2_score)),
+    ("binary", "r2", sklearn(metrics.r2_score, expit)),
+    ("gamma", "mape", sklearn(metrics.mean_absolute_percentage_error, np.exp)),
+    ("multiclass", "brier", sklearn(metrics.brier_score_loss, lambda s: softmax(s, axis=1))),
     ("multiclass", "multi_logloss", sklearn(metrics.log_loss, lambda s: softmax(s, axis=1))),
     ("multiclass", "multi_error", sklearn(metrics.zero_one_loss, lambda s: s.argmax(axis=1))),
 ]
@@ -99,6 +114,53 @@ def test_auc_is_right_whichever_class_is_rarer(device, flip):
     model = fit(rows[:300], valid, device=device, objective="binary", metric="auc", num_leaves=4)
     wanted = metrics.roc_auc_score(valid.y, raw_scores(model, valid.x), sample_weight=valid.weight)
     assert model.history["valid"]["auc"][-1] == pytest.approx(wanted, rel=1e-9)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+@pytest.mark.parametrize("is_backwards", [False, True])
+def test_ranked_metrics_hold_for_either_rarer_class_and_on_any_workers(device, flip, is_backwards):
+    rows = weighted(table(rows=700))
+    rows = rows.but(y=(rows.y > 1) ^ flip)
+    valid = rows[300:].but(y=rows.y[300:] ^ is_backwards)
+    names = ["average_precision", "ks", "r2", "brier"]
+    settings = {"objective": "binary", "metric": names, "num_leaves": 4, "num_iterations": 2}
+    model = fit(rows[:300], valid, device=device, **settings)
+    scores, weight = raw_scores(model, valid.x), valid.weight.astype(float)
+    precision = metrics.average_precision_score(valid.y, scores, sample_weight=weight)
+    assert len(np.unique(scores)) < 20
+    assert model.metrics["valid"]["average_precision"] == pytest.approx(precision, rel=1e-12)
+    assert model.metrics["valid"]["ks"] == pytest.approx(widest_gap(valid.y, scores, weight), 1e-12)
+    for own in fit_on_workers((1, 0, 3), rows[:300], valid, **settings):
+        assert own.history == model.history
+
+
+@pytest.mark.parametrize("name", ["average_precision", "ks", "r2", "brier", "mape"])
+def test_early_stopping_keeps_each_metrics_best_round(name):
+    objective = "gamma" if name == "mape" else "binary"
+    rows, settings = table(objective), {"early_stopping_round": 3, "num_iterations": 60}
+    model = fit(rows[:300], rows[300:], objective=objective, metric=name, **settings)
+    curve = model.history["valid"][name]
+    assert 1 < model.rounds == 1 + (np.argmin if name in ("brier", "mape") else np.argmax)(curve)
+
+
+def test_r2_is_each_labels_own_and_keeps_its_digits_far_from_zero():
+    rows = table(outputs=3)
+    rows.y[:, 1] += 50_000
+    rows.y[::4, 0], rows.y[400:, 2] = np.nan, 7
+    model, valid = fit(rows[:400], rows[400:], metric="r2"), rows[400:]
+    pairs = zip(valid.y.T.astype(float), model.predict(valid.x).T.astype(float), strict=True)
+    each = [metrics.r2_score(y[y == y], own[y == y]) for y, own in pairs]
+    assert each[2] == 0
+    assert model.metrics["valid"]["r2"] == pytest.approx(np.mean(each), rel=1e-9)
+
+
+def test_mape_warns_of_labels_of_zero_and_counts_them_as_scikit_learn_does():
+    rows = table("poisson")
+    with pytest.warns(tm.TreemillWarning, match="'mape' divides by labels that are 0"):
+        model = fit(rows[:400], rows[400:], metric="mape")
+    y, predicted = rows.y[400:].astype(float), model.predict(rows.x[400:]).astype(float)
+    wanted = metrics.mean_absolute_percentage_error(y, predicted)
+    assert model.metrics["valid"]["mape"] == pytest.approx(wanted)
 
 
 def test_several_labels_are_judged_where_they_are_present(device):

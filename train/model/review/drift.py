@@ -44,11 +44,11 @@ def drift_of(model: ModelContents, sample: RowSample) -> Drift:
 
 def training_missing(feature: Feature, counts: NDArray[np.int64] | None) -> float | None:
     """Return the share of training rows that had no value, given the feature's counts by bin."""
-    if counts is not None:
-        return _rounded(max(counts[0] / max(counts.sum(), 1) - feature.dropped, 0))
-    return (
-        None if feature.present is None else _rounded(max(1 - feature.present - feature.dropped, 0))
-    )
+    if counts is not None and not feature.dropped:  # Dropped categories share the missing bin.
+        return _rounded(counts[0] / max(counts.sum(), 1))
+    if feature.present is None:
+        return None
+    return _rounded(max(1 - feature.present - feature.dropped, 0))
 
 
 def stability_index(feature: Feature, counts: NDArray[np.int64]) -> float:

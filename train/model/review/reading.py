@@ -52,6 +52,8 @@ class Selection:
 
     def stream(self, schema: Schema, source: Source, collective: Collective) -> RowStream:
         """Check the columns, and return the rows that a model of this schema is judged on."""
+        if not isinstance(self.by, str | None):
+            raise ConfigError(f"by is {self.by!r:.80}. Name one column.")
         given = self._roles(schema)
         named = [
             name
@@ -205,7 +207,7 @@ def _labels(
         BinnedRows(bins=no_bins, **targets.fields()),
         replace(model.schema, labels=names, label_values=texts),  # type: ignore[arg-type]
         Worker(CPU, collective),
-        "the rows to evaluate",
+        "the data to evaluate",
     )
     return labels, slice(None) if targets.order is None else targets.order
 
