@@ -1,6 +1,5 @@
 # treemill run examples/flights.yaml
 stages:
   - read: {source: flights/, label: late, valid: 0.1}
-  - bin: {max_bin: 255}
-  - train: {objective: binary, num_iterations: 500, early_stopping_round: 20}
+  - tune: {objective: binary, trials: 3, max_trees: 300}
   - export: {path: out/}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,7 @@ def unseen_values(schema: Schema, source: Source, feature: Feature) -> list[Cate
     stream = RowStream(match_columns(schema, source), steps=schema.derived)
     for batch in stream.batches([feature.name], 0, min(source.rows, _FIRST_ROWS)):
         codes = to_floats(FeatureViewer([feature]).view(batch.frame), CPU)[:, 0]
-        values = to_arrow(batch.column(feature.name)).filter(np.isnan(codes)).to_pylist()
+        values = compress(to_arrow(batch.column(feature.name)).to_pylist(), np.isnan(codes))
         if unseen := [value for value in values if value is not None and value == value]:
             return unseen
     return []

@@ -215,7 +215,7 @@ class ShapWalk {
   TREEMILL_INLINE void close(const Fork& fork, uint32_t number, const Points& reach,
                              const Points& first, const Points& second) {
     Points terms;
-    Lanes total;
+    Lanes total{};
     for (int q = 0; q < kPoints; ++q) {
       const PointFactors at = factors_[q];
       for (int i = 0; i < kLanes; ++i) {
