@@ -4,6 +4,7 @@
 # make docs   write docs/parameters.md from the stage classes
 # make wheel  build one wheel for all supported GPUs, into dist/
 # make oldest run the tests on the oldest dependencies that pyproject.toml allows
+# make triton test the exported repositories in a real Triton server
 # make stubs  write the native modules' type stubs from the bindings
 #
 # Where there is an NVIDIA driver, these build the CUDA backend and install CuPy and nvForest.
@@ -35,7 +36,7 @@ BUILT := $(VENV)/built-cpu
 PACKAGE := . --config-settings=cmake.define.TREEMILL_CUDA=OFF
 endif
 
-.PHONY: demo test emulate sanitize lint format docs stubs wheel oldest install clean
+.PHONY: demo test emulate sanitize triton lint format docs stubs wheel oldest install clean
 
 demo: $(BUILT)
 	$(BIN)/treemill run examples/flights.yaml
@@ -49,6 +50,9 @@ emulate: $(BUILT) $(VENV)/group-test
 
 sanitize: $(BUILT) $(VENV)/group-test
 	PYTHON=$(BIN)/python .ci/sanitize
+
+triton: $(BUILT) $(VENV)/group-test
+	PYTHON=$(BIN)/python .ci/triton
 
 lint: $(BUILT) $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check

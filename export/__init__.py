@@ -4,7 +4,8 @@ from treemill.export.bundle import Bundle, verify
 from treemill.export.export import Export
 from treemill.export.fil import to_fil
 from treemill.export.formats.lightgbm import to_lightgbm
+from treemill.export.formats.onnx import to_onnx
 from treemill.export.formats.treelite import to_treelite
 from treemill.export.score import Score
 
-__all__ = ["Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"]
+__all__ = ["Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_onnx", "to_treelite", "verify"]

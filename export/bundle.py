@@ -86,17 +86,20 @@ class Bundle(PickledByExportedName):
 def files_of(formats: Collection[str]) -> list[str]:
     """Return the files of an export in `formats`."""
     chosen = [file.name for format in formats_named(formats) for file in format.files]
-    return [MODEL_FILE_NAME, schema_json.NAME, *chosen]
+    return [MODEL_FILE_NAME, schema_json.NAME, *dict.fromkeys(chosen)]
 
 
 def caveats_of(model: Model, formats: Collection[str]) -> list[Caveat]:
     """Return what the formats have to say of `model`, each thing once."""
-    caveats = [caveat for format in formats_named(formats) for caveat in format.caveats(model)]
+    chosen = formats_named(formats)
+    caveats = [caveat for format in chosen for caveat in format.caveats(model)]
     if offsets := model.schema.offsets:
+        adding = " and ".join(format.name for format in chosen if format.takes_raw_rows)
+        exception = f" but those of {adding}" * bool(adding)
         caveats.append(
             Caveat(
                 f"The model was trained with the offset {first_few(offsets)}, which no exported "
-                "file adds. schema.json says how a client does."
+                f"file adds{exception}. schema.json says how a client does."
             )
         )
     return list(dict.fromkeys(caveats))

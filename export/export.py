@@ -16,6 +16,7 @@ from treemill.export.bundle import BUNDLE, Bundle, caveats_of, checking_folder
 from treemill.export.formats.format import Draft, Format
 from treemill.export.formats.table import FORMATS, formats_named
 from treemill.export.publish import LocalPath
+from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.schema import Schema
 from treemill.model_format import MODEL_FILE_NAME
 from treemill.stage import Stage, one_of
@@ -47,11 +48,21 @@ class Export(Stage):
         return {"path": self.path}
 
     def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
+        self._check_formats(schema)
         return schema
 
+    def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset | None:
+        self._check_formats(dataset.schema if dataset else None)
+        return dataset
+
     def check_target(self) -> None:
-        """Refuse now a `path` that could not be published to later."""
+        """Refuse now a `path` that could not be published to later, or a missing library."""
         BUNDLE.check_target(self.path)
+        self._check_formats(None)
+
+    def _check_formats(self, schema: Schema | None) -> None:
+        for format in formats_named(self.formats):
+            format.check_ahead(schema)
 
     def apply(self, value: Model, context: Context) -> Bundle:
         checks = self._publish(value, context).checks if context.collective.rank == 0 else ()
@@ -59,6 +70,7 @@ class Export(Stage):
         return Bundle(model=value, path=self.path, formats=self.formats, checks=checks)
 
     def _publish(self, model: Model, context: Context) -> Bundle:
+        self._check_formats(model.schema)
         formats = formats_named(self.formats)
         caveats = caveats_of(model, self.formats)
         for caveat in caveats:
@@ -93,7 +105,7 @@ def _without_rows(model: Model) -> Model:
 def _write(formats: list[Format], draft: Draft, folder: Path) -> None:
     """Write the formats' files. One that has the same writer as an earlier one is a copy of it."""
     written: dict[object, Path] = {}
-    for file in (file for format in formats for file in format.files):
+    for file in dict.fromkeys(file for format in formats for file in format.files):
         path = folder / file.name
         path.parent.mkdir(parents=True, exist_ok=True)
         if written.setdefault(file.write, path) != path:

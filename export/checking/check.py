@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 from treemill.device import CPU, Device, thread_limit
 from treemill.errors import DeviceError, ExportError
 from treemill.export.checking.edge_rows import probe_rows
+from treemill.export.checking.raw_rows import raw_probe_rows
+from treemill.export.checking.runtime import Feed, feed_of, offsets_in
+from treemill.export.graphs.assembly import LARGEST_EXPONENT
 from treemill.threads import default_threads
 from treemill.train.model.engines import Link, NativeEngine, apply_link
 from treemill.train.model.model import Model
@@ -55,6 +58,8 @@ class Answer(NamedTuple):
     scores: NDArray[Any]
     link: Link
     """The link that the library is meant to have applied to `scores`."""
+    encoded: NDArray[np.float32] | None = None
+    """What it made of `Probes.feed`, if it takes raw rows."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,9 @@ class Checker:
     read: Callable[[ModuleType, Path, "Probes"], Answer]
     uses_device: bool = False
     """Whether it runs on `Probes.device`, and not always on the CPU."""
+    takes_raw_rows: bool = False
+    """Whether it is given `Probes.feed`, and so must encode the rows and add their offsets."""
+    load: Callable[[str], ModuleType] = import_module
 
 
 @contextmanager
@@ -92,12 +100,14 @@ def checking(
         for checker, content in sorted(firsts, key=lambda key: packages.index(key[0].package)):
             name = firsts[checker, content]
             try:
-                module = import_module(checker.package)
+                module = checker.load(checker.package)
             except (ImportError, OSError) as error:
                 reason = f"it cannot be imported ({error})"
                 started[checker, content] = partial(Check, name, checker.package, not_run=reason)
                 continue
-            check = partial(probes().check, checker, module, folder / name, name)
+            check = partial(
+                probes(checker.takes_raw_rows).check, checker, module, folder / name, name
+            )
             # The device belongs to this thread.
             started[checker, content] = (
                 cache(check) if checker.uses_device else pool.submit(check).result
@@ -112,9 +122,13 @@ class Probes:
     leaves were one tree for each output.
     """
 
-    def __init__(self, model: Model, device: Device, helpers: Executor, threads: int) -> None:
+    def __init__(
+        self, model: Model, device: Device, helpers: Executor, threads: int, is_raw: bool
+    ) -> None:
         self.model, self.device, self._helpers, self._threads = model, device, helpers, threads
-        self.rows = probe_rows(model)
+        table = raw_probe_rows(model) if is_raw else None
+        self.feed: Feed = {} if table is None else feed_of(model.schema, table)
+        self.rows = probe_rows(model) if table is None else model.encode(table)
         forest = model.forest.with_base_scores(model.base_scores)
         engine = model.engine(NativeEngine, CPU)
         self.raw = engine.score(self.rows, range(model.rounds))
@@ -127,6 +141,9 @@ class Probes:
         # The most that rounding can move a float32 sum of these leaves, in any order.
         total = np.abs(self.values).reshape(len(leaves), -1, model.outputs).sum(axis=1, dtype=float)
         self.slack = _EPSILON * (model.rounds + 1) * total
+        if is_raw:
+            self.raw += offsets_in(model.schema, self.feed)
+            self.slack += _EPSILON * np.abs(self.raw)
 
     def shared_out(self, score: Callable[[NDArray[np.float32]], NDArray[Any]]) -> NDArray[Any]:
         """Score the rows on all threads, with a library's function that uses one.
@@ -152,6 +169,8 @@ class Probes:
         return Check(name, library, len(self.rows), self._compare(answer, f"{name} in {library}"))
 
     def _compare(self, answer: Answer, where: str) -> float:
+        if answer.encoded is not None:
+            self._compare_encodings(answer.encoded, where)
         link = answer.link
         ours = apply_link(link, self.raw.copy()).astype(float)
         if answer.leaves.size != answer.right_leaves.size or answer.scores.size != ours.size:
@@ -162,7 +181,7 @@ class Probes:
             raise self._mismatch(where, f"gives probe row {row} another leaf in tree {tree}")
         theirs, allowed = answer.scores.reshape(ours.shape), self.slack
         if link != "identity":
-            theirs = np.minimum(theirs, np.exp(88.0))  # Where our exp stops.
+            theirs = np.minimum(theirs, np.exp(LARGEST_EXPONENT))
             allowed = ours * (2 * self.slack.max(axis=1, keepdims=True) + 1e-4) + 1e-30
         difference = np.abs(theirs - ours)
         if len(wrong := np.argwhere(~(difference <= allowed))):
@@ -171,6 +190,17 @@ class Probes:
                 where, f"scores probe row {cell[0]} {theirs[cell]}, not {ours[cell]}"
             )
         return float((difference / np.maximum(np.abs(ours), 1)).max())
+
+    def _compare_encodings(self, theirs: NDArray[np.float32], where: str) -> None:
+        ours = self.rows
+        if theirs.shape != ours.shape:
+            raise self._mismatch(where, "encodes another number of columns")
+        for row, column in np.argwhere((theirs != ours) & ~(np.isnan(theirs) & np.isnan(ours))):
+            raise self._mismatch(
+                where,
+                f"encodes {self.model.columns[column].name!r} in probe row {row} as "
+                f"{theirs[row, column]}, not {ours[row, column]}",
+            )
 
     @staticmethod
     def _mismatch(where: str, problem: str) -> ExportError:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from treemill.context import Context
 from treemill.errors import ConfigError
 from treemill.export.checking.check import Check, Checker
+from treemill.ingest.schema import Schema
 from treemill.train.model.model import Model
 
 
@@ -47,6 +48,11 @@ class Format:
     name: str
     files: tuple[ExportedFile, ...]
     caveats: Callable[[Model], Iterable[Caveat]] = lambda model: ()
+    check_ahead: Callable[[Schema | None], None] = lambda schema: None
+    """Refuses before training what would fail after it: a missing library, or the model's columns
+    once they are known. Their categories are not known yet."""
+    takes_raw_rows: bool = False
+    """Whether its files encode the rows and add their offsets, as otherwise a client must."""
     is_default: bool = False
     """Released programs rely on the defaults, so a new format leaves this False."""
     is_report: bool = False

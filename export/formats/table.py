@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from types import MappingProxyType
 
-from treemill.export.formats import lightgbm, report, treelite, triton
+from treemill.export.formats import lightgbm, onnx, report, treelite, triton, triton_raw
 from treemill.export.formats.format import Format
 
 _FORMATS = (
     lightgbm.FORMAT,
     treelite.FORMAT,
     triton.FORMAT,
+    onnx.FORMAT,
+    triton_raw.FORMAT,
     report.FORMAT,
 )
 FORMATS = MappingProxyType({format.name: format for format in _FORMATS})

@@ -1,5 +1,7 @@
 """Treelite's checkpoint, for Treelite itself, nvForest and cuML's FIL."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -46,21 +48,38 @@ def ask_treelite(treelite: ModuleType, loaded: Any, probes: Probes, *, raw: bool
     return Answer(values, probes.values, scores, "identity" if raw else exported_link(probes.model))
 
 
-def _in_treelite(treelite: ModuleType, path: Path, probes: Probes) -> Answer:
-    return ask_treelite(treelite, load_checkpoint(path.read_bytes()), probes)
+def checkpoint_file(name: str, *, is_linked: bool = True) -> ExportedFile:
+    """Return a checkpoint with its checkers. Unless `is_linked`, it gives raw scores."""
+
+    def held(model: Model) -> Model:
+        return model if is_linked else replace(model, link="identity")
+
+    return ExportedFile(
+        name,
+        lambda draft: [model_checkpoint(held(draft.model))],
+        (
+            Checker("treelite", partial(_in_treelite, held)),
+            Checker("nvforest", partial(_in_nvforest, held), uses_device=True),
+        ),
+    )
 
 
-def _in_nvforest(nvforest: ModuleType, path: Path, probes: Probes) -> Answer:
+def _in_treelite(
+    held: Callable[[Model], Model], treelite: ModuleType, path: Path, probes: Probes
+) -> Answer:
+    answer = ask_treelite(treelite, load_checkpoint(path.read_bytes()), probes)
+    return answer._replace(link=exported_link(held(probes.model)))
+
+
+def _in_nvforest(
+    held: Callable[[Model], Model], nvforest: ModuleType, path: Path, probes: Probes
+) -> Answer:
     with probes.device.active():
         loaded = load_fil(path.read_bytes(), probes.device)
         scores = to_host(getattr(loaded, "predict_proba", loaded.predict)(probes.rows))
         values = to_host(loaded.predict_per_tree(probes.rows))
-    return Answer(values, probes.values, scores, exported_link(probes.model))
+    return Answer(values, probes.values, scores, exported_link(held(probes.model)))
 
 
-CHECKPOINT = ExportedFile(
-    "checkpoint.tl",
-    lambda draft: [model_checkpoint(draft.model)],
-    (Checker("treelite", _in_treelite), Checker("nvforest", _in_nvforest, uses_device=True)),
-)
+CHECKPOINT = checkpoint_file("checkpoint.tl")
 FORMAT = Format(name="treelite", files=(CHECKPOINT,), caveats=link_caveats, is_default=True)

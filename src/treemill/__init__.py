@@ -21,7 +21,16 @@ from treemill.stage import Stage
 from treemill.version import __version__
 
 if _TYPE_CHECKING:
-    from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
+    from treemill.export import (
+        Bundle,
+        Export,
+        Score,
+        to_fil,
+        to_lightgbm,
+        to_onnx,
+        to_treelite,
+        verify,
+    )
     from treemill.pipelines import Branch, Pipeline
     from treemill.train import Blend, Round, Rows, Train, Tune
     from treemill.train.model.model import Model, load
@@ -57,6 +66,7 @@ __all__ = [
     "load",
     "to_fil",
     "to_lightgbm",
+    "to_onnx",
     "to_treelite",
     "verify",
 ]
@@ -65,6 +75,7 @@ _LATER = {
     "train": ("Blend", "Round", "Rows", "Train", "Tune"),
     "train.model.model": ("Model", "load"),
     "export": ("Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"),
+    "export.formats.onnx": ("to_onnx",),
     "pipelines": ("Branch", "Pipeline"),
 }
 """Every job reads rows, but few do all of the rest, which is imported when it is first named."""

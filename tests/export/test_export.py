@@ -190,7 +190,7 @@ def test_verify_scores_the_files_and_does_not_just_trust_checksums(bundle):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"path": "s3://bucket/out"}, "local"), ({"path": "out", "formats": ["onnx"]}, "'lightgbm'")],
+    [({"path": "s3://bucket/out"}, "local"), ({"path": "out", "formats": ["pmml"]}, "'lightgbm'")],
 )
 def test_bad_settings_are_refused(settings, cause):
     with pytest.raises(tm.ConfigError, match=cause):

@@ -1,0 +1,1 @@
+"""A model as ONNX graphs, from raw columns to predictions."""

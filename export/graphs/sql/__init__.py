@@ -1,0 +1,1 @@
+"""Polars SQL expressions as tensors, with Polars' types, nulls and rounding."""
