@@ -5,7 +5,7 @@
 
 The models have 200 trees. `flights` has text and nulls, and `flights-derived` adds expressions and
 statistics of pairs. The other two have a column of 50,000 categories, which is split into sets of
-up to 32 or up to 4,096. Times are CPU seconds on one thread. `other_leaves` counts the rows that
+up to 32 or up to 256. Times are CPU seconds on one thread. `other_leaves` counts the rows that
 reach another leaf than in `predict` in any tree.
 """
 
@@ -50,7 +50,7 @@ def models(flights: Path) -> Iterator[tuple[str, tm.Model, pa.Table]]:
     label = random.normal(size=CATEGORIES)[codes] + x > random.normal(size=len(x))
     table = pa.table({"shop": [f"größe {code}" for code in codes], "x": x, "label": label})
     settings = {"cat_smooth": 1, "min_data_per_group": 10}
-    for most in (32, 4096):
+    for most in (32, 256):
         bins = tm.Bin(max_categories=CATEGORIES)
         yield f"sets-of-{most}", trained(table, bins, max_cat_threshold=most, **settings), table
 

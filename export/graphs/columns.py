@@ -12,14 +12,11 @@ from treemill.export.graphs.inputs import InputForm, form_of_type, raw_inputs
 from treemill.export.graphs.libraries import require_package
 from treemill.export.graphs.sql.terms import Sort, Term, Untranslatable, as_float
 from treemill.export.graphs.sql.times import midnight
-from treemill.export.graphs.tensors import Tensor, apply, constant, placeholder
+from treemill.export.graphs.tensors import Tensor, apply, placeholder
 from treemill.ingest.schema import Derived, Schema, inputs_of
 
 _SORTS: dict[InputForm, Sort] = {
-    inputs.NUMBER: "float",
-    inputs.SECONDS: "float",
     inputs.INTEGER: "integer",
-    inputs.UNSIGNED: "integer",
     inputs.BOOLEAN: "boolean",
     inputs.TEXT: "text",
     inputs.DIGITS: "text",
@@ -47,7 +44,9 @@ class GraphColumns:
 def _input_term(values: Tensor, form: InputForm) -> Term:
     if form.dtype is np.float64:
         return Term("float", values, apply("IsNaN", values))
-    null = values.equals(constant(np.array(form.null, form.dtype)))
+    if form is inputs.UNSIGNED:  # onnxruntime 1.20 compares only signed integers.
+        return Term("integer", values, values.cast(np.int64).equals(-1))
+    null = values.equals(form.null)
     term = Term(_SORTS[form], ~values.equals(0) if form is inputs.BOOLEAN else values, null)
     return midnight(term) if form is inputs.DATE else term
 
@@ -75,7 +74,7 @@ def _as_read(name: str, term: Term, dtype: str) -> Term:
         return replace(term, null=term.null | apply("IsNaN", term.values))
     if term.sort == "duration":
         return term
-    if form in (inputs.UNSIGNED, inputs.SECONDS) or _SORTS[form] != term.sort:
+    if _SORTS.get(form) != term.sort:
         kind = "ids of more than 18 digits" if form is inputs.NUMBER else f"{dtype} values"
         raise Untranslatable(f"{name!r}, a column of {kind}")
     zone = re.fullmatch(r"timestamp\[.*, tz=(.+)\]", dtype)

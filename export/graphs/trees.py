@@ -63,17 +63,18 @@ def _nodes(forest: Forest) -> NDArray[np.void]:
     # Nothing is at most NaN, so such a threshold sends only missing values left.
     nodes["values"], nodes["missing_value_tracks_true"] = forest.threshold, forest.missing_left
     nodes["truenodeids"], nodes["falsenodeids"] = np.arange(forest.nodes) + 1, forest.right_children
-    added: list[_Node] = []
+    pieces, count = [nodes], forest.nodes
     for node in np.flatnonzero(forest.is_categorical).tolist():
         codes = forest.categories[slice(*forest.category_starts[node : node + 2])]
         # The last code before each run, and the last code in it. Neighbours cancel out.
         ends = np.setxor1d(codes - 1, codes, assume_unique=True).tolist()
         tree, feature, _, left, right, _ = nodes[node].item()
-        search = _SetSearch(tree, feature, (right, left), ends, forest.nodes + len(added))
+        search = _SetSearch(tree, feature, (right, left), ends, count)
         search.build(0, len(ends) + 1)
         nodes[node] = search.nodes.pop()
-        added += search.nodes
-    return np.concatenate([nodes, np.array(added, _NODE)])
+        pieces.append(np.array(search.nodes, _NODE))
+        count += len(search.nodes)
+    return np.concatenate(pieces)
 
 
 @dataclass
