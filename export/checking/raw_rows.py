@@ -26,7 +26,9 @@ _ANY_CUTS = np.array([0, 1, 2.5], np.float32)
 _TICKS = {inputs.TIME: 1e6, inputs.DATE: 1 / 86_400, inputs.SECONDS: 1e9}
 """How many of the Arrow type's ticks make a second."""
 _FURTHEST = {inputs.TIME: 2e17, inputs.DATE: 2e6}
-_SECONDS_IN_60_YEARS = 60 * 365.25 * 86_400
+_SECONDS_IN_60_YEARS = 21_915 * 86_400
+_TIME_UNITS: dict[str, Any] = {"DATE": "D", "DATETIME": "s", "TIMESTAMP": "us"}
+"""How finely to write the text that an expression may cast to each type."""
 
 
 def raw_probe_rows(model: Model) -> pa.Table:
@@ -89,7 +91,8 @@ class _RowMaker:
         unseen: list[Any] = [own for own in others if own not in known][: len(_UNSEEN)] or [None]
         values = _array(form, [*feature.categories, *unseen])
         picks = len(known) + self._random.integers(0, len(unseen), len(codes))
-        places = np.where(codes < len(known), codes, picks).astype(np.int64)
+        # Splits on an ordered category have thresholds, so its edges need not be codes.
+        places = np.where(codes < len(known), np.maximum(codes, 0), picks).astype(np.int64)
         return values.take(pa.array(places, mask=np.isnan(codes)))
 
     def _numbers(
@@ -138,6 +141,9 @@ class _RowMaker:
             texts = [own[1:-1].replace("''", "'") for own in tokens if own[0] == "'"]
             yield from (own for own in texts if own != inputs.NULL_TEXT)
             yield from map(float, re.findall(r"\b\d{1,9}\b(?:\.\d+)?", column.expression))
+            for type_name in sorted(_TIME_UNITS.keys() & set(map(str.upper, tokens))):
+                moments = self._random.integers(0, _SECONDS_IN_60_YEARS * 10**6, 100)
+                yield from np.datetime_as_string(moments.astype("M8[us]"), _TIME_UNITS[type_name])
             # The parts of a category that was joined together are values of its columns.
             separator = re.compile("|".join(map(re.escape, filter(None, texts))) or "$^")
             for feature in schema.features:

@@ -6,8 +6,10 @@ from functools import reduce
 import numpy as np
 
 from treemill.export.graphs.inputs import MICROSECONDS_A_DAY
+from treemill.export.graphs.sql.iso_times import parsed_time
 from treemill.export.graphs.sql.terms import (
     NEVER,
+    Sort,
     Term,
     Untranslatable,
     as_float,
@@ -48,12 +50,12 @@ def _converted(term: Term, target: str) -> tuple[Term, Tensor]:
         return as_text(term), NEVER
     if target == "BOOLEAN":
         return Term("boolean", ~as_float(term).values.equals(0.0), term.null), NEVER
-    if target == "DATE":
-        return time_constant(term, "date") if term.sort == "text" else midnight(term), NEVER
-    if target in ("TIMESTAMP", "DATETIME"):
-        timed = time_constant(term, "time") if term.sort == "text" else in_utc(term)
-        return replace(timed, sort="time"), NEVER
-    raise Untranslatable(f"a cast to {target}")
+    if target not in ("DATE", "TIMESTAMP", "DATETIME"):
+        raise Untranslatable(f"a cast to {target}")
+    sort: Sort = "date" if target == "DATE" else "time"
+    if term.sort != "text":
+        return midnight(term) if sort == "date" else replace(in_utc(term), sort=sort), NEVER
+    return (time_constant(term, sort), NEVER) if term.values.is_scalar else parsed_time(term, sort)
 
 
 def _to_integer(term: Term, bits: int) -> tuple[Term, Tensor]:

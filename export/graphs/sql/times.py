@@ -14,12 +14,20 @@ _DAYS = np.arange("2001-01-01", "2002-01-01", dtype="datetime64[D]")
 _LEAP_DAYS = np.arange("2000-01-01", "2001-01-01", dtype="datetime64[D]")
 _BOTH = np.concatenate([_DAYS, _LEAP_DAYS])
 _MONTHS = _BOTH.astype("datetime64[M]")
+_MONTH_STARTS = np.append(np.searchsorted(_DAYS, np.unique(_MONTHS[:365])), 365)
 
 
 def _first_day(year: Tensor) -> Tensor:
     """Return the days from 1970-01-01 to a year's 1 January."""
     past = year - 1
     return past * 365 + past // 4 - past // 100 + past // 400 - 719_162
+
+
+def day_number(year: Tensor, month: Tensor, day: Tensor) -> Tensor:
+    """Return the days from 1970-01-01 to a date. Month 13 is the next January."""
+    leap_day = _first_day(year + 1) - _first_day(year) - 365
+    earlier = apply("Gather", constant(_MONTH_STARTS), month - 1) + where(month > 2, leap_day, 0)
+    return _first_day(year) + earlier + day - 1
 
 
 def _year(days: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import treemill as tm
 from tests.export.graphs.client import mixed_model, mixed_table, run, session_of
+from tests.manual import ROOT
 from tests.train.random_models import KINDS, edge_rows, leaf, model_of, random_model, split
 from treemill.export.checking.raw_rows import raw_probe_rows
 from treemill.export.checking.runtime import laid_open
@@ -101,6 +102,11 @@ def test_a_split_may_list_half_of_50_000_categories():
     model = model_of([Feature("kind", "category", names, dtype="string")], [tree])
     (scores,) = run(tm.to_onnx(model), pa.table({"kind": [*names, "other", None]}))
     assert scores.tolist() == [3 if k % 2 else 2 if k % 6 else 1 for k in range(50_000)] + [3, 3]
+
+
+def test_a_stored_model_with_an_ordered_category_passes_the_check(tmp_path):
+    model = tm.load(ROOT / "tests/train/model/stored_models/version-2.treemill")
+    assert model.schema.features[0].order and export(model, tmp_path / "out").checks[0].rows
 
 
 def test_a_tiny_probability_keeps_its_digits():

@@ -141,6 +141,24 @@ def test_every_day_of_the_calendar_s_cycle_has_the_right_parts():
     assert_same(table, *(f"EXTRACT({part} FROM d)" for part in parts))
 
 
+ISO = ["2020-02-29", "1969-12-31T23:59", "2021-12-31 10:11:12", "2020-01-01T00:00:00.1234567", None]
+
+
+@pytest.mark.parametrize("function", ["CAST", "TRY_CAST"])
+def test_iso_text_becomes_dates_and_times(function, tmp_path):
+    others = ["2021-02-29", "n/a", "", "12"] * (function == "TRY_CAST")
+    days = ["2020-02-29", "0001-01-01", "2100-03-01", "9999-12-31", None]
+    table = pa.table({"s": ISO + others, "u": days + others})
+    time, date = f"{function}(s AS TIMESTAMP)", f"{function}(u AS DATE)"
+    expressions = time, f"CAST({time} AS BIGINT) % 1000003", f"CAST({date} AS INT)", f"DAY({date})"
+    for rows in (table, table[:1], table[:0]):
+        assert_same(rows, *expressions)
+    model = deriving(table, *expressions)
+    assert tm.Export(tmp_path / "out", formats="onnx").run(model, device="cpu").checks[0].rows > 20
+    with pytest.raises(Exception, match="not written as 2026-01-31"):
+        run(tm.to_onnx(model), pa.table({"s": ["31/01/2020"], "u": ["2020-01-31"]}))
+
+
 def test_the_least_integer_does_not_crash_a_division():
     table = pa.table({"i": [None, -(2**62), 5], "j": [-1, -1, 0]})
     assert_same(table, "i // j", "i % j", "i * 2 % j")
@@ -157,7 +175,7 @@ def test_the_least_integer_does_not_crash_a_division():
         ("s = 12", "mixture of integer and text"),
         ("CAST(x AS REAL)", "REAL"),
         ("CAST(i AS DECIMAL(20, 2))", "DECIMAL"),
-        ("CAST(s AS DATE)", "text as a date"),
+        ("d > CAST('2020/01/31' AS DATE)", "text as a date"),
         ("HOUR(z)", "Europe/Oslo"),
         ("EXTRACT(century FROM t)", "century"),
         ("t + INTERVAL '1 day'", "INTERVAL"),
