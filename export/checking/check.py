@@ -20,7 +20,8 @@ from treemill.export.checking.raw_rows import raw_probe_rows
 from treemill.export.checking.runtime import Feed, feed_of, offsets_in
 from treemill.export.graphs.assembly import LARGEST_EXPONENT
 from treemill.threads import default_threads
-from treemill.train.model.engines import Link, NativeEngine, apply_link
+from treemill.train.links import Link, apply_link
+from treemill.train.model.engines import NativeEngine
 from treemill.train.model.model import Model
 
 _EPSILON = float(np.finfo(np.float32).eps)

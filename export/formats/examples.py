@@ -14,7 +14,8 @@ from treemill.export.checking.raw_rows import drawn_rows
 from treemill.export.checking.runtime import feed_of, offsets_in
 from treemill.export.formats.format import Draft, ExportedFile
 from treemill.export.graphs.inputs import raw_inputs
-from treemill.train.model.engines import NativeEngine, apply_link
+from treemill.train.links import apply_link
+from treemill.train.model.engines import NativeEngine
 from treemill.train.model.model import Model
 
 _ROWS, _CANDIDATES = 10, 200
