@@ -5,6 +5,7 @@ from treemill.export.evaluate import Evaluate
 from treemill.export.export import Export
 from treemill.export.fil import to_fil
 from treemill.export.formats.lightgbm import to_lightgbm
+from treemill.export.formats.onnx import to_onnx
 from treemill.export.formats.treelite import to_treelite
 from treemill.export.score import Score
 
@@ -15,6 +16,7 @@ __all__ = [
     "Score",
     "to_fil",
     "to_lightgbm",
+    "to_onnx",
     "to_treelite",
     "verify",
 ]

@@ -29,6 +29,7 @@ if _TYPE_CHECKING:
         Score,
         to_fil,
         to_lightgbm,
+        to_onnx,
         to_treelite,
         verify,
     )
@@ -71,6 +72,7 @@ __all__ = [
     "load",
     "to_fil",
     "to_lightgbm",
+    "to_onnx",
     "to_treelite",
     "verify",
 ]
@@ -86,6 +88,7 @@ _LATER = {
         "Score",
         "to_fil",
         "to_lightgbm",
+        "to_onnx",
         "to_treelite",
         "verify",
     ),
