@@ -11,6 +11,7 @@ _RENAMED = {
     "lambda_l2": "reg_lambda lambda l2_regularization",
     "min_gain_to_split": "gamma min_split_gain min_split_loss",
     "bagging_fraction": "subsample",
+    "data_sample_strategy": "sampling_method",
     "feature_fraction": "colsample_bytree",
     "feature_fraction_bynode": "colsample_bynode colsample_bylevel",
     "gradient_bits": "use_quantized_grad num_grad_quant_bins gpu_use_dp",

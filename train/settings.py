@@ -102,6 +102,12 @@ class TrainSettings(Stage):
 
     bagging_fraction: Fraction = 1.0
     """The share of rows, or of queries if there are any, that each round samples afresh."""
+    data_sample_strategy: Literal["bagging", "goss"] = "bagging"
+    """'goss' keeps the rows with the largest gradients, and draws among the others."""
+    top_rate: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    """For 'goss', the share of all rows that are kept for their gradients."""
+    other_rate: Annotated[float, Field(ge=1e-6, le=1)] = 0.1
+    """For 'goss', the share of all rows that are drawn from the rest."""
     feature_fraction: Fraction = 1.0
     """The share of features that each tree samples."""
     feature_fraction_bynode: Fraction = 1.0
@@ -261,6 +267,20 @@ class TrainSettings(Stage):
         for used in (*kinds, objective.loss):
             if used and used.setting and used.check_setting:
                 used.check_setting(getattr(self, used.setting))
+        return self
+
+    @model_validator(mode="after")
+    def _check_sampling(self) -> Self:
+        fields = type(self).model_fields
+        if self.data_sample_strategy == "goss":
+            if self.bagging_fraction < 1:
+                raise ValueError("'goss' samples the rows itself; leave bagging_fraction out")
+            if self.top_rate + self.other_rate > 1:
+                raise ValueError("top_rate and other_rate are shares of all rows; keep to 1 in all")
+        elif any(
+            getattr(self, name) != fields[name].default for name in ("top_rate", "other_rate")
+        ):
+            raise ValueError("top_rate and other_rate need data_sample_strategy='goss'; set that")
         return self
 
     @model_validator(mode="after")

@@ -15,6 +15,8 @@ enum class Purpose : uint64_t {
   kCensus = 7,
   kProjection = 8,
   kInnerFolds = 9,
+  kGradientProbes = 10,
+  kGradientSample = 11,
 };
 
 // A bijection with SplitMix64's constants.

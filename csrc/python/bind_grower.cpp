@@ -49,8 +49,8 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
                  std::vector<int8_t> monotone, std::vector<std::vector<int32_t>> interactions,
                  BinsAndScores train, std::vector<BinsAndScores> valid, GradientPair values,
                  Optional<GradientPair> splits, Optional<py::array_t<int32_t>> query_of_row,
-                 int64_t first_row, int64_t total_rows, Optional<AllReduceFunction> all_reduce,
-                 Optional<RefitParts> refit) {
+                 Optional<py::array_t<uint8_t>> chosen_rows, int64_t first_row, int64_t total_rows,
+                 Optional<AllReduceFunction> all_reduce, Optional<RefitParts> refit) {
   GrowerInput input;
   input.rules = rules;
   input.features = {std::move(categorical), std::move(monotone), std::move(interactions)};
@@ -60,6 +60,7 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
   input.splits_are_values = splits.is_none();
   input.splits = splits.is_none() ? input.values : gradients_of(splits);
   input.query_of_row = query_of_row.cast<Span<const int32_t>>();
+  input.chosen_rows = chosen_rows.cast<Span<const uint8_t>>();
   input.first_row = first_row;
   input.total_rows = total_rows;
   input.poll = SignalPoll();
@@ -78,8 +79,9 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
                      call(leaves);
                    }};
   }
-  return {py::make_tuple(train, valid, values, splits, query_of_row, all_reduce, refit),
-          make_grower(std::move(input))};
+  return {
+      py::make_tuple(train, valid, values, splits, query_of_row, chosen_rows, all_reduce, refit),
+      make_grower(std::move(input))};
 }
 
 struct BoundCrew {
@@ -147,8 +149,8 @@ void bind_grower(py::module_& module) {
       .def(py::init(&bind), arg("rules"), py::kw_only(), arg("categorical"),
            arg("monotone") = py::tuple(), arg("interactions") = py::tuple(), arg("train"),
            arg("valid") = py::tuple(), arg("values"), arg("splits") = py::none(),
-           arg("query_of_row") = py::none(), arg("first_row") = 0, arg("total_rows"),
-           arg("all_reduce") = py::none(), arg("refit") = py::none())
+           arg("query_of_row") = py::none(), arg("chosen_rows") = py::none(), arg("first_row") = 0,
+           arg("total_rows"), arg("all_reduce") = py::none(), arg("refit") = py::none())
       .def("take", take);
   py::class_<BoundCrew>(module, "Crew", py::module_local())
       .def(py::init(&enlist), "growers"_a)

@@ -1,4 +1,5 @@
 // Python builds each record of arrays once, so that a call in a round converts no array.
+#include "common/objectives/gradient_sample.hpp"
 #include "common/objectives/separation.hpp"
 #include "python/bindings.hpp"
 
@@ -106,12 +107,22 @@ void bind_separation(py::module_& module) {
              "ledger"_a, "slot"_a);
 }
 
+void bind_gradient_sample(py::module_& module) {
+  bind_record<GradientSample, int64_t, int64_t, int64_t, uint64_t, double, double, GradientArrays,
+              Floats, Queries, Span<uint8_t>>(
+      module, "GradientSample", "rows"_a, "first_row"_a, "total_rows"_a, "seed"_a, "top_rate"_a,
+      "other_rate"_a, "gradients"_a, "sizes"_a, "sorted"_a, "chosen"_a);
+  module.def("probe_sizes", probe_sizes, ReleaseGil(), "task"_a, "round"_a);
+  module.def("sample_by_size", sample_by_size, ReleaseGil(), "task"_a, "round"_a);
+}
+
 }  // namespace
 
 void bind_objectives(py::module_& module) {
   bind_losses(module);
   bind_ranking(module);
   bind_separation(module);
+  bind_gradient_sample(module);
 }
 
 }  // namespace treemill

@@ -11,6 +11,7 @@ class Backend:
     Explainer = _cpu.Explainer
     GradedRows = _cpu.GradedRows
     GradientArrays = _cpu.GradientArrays
+    GradientSample = _cpu.GradientSample
     GradientTask = _cpu.GradientTask
     Grower = _cpu.Grower
     GrowthRules = _cpu.GrowthRules
@@ -71,12 +72,14 @@ class Backend:
     mark_values = staticmethod(_cpu.mark_values)
     number_rows = staticmethod(_cpu.number_rows)
     place_other_class = staticmethod(_cpu.place_other_class)
+    probe_sizes = staticmethod(_cpu.probe_sizes)
     project_gradients = staticmethod(_cpu.project_gradients)
     propose_merges = staticmethod(_cpu.propose_merges)
     quantile_cuts = staticmethod(_cpu.quantile_cuts)
     read_bins = staticmethod(_cpu.read_bins)
     read_codes = staticmethod(_cpu.read_codes)
     recode_values = staticmethod(_cpu.recode_values)
+    sample_by_size = staticmethod(_cpu.sample_by_size)
     scale_gradients = staticmethod(_cpu.scale_gradients)
     set_lender = staticmethod(_cpu.set_lender)
     set_threads = staticmethod(_cpu.set_threads)

@@ -210,6 +210,21 @@ class SortedClass:
         running_weights: NDArray[numpy.int64] | None,
     ) -> None: ...
 
+class GradientSample:
+    def __init__(
+        self,
+        rows: int,
+        first_row: int,
+        total_rows: int,
+        seed: int,
+        top_rate: float,
+        other_rate: float,
+        gradients: GradientArrays,
+        sizes: NDArray[numpy.float32] | None,
+        sorted: Queries,
+        chosen: NDArray[numpy.uint8] | None,
+    ) -> None: ...
+
 class GrowthRules:
     extra_trees: bool
     float32_gain: bool
@@ -313,6 +328,7 @@ class Grower:
         values: tuple[NDArray[numpy.float32] | None, NDArray[numpy.float32] | None],
         splits: tuple[NDArray[numpy.float32] | None, NDArray[numpy.float32] | None] | None = None,
         query_of_row: typing.Annotated[ArrayLike, numpy.int32] | None = None,
+        chosen_rows: typing.Annotated[ArrayLike, numpy.uint8] | None = None,
         first_row: int = 0,
         total_rows: int,
         all_reduce: Callable[[str, int, int, int], None] | None = None,
@@ -441,6 +457,7 @@ def number_rows(
     starts: NDArray[numpy.int32] | None, first: int, query_of_row: NDArray[numpy.int32] | None
 ) -> None: ...
 def place_other_class(task: SortedClass, others: NDArray[numpy.int64] | None) -> None: ...
+def probe_sizes(task: GradientSample, round: int) -> None: ...
 def project_gradients(projection: Projection, round: int) -> None: ...
 def propose_merges(
     sample: typing.Annotated[ArrayLike, numpy.uint16],
@@ -464,6 +481,7 @@ def recode_values(
     table: NDArray[numpy.float32] | None,
     recoded: NDArray[numpy.float32] | None,
 ) -> None: ...
+def sample_by_size(task: GradientSample, round: int) -> None: ...
 def scale_gradients(arrays: GradientArrays, factor: float) -> None: ...
 def set_lender(lend: Callable[[int], int], take_back: Callable[[int], None]) -> None: ...
 def set_threads(threads: int) -> int: ...

@@ -35,6 +35,8 @@ def stop_after_two(round):
 # Each option: a value that differs from the default, then what else it needs to take effect.
 # The keys `outputs` and `categories` shape the table.
 STOPPING = {"learning_rate": 1.5, "num_iterations": 8}
+GOSS = {"data_sample_strategy": "goss", "learning_rate": 0.6}
+ONLY_FOR_GOSS = ("data_sample_strategy", "top_rate", "other_rate")
 ALONE = {
     "objective": ("huber", {}),
     "num_iterations": (2, {}),
@@ -81,6 +83,9 @@ ALONE = {
     "extra_trees": (True, {}),
     "category_statistics": ("pairs", {"categories": (20, 3)}),
     "statistics_smoothing": (50, {"categories": (20,), "category_statistics": True}),
+    "data_sample_strategy": ("goss", {"learning_rate": 0.6}),
+    "top_rate": (0.5, GOSS),
+    "other_rate": (0.3, GOSS),
 }
 
 METRICS = {
@@ -158,6 +163,10 @@ def combination(seed, most_rows=30_000):
         chance = 0.6 if "objective" in needs else 0.08 if option in stunting else 0.25
         if fits and "outputs" not in needs and option not in unchanged and rng.random() < chance:
             settings[option] = value
+    if "data_sample_strategy" in settings and "bagging_fraction" not in settings:
+        settings |= GOSS
+    else:
+        settings = {name: own for name, own in settings.items() if name not in ONLY_FOR_GOSS}
     features = columns + len(categories)
     if "monotone_constraints" in settings:
         settings["monotone_constraints"] = {i: pick(-1, 0, 1) for i in range(columns)}

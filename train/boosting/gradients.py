@@ -8,6 +8,7 @@ import numpy as np
 
 from treemill import _cpu
 from treemill.train.boosting.problem import Problem
+from treemill.train.boosting.sampling import GradientSampler
 from treemill.train.objectives.objective import LossFiller
 from treemill.train.sets.scored import GradientPair, ScoredSet
 from treemill.train.sets.user_functions import by_row, returned_pair
@@ -27,10 +28,12 @@ class Gradients:
     def __init__(self, problem: Problem, rows: ScoredSet) -> None:
         settings, outputs, native = problem.settings, problem.outputs.count, rows.worker.native
         complete = rows.weights is None and not rows.source.value_range.missing
-        unit = problem.objective.unit_hessian and complete
+        samples = settings.data_sample_strategy == "goss"
+        unit = problem.objective.unit_hessian and complete and not samples
         self._rows, self._has_vector_leaves = rows, problem.leaf_width == outputs
         self.values = GradientPair(rows, outputs, unit_hessian=unit)
         self.splits: GradientPair | None = None
+        self.sampler = GradientSampler(settings, rows, self.values) if samples else None
         self._fill_values = problem.objective.gradient_filler(rows, self.values)
         self._reduce = settings.split_gradients
         self._projection = None
@@ -71,6 +74,8 @@ class Gradients:
         """Compute the gradients at the current scores. Only users' functions wait for the GPU."""
         if not task_is_queued:
             self._fill_values()
+        if self.sampler:
+            self.sampler.sample(round)
         if self._projection:
             self._rows.worker.native.project_gradients(self._projection, round)
         elif self._reduce:

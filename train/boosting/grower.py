@@ -92,6 +92,7 @@ class Grower:
             values=(values.gradient, values.hessian),
             splits=(splits.gradient, splits.hessian) if splits else None,
             query_of_row=query_of_row,
+            chosen_rows=self.gradients.sampler.chosen if self.gradients.sampler else None,
             first_row=binned.first_row,
             total_rows=binned.total_rows,
             all_reduce=worker.reduce_in_place if worker.collective.size > 1 else None,
@@ -120,6 +121,8 @@ def _rules(problem: Problem, worker: Worker, scale: float) -> _cpu.GrowthRules:
     for name in _IN_HESSIAN_UNITS:
         if getattr(settings, name) != type(settings).model_fields[name].default:
             setattr(rules, name, getattr(settings, name) * scale)
+    if settings.data_sample_strategy == "goss":
+        rules.bagging_fraction = 0
     rules.gradient_bits = 0 if settings.gradient_bits == "auto" else settings.gradient_bits
     rules.float32_gain = settings.gain_precision == "float32"
     rules.vector_leaves = problem.leaf_width == problem.outputs.count

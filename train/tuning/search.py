@@ -80,6 +80,8 @@ class Search:
         )
         if is_bound or "split_outputs" in settings.space or plan.problem.outputs.count == 1:
             del chosen["multi_strategy"]
+        if settings.data_sample_strategy == "goss" or "data_sample_strategy" in settings.space:
+            del chosen["bagging_fraction"]
         for name, own in settings.space.items():
             chosen[name] = own.nearest(chosen.get(name, TrainSettings.model_fields[name].default))
         return {name: value for name, value in chosen.items() if name not in settings.fixed}

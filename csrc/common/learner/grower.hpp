@@ -77,6 +77,8 @@ struct GrowerInput {
   Gradients splits;  // These choose the structure. Only vector leaves may differ from `values`.
   bool splits_are_values = true;
   Span<const int32_t> query_of_row;  // Numbered across workers. If given, bags hold whole queries.
+  // The caller's own bag, which it refills before each round. `bagging_fraction` must then be 0.
+  Span<const uint8_t> chosen_rows;
   int64_t first_row = 0, total_rows = 0;
   AllReduce all_reduce;  // Empty for one process.
   Refit refit;

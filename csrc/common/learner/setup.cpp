@@ -30,6 +30,7 @@ void check_shapes(const GrowerInput& input) {
     for (const size_t feature : group) require(feature < bins.features.size(), "interactions.");
   }
   require(input.query_of_row.empty() || input.query_of_row.size == bins.rows, "queries.");
+  require(input.chosen_rows.empty() || input.chosen_rows.size == bins.rows, "chosen rows.");
   require(input.first_row >= 0 && input.first_row + bins.rows <= input.total_rows, "row counts.");
   require(!input.refit.compute || (outputs == 1 && input.refit.leaf_of_row.size == bins.rows),
           "refitted leaves.");
@@ -78,6 +79,7 @@ OwnedSetup::OwnedSetup(const GrowerInput& input) : Setup{} {
   tree_features = share_of(features, rules.feature_fraction);
   node_features = share_of(tree_features, rules.feature_fraction_bynode);
   query_of_row = input.query_of_row.data;
+  chosen_rows = input.chosen_rows.data;
 
   const auto& [categorical, monotone, interactions] = input.features;
   std::vector<FeatureInfo> table;

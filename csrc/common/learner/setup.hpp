@@ -45,12 +45,14 @@ struct TreeId {
 struct Bag {
   uint64_t key, limit;
   const int32_t* query_of_row;
+  const uint8_t* chosen;  // If the caller has sampled them, with a `limit` of 0.
   uint32_t first_row;
 
   TREEMILL_INLINE bool is_everything() const { return limit >> 32; }
   TREEMILL_INLINE bool holds(uint32_t row) const {
-    return is_everything() ||
-           draw32(key, query_of_row ? query_of_row[row] : first_row + row) < limit;
+    if (is_everything()) return true;
+    if (chosen) return chosen[row];
+    return draw32(key, query_of_row ? query_of_row[row] : first_row + row) < limit;
   }
 };
 
@@ -68,6 +70,7 @@ struct Setup {
   const FeatureInfo* info;
   const uint32_t* groups;
   const int32_t* query_of_row;
+  const uint8_t* chosen_rows;
 
   TREEMILL_INLINE int32_t sources() const { return first_value_source + values.size(); }
   TREEMILL_INLINE GradientSource source(TreeId tree, int32_t index) const {
@@ -79,7 +82,7 @@ struct Setup {
   }
   TREEMILL_INLINE Bag bag(TreeId tree) const {
     return {key(Purpose::kBagging, {tree.round, 0}), uint64_t(rules.bagging_fraction * 0x1p32),
-            query_of_row, uint32_t(first_row)};
+            query_of_row, chosen_rows, uint32_t(first_row)};
   }
 
   // The tree may use the features whose places are below `tree_features`.
