@@ -48,11 +48,22 @@ def test_the_gpu_equals_the_cpu_with_one_option(option):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.hardware] * (seed >= 26)) for seed in SEEDS]
-)
+@pytest.mark.hardware
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_gpu_equals_the_cpu_with_random_options(seed):
     assert_same_on_both(**vars(combination(seed)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(26))
+def test_the_gpu_equals_the_cpu_on_two_rounds_that_suit_the_emulator(seed):
+    run = combination(seed)
+    has_outputs = run.train.y.ndim == 2 or run.settings["objective"] == "multiclass"
+    leaves = min(
+        run.settings["num_leaves"], 40 if has_outputs or "num_class" in run.settings else 1000
+    )
+    short = {"num_iterations": 2, "num_leaves": leaves}
+    assert_same_on_both(run.train, run.valid, run.settings | short)
 
 
 @pytest.mark.gpu
