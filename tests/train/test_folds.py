@@ -12,7 +12,9 @@ from tests.train.boosting.test_loop import with_saves
 from tests.train.frames import BIN, assert_same_cv, bins_of, frame, read, run_stages
 from treemill.train.boosting import loop
 
-pytestmark = pytest.mark.filterwarnings("ignore:No tree has a split", "ignore:No metric is computed")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:No tree has a split", "ignore:No metric is computed"
+)
 SMALL = {"num_iterations": 3, "num_leaves": 5, "min_data_in_leaf": 5, "bagging_fraction": 0.8}
 STOPPING = tm.Train(
     num_iterations=200,

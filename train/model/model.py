@@ -1,6 +1,6 @@
 """A trained model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from types import MappingProxyType
 from typing import Any
@@ -21,7 +21,9 @@ from treemill.train.model.contents import ModelContents, Rounds
 from treemill.train.model.engines import Engine, NativeEngine
 from treemill.train.model.explanation import explaining, shaped
 from treemill.train.model.fil import FilEngine
-from treemill.train.model.file import load_model, model_bytes, parse_model, save_model
+from treemill.train.model.file import model_bytes, parse_model, save_model
+from treemill.train.model.importing.foreign import ColumnHints
+from treemill.train.model.importing.loading import load_any
 from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
 from treemill.train.model.prediction import E, Prediction, Predictor, scoring
 
@@ -172,6 +174,16 @@ class Model(PickledByExportedName, ModelContents):
         vars(self).update(vars(contents))
 
 
-def load(path: FilePath) -> Model:
-    """Read a model from a file that `Model.save` wrote, or from an export folder."""
-    return Model(**vars(load_model(path)))
+def load(
+    path: FilePath,
+    *,
+    names: Iterable[str] | None = None,
+    categories: Mapping[str, Iterable[Any]] | None = None,
+) -> Model:
+    """Read what `Model.save` or `Export` wrote, LightGBM's text, or XGBoost's JSON or UBJ.
+
+    Args:
+        names: For another library's model, its features' names in order, in place of the file's.
+        categories: Likewise, by feature, the values that its codes stand for, from code 0 up.
+    """
+    return Model(**vars(load_any(path, ColumnHints(names, categories))))

@@ -115,9 +115,7 @@ def test_a_client_that_follows_schema_json_encodes_alike(tmp_path):
 
     expected = np.array([encode(row) for row in rows.to_pylist()], np.float32)
     np.testing.assert_array_equal(tm.load(tmp_path / "out").encode(rows), expected)
-    assert (
-        f"dims: {expected.shape[1]} " in (tmp_path / "out/triton/model/config.pbtxt").read_text()
-    )
+    assert f"dims: {expected.shape[1]} " in (tmp_path / "out/triton/model/config.pbtxt").read_text()
 
 
 def test_interaction_constraints_hold_for_statistics():

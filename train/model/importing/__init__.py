@@ -1,0 +1,1 @@
+"""Models that LightGBM and XGBoost trained, read through Treelite."""
