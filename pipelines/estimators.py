@@ -1,21 +1,31 @@
 """scikit-learn estimators: `Read`, `Bin` and `Train` behind `fit`. This imports scikit-learn."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from inspect import Parameter, Signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from treemill.device import CUDA, Array, device_of, to_host
-from treemill.errors import ConfigError, DataError, TreemillError
+from treemill.device import Array, device_of, to_host
+from treemill.errors import ConfigError
 from treemill.ingest import Bin, Read
 from treemill.pickling import PickledByExportedName
+from treemill.pipelines.fitting.callbacks import read_callbacks
+from treemill.pipelines.fitting.fitted import Fitted, asks_for_details
+from treemill.pipelines.fitting.inputs import (
+    EstimatorError,
+    FitOptions,
+    RowSet,
+    as_value_errors,
+    class_weighted,
+    evening_weights,
+    host_labels,
+    per_row,
+    query_ids,
+)
+from treemill.pipelines.fitting.parameters import signature
 from treemill.stage import Stage
 from treemill.train.model.model import Model
 from treemill.train.stage import Train
@@ -30,8 +40,8 @@ _DEFAULTS: dict[str, Any] = {
     "validation_fraction": None,
     "device": "auto",
     "threads": None,
+    **dict.fromkeys(("n_estimators", "random_state", "n_jobs", "class_weight")),
 }
-
 
 _TUNED_DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(name for name in Tune.model_fields if name not in ("callbacks", "init_model")),
@@ -40,128 +50,67 @@ _TUNED_DEFAULTS: dict[str, Any] = {
 """None leaves a setting to `Tune`."""
 
 
-def _signature(defaults: dict[str, Any]) -> Signature:
-    """scikit-learn, and help(), learn an estimator's parameters from this."""
-    keywords = (Parameter(name, Parameter.KEYWORD_ONLY, default=v) for name, v in defaults.items())
-    return Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *keywords])
-
-
-class EstimatorError(TreemillError, ValueError):
-    """Wrong settings or data, as the `ValueError` that scikit-learn expects."""
-
-
-@contextmanager
-def _as_value_errors() -> Iterator[None]:
-    try:
-        yield
-    except (ConfigError, DataError) as error:
-        advice = " An estimator has no exclude: drop the column from X."
-        raise EstimatorError(str(error) + advice * ("exclude=" in str(error))) from error
-
-
-class _Estimator(PickledByExportedName, BaseEstimator):  # type: ignore[misc]
-    model_: Model
-    _by_name: bool
+class _Estimator(PickledByExportedName, Fitted):
     _defaults: ClassVar[dict[str, Any]] = _DEFAULTS
 
     def __init__(self, **settings: Any) -> None:
         """Take the settings of `Train` and `Bin`, and `categorical` as for `Read`.
 
         `validation_fraction` holds out rows for metrics and early stopping. `device` and `threads`
-        are as for `Stage.run`.
+        are as for `Stage.run`. LightGBM's names for all of these work too.
         """
-        if unknown := {name: settings[name] for name in settings if name not in _DEFAULTS}:
-            Train(**unknown)  # It refuses them, and knows what other libraries' names mean here.
-        for name, value in (_DEFAULTS | settings).items():
-            setattr(self, name, value)
+        self._hold(settings, Train)
 
-    __init__.__signature__ = _signature(_DEFAULTS)  # type: ignore[attr-defined]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # An estimator that an earlier release pickled lacks the settings added since.
-        super().__setstate__(self._defaults | state)
+    __init__.__signature__ = signature(_DEFAULTS)  # type: ignore[attr-defined]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
-    @property
-    def feature_importances_(self) -> NDArray[np.float64]:
-        """Each feature's share of the total gain."""
-        check_is_fitted(self)
-        gains = np.array(list(self.model_.feature_importance().values()))
-        return gains / gains.sum() if gains.any() else gains
-
-    def _features(self, X: Any, *, reset: bool = False) -> Any:
-        """Leave frames and GPU arrays as they are, and let scikit-learn check the rest."""
-        is_frame = hasattr(X, "columns") and (reset or self._by_name)
-        if reset:
-            self._by_name = is_frame
-        return validate_data(
-            self,
-            X,
-            reset=reset,
-            skip_check_array=is_frame or device_of(X) == CUDA,
-            accept_sparse=("csr", "csc"),
-            ensure_all_finite=False,
-        )
-
-    def _labels(self, y: Any, *, flat: bool = False) -> NDArray[Any]:
-        """Return `y` on the host. With `flat`, a lone column is worth scikit-learn's warning."""
-        if y is None:
-            raise EstimatorError("fit requires y to be passed, but the target y is None.")
-        y = to_host(y) if device_of(y) == CUDA else y
-        labels: NDArray[Any] = check_array(
-            y, dtype=None, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y"
-        )
-        if labels.dtype == object and not isinstance(labels.flat[0], str):
-            labels = np.array(labels.tolist())
-        if labels.shape[1:] == (1,):
-            labels = column_or_1d(labels, warn=flat)
-        return labels
-
-    def _fit(self, objective: Any, train: dict[str, Any], valid: dict[str, Any]) -> Self:
-        """`train` and `valid` hold the source, label, weight and query of a `Read`."""
-        held_out = self.validation_fraction
-        with _as_value_errors():
-            given = [name for name in _BIN_SETTINGS if getattr(self, name) != _DEFAULTS[name]]
-            binning, stage = self._stages(objective, {name: getattr(self, name) for name in given})
-            source = self._features(train.pop("source"), reset=True)
-            if any(value is not None for value in valid.values()):
-                if held_out is not None or valid["source"] is None or valid["label"] is None:
-                    raise ConfigError("Give both X_val and y_val, or else validation_fraction.")
-                valid["label"] = self._labels(valid["label"])
-                held_out = Read(source=self._features(valid.pop("source")), **_per_row(valid))
+    def _fit(self, objective: Any, train: RowSet, valid: RowSet, extra: dict[str, Any]) -> Self:
+        options, given = FitOptions.of(extra), self._given_binning()
+        with as_value_errors():
+            by_class = self.class_weight is not None or getattr(self, "is_unbalance", False)
+            if by_class and not isinstance(self, ClassifierMixin):
+                raise ConfigError("Class weights are for classifiers; give fit a sample_weight.")
+            binning, stage = self._stages(self._stage_settings(objective, options), given)
+            source = self._features(train["source"], reset=True)
             read = Read(
-                source=source, **_per_row(train), categorical=self.categorical, valid=held_out
+                source=source,
+                **per_row(train),
+                categorical=self._categorical(options),
+                valid=self._held_out(valid, options.validation_sets(train["source"])),
             )
-            value = None
+            value, device = None, "cuda" if self.device == "gpu" else self.device
             for step in (read, binning, stage):
-                value = step.run(value, device=self.device, threads=self.threads)
+                value = step.run(value, device=device, threads=self._thread_cap())
         assert isinstance(value, Model)
         self.model_ = value
+        for record in read_callbacks(options.callbacks)[1]:
+            record.clear()
+            record.update(value.history)
         return self
 
-    def _stages(self, objective: Any, binning: dict[str, Any]) -> tuple[Bin, Stage]:
-        settings = {name: getattr(self, name) for name in Train.model_fields}
-        stage = Train(**settings | {"objective": objective})
+    def _given_binning(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in _BIN_SETTINGS}
+        return {name: value for name, value in values.items() if value != _DEFAULTS[name]}
+
+    def _held_out(self, valid: RowSet, sets: dict[str, RowSet]) -> Any:
+        """Return `Read`'s valid, given `X_val` and its columns, and the sets of `eval_set`."""
+        has_own = any(value is not None for value in valid.values())
+        is_partial = has_own and (valid["source"] is None or valid["label"] is None)
+        if is_partial or has_own + bool(sets) + (self.validation_fraction is not None) > 1:
+            raise ConfigError("Give both X_val and y_val, or else eval_set or validation_fraction.")
+        if has_own:
+            sets = {"valid": valid | {"label": host_labels(valid["label"])}}
+        reads = {n: Read(self._features(own["source"]), **per_row(own)) for n, own in sets.items()}
+        return reads or self.validation_fraction
+
+    def _stages(self, settings: dict[str, Any], binning: dict[str, Any]) -> tuple[Bin, Stage]:
+        stage = Train(**settings)
         whole = bool(stage.category_statistics)
         return Bin(like=self.init_model, all_categories=whole, **binning), stage
-
-    def _predict(self, X: Any, *, raw: bool = False) -> Array:
-        check_is_fitted(self, "model_")
-        with _as_value_errors():
-            return self.model_.predict(self._features(X), raw=raw, threads=self.threads)
-
-
-def _per_row(columns: dict[str, Any]) -> dict[str, Any]:
-    """Return the given ones as arrays, since `Read` takes a list for a list of names."""
-    given = {name: values for name, values in columns.items() if values is not None}
-    return {
-        name: v if device_of(v) == CUDA or isinstance(v, pa.Array) else np.asarray(v)
-        for name, v in given.items()
-    }
 
 
 class TreemillRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
@@ -181,15 +130,17 @@ class TreemillRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        **options: Any,
     ) -> Self:
         """Train, by default with the objective 'regression'."""
-        train = {"source": X, "label": self._labels(y), "weight": sample_weight}
+        train = {"source": X, "label": host_labels(y), "weight": sample_weight}
         valid = {"source": X_val, "label": y_val, "weight": sample_weight_val}
-        return self._fit(self.objective or "regression", train, valid)
+        return self._fit(self._own_objective() or "regression", train, valid, options)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **options: Any) -> Array:
         """Return (n,) predictions, or (n, K) for several targets, widened to float64."""
-        return self._predict(X).astype(np.float64)
+        result = self._predict(X, **options)
+        return result if options.get("pred_leaf") else result.astype(np.float64)
 
 
 class TreemillClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -209,14 +160,15 @@ class TreemillClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        **options: Any,
     ) -> Self:
         """Train, by default with 'binary' or 'multiclass' as the labels require."""
-        if self.objective not in (None, "binary", "multiclass"):
+        if self._own_objective() not in (None, "binary", "multiclass"):
             raise EstimatorError(
                 f"objective is {self.objective!r}, which gives no probabilities; leave it out, or "
                 "use the Train stage."
             )
-        labels = self._labels(y, flat=True)
+        labels = host_labels(y, flat=True)
         check_classification_targets(labels)
         values = np.unique(labels)
         if len(values) < 2:
@@ -225,32 +177,44 @@ class TreemillClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         # As categories, labels are known to be classes, which no fraction may take from training.
         is_numbers = labels.ndim == 1 and labels.dtype.kind in "iuf" and self.validation_fraction
         label = pa.array(labels).dictionary_encode() if is_numbers else labels
-        train = {"source": X, "label": label, "weight": sample_weight}
+        weight = class_weighted(self.class_weight, labels, sample_weight)
+        if getattr(self, "is_unbalance", False):
+            weight = class_weighted(evening_weights(labels), labels, weight)
+        train = {"source": X, "label": label, "weight": weight}
         valid = {"source": X_val, "label": y_val, "weight": sample_weight_val}
-        self._fit(self.objective or ("multiclass" if many else "binary"), train, valid)
+        self._fit(
+            self._own_objective() or ("multiclass" if many else "binary"), train, valid, options
+        )
         self._label_type = labels.dtype
         classes = self.model_.classes
         self.classes_ = np.array(classes, labels.dtype) if classes else np.arange(labels.shape[1])
         return self
 
-    def decision_function(self, X: Any) -> Array:
+    @property
+    def n_classes_(self) -> int:
+        """How many classes, or labels, there are."""
+        return len(self.classes_)
+
+    def decision_function(self, X: Any, **options: Any) -> Array:
         """Return raw scores: (n,) for two classes, otherwise (n, K)."""
-        scores = self._predict(X, raw=True)
+        scores = self._predict(X, **options | {"raw_score": True})
         two_scores = self.model_.outputs == 2 and self.model_.classes
         with device_of(scores).current():
             return scores[:, 1] - scores[:, 0] if two_scores else scores
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, **options: Any) -> Array:
         """Return the probability of each class, or of each label, as (n, K)."""
-        chances = self._predict(X)
-        if chances.ndim == 2:
+        chances = self._predict(X, **options)
+        if chances.ndim == 2 or asks_for_details(options):
             return chances
         with (device := device_of(chances)).current():
             return device.xp.stack([1 - chances, chances], axis=1)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, **options: Any) -> NDArray[Any]:
         """Return the likeliest class, or 0 or 1 for each label, on the host."""
-        scores = to_host(self.decision_function(X))
+        if asks_for_details(options):
+            return to_host(self._predict(X, **options))
+        scores = to_host(self.decision_function(X, **options))
         if self.model_.classes is None:
             return (scores > 0).astype(self._label_type)
         return self.classes_.take(scores.argmax(axis=1) if scores.ndim == 2 else scores > 0)
@@ -265,21 +229,29 @@ class TreemillRanker(_Estimator):
         y: Any,
         sample_weight: Any = None,
         *,
-        query: Any,
+        query: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
         query_val: Any = None,
+        group: Any = None,
+        **options: Any,
     ) -> Self:
-        """Train, by default with 'lambdarank'. `query` holds each row's query id, in any order."""
-        labels = self._labels(y, flat=True)
+        """Train, by default with 'lambdarank'. `query` holds each row's query id, in any order.
+
+        Or `group` holds the sizes of queries whose rows are together.
+        """
+        labels = host_labels(y, flat=True)
+        if (query is None) == (group is None):
+            raise EstimatorError("Give fit either query, an id for each row, or group, the sizes.")
+        query = query_ids(group, len(labels)) if query is None else query
         train = {"source": X, "label": labels, "weight": sample_weight, "query": query}
         valid = {"source": X_val, "label": y_val, "weight": sample_weight_val, "query": query_val}
-        return self._fit(self.objective or "lambdarank", train, valid)
+        return self._fit(self._own_objective() or "lambdarank", train, valid, options)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, **options: Any) -> Array:
         """Return scores, of which the highest in a query ranks first."""
-        return self._predict(X)
+        return self._predict(X, **options)
 
 
 class _Tuned(_Estimator):
@@ -287,17 +259,14 @@ class _Tuned(_Estimator):
 
     def __init__(self, **settings: Any) -> None:
         """Take the settings of `Tune` in place of `Train`'s. Those left at None are searched."""
-        if unknown := {name: settings[name] for name in settings if name not in _TUNED_DEFAULTS}:
-            Tune(**unknown)  # It refuses them.
-        for name, value in (_TUNED_DEFAULTS | settings).items():
-            setattr(self, name, value)
+        self._hold(settings, Tune)
 
-    __init__.__signature__ = _signature(_TUNED_DEFAULTS)  # type: ignore[attr-defined]
+    __init__.__signature__ = signature(_TUNED_DEFAULTS)  # type: ignore[attr-defined]
 
-    def _stages(self, objective: Any, binning: dict[str, Any]) -> tuple[Bin, Stage]:
-        settings = {name: getattr(self, name, None) for name in Tune.model_fields}
-        given = {name: value for name, value in settings.items() if value is not None}
-        return Bin(all_categories=True, **binning), Tune(**given | {"objective": objective})
+    def _stages(self, settings: dict[str, Any], binning: dict[str, Any]) -> tuple[Bin, Stage]:
+        own = {name: getattr(self, name) for name in Tune.model_fields.keys() - Train.model_fields}
+        given = {name: value for name, value in own.items() if value is not None}
+        return Bin(all_categories=True, **binning), Tune(**settings, **given)
 
 
 class TreemillTunedRegressor(_Tuned, TreemillRegressor):

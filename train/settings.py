@@ -259,7 +259,7 @@ class TrainSettings(Stage):
                     f"{kind.name!r} cannot judge {objective.name!r}; choose among {fitting}"
                 )
         read = {"objective", *objective.settings(), *(kind.setting for kind in kinds)}
-        for name, readers in _optional_settings().items():
+        for name, readers in optional_settings().items():
             if name not in read and getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(
                     f"{name} would have no effect, since only {' and '.join(readers)} can use it; "
@@ -288,7 +288,7 @@ class TrainSettings(Stage):
         return self
 
 
-def _optional_settings() -> dict[str, dict[str, None]]:
+def optional_settings() -> dict[str, dict[str, None]]:
     """Return the settings that only some objectives or metrics read, with the names of those."""
     objectives: list[type[Objective]] = [*OBJECTIVES.values(), CustomObjective]
     uses = [(s, kind.name) for kind in objectives for s in kind.settings()]

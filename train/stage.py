@@ -1,13 +1,16 @@
 """The Train stage."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 from treemill.context import Context
+from treemill.errors import warn
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.schema import Schema
 from treemill.train.crossing.fitting import fit
 from treemill.train.crossing.rehearsal import rehearse
+from treemill.train.foreign_params import Library, translate_params
 from treemill.train.model.model import Model
 from treemill.train.settings import TrainSettings
 from treemill.version import __version__
@@ -27,6 +30,19 @@ class Train(TrainSettings):
         "callbacks",
         "split_gradients",
     )
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any], *, library: Library | None = None) -> Self:
+        """Return the stage for LightGBM's or XGBoost's parameters, under any of their aliases.
+
+        One warning lists those that it cannot honour. What is not given keeps that library's
+        default. `library` is 'lightgbm' or 'xgboost', for when the names do not show which.
+        """
+        translation = translate_params(params, library)
+        stage = cls(**translation.settings)
+        if translation.unmet:
+            warn(translation.warning("Train"))
+        return stage
 
     def apply(self, value: BinnedDataset, context: Context) -> Model:
         """Train where the bins are, unless another device was asked for."""

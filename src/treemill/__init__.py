@@ -23,6 +23,11 @@ from treemill.version import __version__
 if _TYPE_CHECKING:
     from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
     from treemill.pipelines import Branch, Pipeline
+    from treemill.pipelines.fitting.callbacks import (
+        early_stopping,
+        log_evaluation,
+        record_evaluation,
+    )
     from treemill.train import Blend, Round, Rows, Train, Tune
     from treemill.train.model.model import Model, load
 
@@ -54,7 +59,10 @@ __all__ = [
     "TreemillWarning",
     "Tune",
     "__version__",
+    "early_stopping",
     "load",
+    "log_evaluation",
+    "record_evaluation",
     "to_fil",
     "to_lightgbm",
     "to_treelite",
@@ -66,6 +74,7 @@ _LATER = {
     "train.model.model": ("Model", "load"),
     "export": ("Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"),
     "pipelines": ("Branch", "Pipeline"),
+    "pipelines.fitting.callbacks": ("early_stopping", "log_evaluation", "record_evaluation"),
 }
 """Every job reads rows, but few do all of the rest, which is imported when it is first named."""
 _ESTIMATORS = (

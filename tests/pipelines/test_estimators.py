@@ -154,7 +154,7 @@ def test_training_goes_on_from_a_model():
 def test_mistakes_are_named():
     rows = table("binary")
     with pytest.raises(tm.ConfigError, match="num_iterations"):
-        tm.TreemillRegressor(n_estimators=5)
+        tm.TreemillRegressor(num_iterasions=5)
     with pytest.raises(ValueError, match=r"'tags'.*drop the column from X"):
         tm.TreemillRegressor().fit(pa.table({"tags": [[1], [2]]}), [0.0, 1.0])
     for settings in ({"num_leaves": 1}, {"objective": "poisson"}):

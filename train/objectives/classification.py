@@ -16,7 +16,7 @@ class Binary(Objective):
     """The chance of the second of two classes; with several labels, of a 1 in each."""
 
     name = "binary"
-    loss = MetricKind("binary_logloss", ("sigmoid",), other_names=("logloss",))
+    loss = MetricKind("binary_logloss", ("sigmoid",), other_names=("logloss", "binary"))
     link = "sigmoid"
     other_names = ("binary:logistic", "binary:logitraw")
     takes_text = True
@@ -44,7 +44,9 @@ class Multiclass(Objective):
     """A chance for each class."""
 
     name = "multiclass"
-    loss = MetricKind("multi_logloss", ("softmax",), other_names=("mlogloss",))
+    loss = MetricKind(
+        "multi_logloss", ("softmax",), other_names=("mlogloss", "multiclass", "softmax")
+    )
     link = "softmax"
     other_names = ("multi:softprob", "multi:softmax", "softmax")
     takes_text = True

@@ -61,9 +61,9 @@ class MetricKind:
         return self.make(self, name, scope)
 
 
-NDCG = MetricKind("ndcg", setting="label_gain", make=_ndcg)
+NDCG = MetricKind("ndcg", setting="label_gain", other_names=("lambdarank",), make=_ndcg)
 OTHER_METRICS = (
-    MetricKind("rmse", make=_rmse),
+    MetricKind("rmse", other_names=("l2_root", "root_mean_squared_error"), make=_rmse),
     MetricKind("auc", make=lambda kind, name, scope: Auc(scope.rows)),
     MetricKind("binary_error", ("sigmoid",), other_names=("error",)),
     MetricKind("multi_error", ("softmax",), other_names=("merror",)),

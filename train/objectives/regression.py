@@ -38,8 +38,13 @@ class SquaredError(Objective):
     """The mean."""
 
     name = lightgbm_name = "regression"
-    loss = MetricKind("l2", other_names=("mse",))
-    other_names = ("reg:squarederror", "reg:linear", "l2", "mse", "rmse", "regression_l2")
+    loss = MetricKind(
+        "l2", other_names=("mse", "mean_squared_error", "regression", "regression_l2")
+    )
+    other_names = (
+        *("reg:squarederror", "reg:linear", "l2", "mse", "rmse", "regression_l2", "l2_root"),
+        *("mean_squared_error", "root_mean_squared_error"),
+    )
     unit_hessian = True
 
 
@@ -110,8 +115,8 @@ class AbsoluteError(_QuantileLeaves):
     """The median."""
 
     name = lightgbm_name = "regression_l1"
-    loss = MetricKind("l1", other_names=("mae",))
-    other_names = ("reg:absoluteerror", "l1", "mae")
+    loss = MetricKind("l1", other_names=("mae", "mean_absolute_error", "regression_l1"))
+    other_names = ("reg:absoluteerror", "l1", "mae", "mean_absolute_error")
     quantile = 0.5
 
 

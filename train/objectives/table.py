@@ -49,5 +49,9 @@ def metric_kind(name: str) -> MetricKind:
 
 def nearest_name(name: str, kinds: Collection[type[Objective] | MetricKind]) -> str:
     """Suggest the one of `kinds` that another library calls `name`, or whose name is near it."""
-    meant = next((kind.name for kind in kinds if name in kind.other_names), name)
-    return suggestion(meant, [kind.name for kind in kinds])
+    return suggestion(our_name(name, kinds), [kind.name for kind in kinds])
+
+
+def our_name(name: str, kinds: Collection[type[Objective] | MetricKind]) -> str:
+    """Return the name of the one of `kinds` that another library calls `name`, or else `name`."""
+    return next((kind.name for kind in kinds if name in kind.other_names), name)

@@ -1,0 +1,1 @@
+"""What the scikit-learn estimators are made of: their parameters, inputs and results."""

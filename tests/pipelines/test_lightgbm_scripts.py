@@ -1,0 +1,131 @@
+"""Scripts written for LightGBM's estimators, with ours in their place."""
+
+import pickle
+
+import lightgbm
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV, train_test_split
+
+import treemill as tm
+from tests.train.model.importing.peers import frame, labels
+from tests.train.tables import table
+
+pytestmark = pytest.mark.filterwarnings("error::treemill.TreemillWarning")
+ROWS = frame(1200)
+Y = labels("binary", ROWS) ^ (np.arange(1200) % 7 == 0)
+
+
+def typical_script(lgb, classifier, folder):
+    X_train, X_test, y_train, y_test = train_test_split(ROWS, Y, random_state=0)
+    model = classifier(
+        boosting_type="gbdt",
+        objective="binary",
+        n_estimators=300,
+        learning_rate=0.2,
+        num_leaves=15,
+        max_depth=-1,
+        min_child_samples=10,
+        subsample=0.8,
+        subsample_freq=1,
+        colsample_bytree=0.8,
+        reg_alpha=0.1,
+        reg_lambda=1.0,
+        class_weight="balanced",
+        importance_type="split",
+        random_state=42,
+        n_jobs=1,
+        verbose=-1,
+    )
+    curves = {}
+    model.fit(
+        X_train,
+        y_train,
+        eval_set=[(X_train, y_train), (X_test, y_test)],
+        eval_metric="auc",
+        categorical_feature=["city", "shop"],
+        callbacks=[lgb.early_stopping(5), lgb.log_evaluation(4), lgb.record_evaluation(curves)],
+    )
+    chances = model.predict_proba(X_test, num_iteration=model.best_iteration_)[:, 1]
+    model.booster_.save_model(folder / "model.txt")
+    assert model.best_iteration_ < 100 and curves == model.evals_result_
+    assert model.best_score_["valid_1"]["auc"] == pytest.approx(roc_auc_score(y_test, chances))
+    np.testing.assert_allclose(tm.load(folder / "model.txt").predict(X_test), chances, atol=1e-5)
+    shapes = [
+        pickle.loads(pickle.dumps(model)).predict(X_test, **{option: True}).shape[1:]
+        for option in ("raw_score", "pred_contrib")
+    ]
+    facts = (model.feature_name_, model.n_classes_, model.feature_importances_.dtype.kind)
+    sets = {name: set(own) for name, own in curves.items()}
+    return roc_auc_score(y_test, chances), (shapes, facts, sets)
+
+
+@pytest.mark.filterwarnings("ignore:.*eval_set.*deprecated")
+def test_a_typical_script_runs_with_only_its_import_and_class_changed(tmp_path, capsys):
+    their_auc, theirs = typical_script(lightgbm, lightgbm.LGBMClassifier, tmp_path)
+    for callbacks in (tm, lightgbm):
+        capsys.readouterr()
+        auc, ours = typical_script(callbacks, tm.TreemillClassifier, tmp_path)
+        assert ours == theirs and auc == pytest.approx(their_auc, abs=0.02)
+        assert capsys.readouterr().out.startswith("[4]\tvalid_1's auc: ")
+
+
+def test_aliases_train_the_model_of_our_own_names_and_can_be_searched():
+    rows = table("multiclass")
+    theirs = {"n_estimators": 3, "random_state": 5, "subsample": 0.7, "min_child_samples": 9}
+    ours = {"num_iterations": 3, "seed": 5, "bagging_fraction": 0.7, "min_data_in_leaf": 9}
+    aliased = clone(tm.TreemillClassifier(objective="softmax", num_class=3, n_jobs=-2, **theirs))
+    fitted = [e.fit(rows.x, rows.y) for e in (aliased, tm.TreemillClassifier(**ours))]
+    assert fitted[0].model_.fingerprint == fitted[1].model_.fingerprint
+    assert "subsample=0.7" in repr(aliased)
+    search = GridSearchCV(aliased, {"reg_lambda": [1e9, 1]}, cv=2).fit(rows.x, rows.y)
+    assert search.best_estimator_.model_.parameters["lambda_l2"] == 1
+
+
+@pytest.mark.parametrize(
+    "settings", [{"class_weight": {"no": 1, "yes": 3}}, {"is_unbalance": True}]
+)
+def test_class_weights_multiply_the_rows_own(settings):
+    x, y, weight = table().x, np.resize(["no", "no", "no", "yes"], 600), 1.0 + np.arange(600) % 3
+    weighted = tm.TreemillClassifier(n_estimators=2, **settings).fit(x, y, weight)
+    plain = tm.TreemillClassifier(n_estimators=2).fit(x, y, weight * np.where(y == "yes", 3, 1))
+    assert weighted.model_.fingerprint == plain.model_.fingerprint
+
+
+def test_the_ranker_takes_the_sizes_of_groups():
+    x, grades, sizes = table().x, np.arange(600) % 3, [10, 20] * 20
+    options = {"eval_X": x[:30], "eval_y": grades[:30], "eval_group": [[10, 20]], "eval_at": [3]}
+    by_size = tm.TreemillRanker(n_estimators=2).fit(x, grades, group=sizes, **options)
+    by_id = tm.TreemillRanker(n_estimators=2).fit(x, grades, query=np.arange(40).repeat(sizes))
+    assert by_size.model_.fingerprint == by_id.model_.fingerprint
+    assert list(by_size.best_score_["valid_0"]) == ["ndcg@3"]
+    with pytest.raises(ValueError, match="add up to its 600 rows"):
+        by_id.fit(x, grades, group=sizes[1:])
+
+
+def test_what_is_not_honoured_is_listed():
+    rows = table()
+    regressor = tm.TreemillRegressor(boosting_type="dart", n_estimators=2, num_iterations=3)
+    with pytest.warns(tm.TreemillWarning, match=r"(?s)n_estimators=2.*dart.*mape"):
+        regressor.fit(rows.x, rows.y, eval_set=(rows.x[:9], rows.y[:9]), eval_metric="mape")
+    assert regressor.n_estimators_ == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "named"),
+    [
+        ({"class_weight": "balanced"}, {}, "for classifiers"),
+        ({"is_unbalance": True}, {}, "for classifiers"),
+        ({"validation_fraction": 0.2}, {"eval_set": [(np.zeros((1, 5)), [0])]}, "or else eval_set"),
+        ({}, {"eval_set": [np.zeros((1, 5))]}, "pairs"),
+        ({}, {"eval_metric": lambda y, p: ("own", 0, False)}, "takes names"),
+        ({}, {"callbacks": [lightgbm.reset_parameter(eta=[1])]}, "its own library"),
+        ({}, {"init_score": 0}, "no option 'init_score'"),
+    ],
+)
+def test_mistakes_are_named(settings, options, named):
+    rows = table()
+    with pytest.raises((ValueError, TypeError), match=named):
+        tm.TreemillRegressor(**settings).fit(rows.x, rows.y, **options)
