@@ -56,15 +56,23 @@ void set_lender(py::typing::Callable<uintptr_t(size_t)> lend,
 }  // namespace
 
 Span<char> contiguous_array(py::handle array, const py::dtype& dtype, bool writable) {
-  const char* protocol = backend::is_cuda() ? "__cuda_array_interface__" : "__array_interface__";
-  const py::dict description = array.attr(protocol);
-  const auto [address, read_only] = description["data"].cast<std::pair<uintptr_t, bool>>();
-  if (!py::dtype::from_args(description["typestr"]).equal(dtype) ||
-      !array.attr("flags").attr("c_contiguous").cast<bool>() || (writable && read_only)) {
-    throw py::type_error(std::string("expected a ") + (writable ? "writable " : "") +
-                         "C-contiguous array of " + std::string(py::str(dtype)));
+  if (backend::is_cuda()) {
+    const py::dict description = array.attr("__cuda_array_interface__");
+    const auto [address, read_only] = description["data"].cast<std::pair<uintptr_t, bool>>();
+    if (py::dtype::from_args(description["typestr"]).equal(dtype) &&
+        array.attr("flags").attr("c_contiguous").cast<bool>() && !(writable && read_only)) {
+      return {reinterpret_cast<char*>(address), array.attr("size").cast<int64_t>()};
+    }
+  } else if (py::isinstance<py::array>(array)) {
+    // NumPy's interface would take longer to describe one row than the trees take to score it.
+    const auto host = py::reinterpret_borrow<py::array>(array);
+    if (host.dtype().equal(dtype) && host.flags() & py::array::c_style &&
+        (!writable || host.writeable())) {
+      return {static_cast<char*>(const_cast<void*>(host.data())), host.size()};
+    }
   }
-  return {reinterpret_cast<char*>(address), array.attr("size").cast<int64_t>()};
+  throw py::type_error(std::string("expected a ") + (writable ? "writable " : "") +
+                       "C-contiguous array of " + std::string(py::str(dtype)));
 }
 
 int32_t position_of(const std::string& name, std::span<const char* const> names) {

@@ -1,3 +1,5 @@
+#include <optional>
+
 #include "common/predict/explainer.hpp"
 #include "common/predict/predictor.hpp"
 #include "python/bindings.hpp"
@@ -31,6 +33,9 @@ Engine make_engine(py::handle forest, const Arguments&... arguments) {
 }
 
 void link_by_name(const std::string& link, Span<float> scores, int32_t outputs) {
+  constexpr int64_t kFewScores = 256;  // Their link takes less time than regaining the GIL can.
+  std::optional<py::gil_scoped_release> released;
+  if (backend::is_cuda() || scores.size > kFewScores) released.emplace();
   apply_link(Link(position_of(link, kLinkNames)), scores, outputs);
 }
 
@@ -48,7 +53,7 @@ void bind_predict(py::module_& module) {
            "base_scores"_a, "owners"_a, "features"_a, "interactions"_a)
       .def("explain", &Explainer::explain, ReleaseGil(), "matrix"_a, "first"_a, "last"_a,
            "results"_a);
-  module.def("apply_link", link_by_name, ReleaseGil(), "link"_a, "scores"_a, "outputs"_a);
+  module.def("apply_link", link_by_name, "link"_a, "scores"_a, "outputs"_a);
 }
 
 }  // namespace treemill

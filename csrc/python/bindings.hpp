@@ -43,6 +43,8 @@ void bind_backend(py::module_& module);
 
 void bind_arrow(py::module_& module);
 
+void bind_cells(py::module_& module);
+
 void bind_binning(py::module_& module);
 
 void bind_statistics(py::module_& module);

@@ -20,6 +20,7 @@ from treemill.ingest.tables.arrow_types import (
     require_columns,
     value_type,
 )
+from treemill.ingest.tables.iso_times import is_clock, read_iso_column
 from treemill.ingest.tables.periods import is_period
 
 _TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|->>?|\|\||[<>=!]+|\w+|\S""")
@@ -189,6 +190,9 @@ def _as_type(name: str, column: pa.Array, spelled: str, derived: Derived) -> pa.
             return pa.nulls(len(column), dtype)
         if is_period(column.type) and dtype == pa.int64():  # As models of format 1 read it.
             return convert(column, dtype)
+        is_iso = family(column.type) == "text" and (family(dtype) == "time" or is_clock(spelled))
+        if is_iso and not _only_casts(derived.expression, name):
+            column = read_iso_column(name, column, is_time=family(dtype) == "time")
         if family(column.type) != family(dtype):
             if not _only_casts(derived.expression, name):
                 raise ValueError("they are different kinds of value")

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from treemill.cached import cached_property
 from treemill.device import CPU, CUDA, Array, Device, device_of, to_host
 from treemill.errors import ConfigError
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.stream import Batch, RowStream
 from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
+from treemill.ingest.encoding.few_rows import FewRowsEncoder, as_table_if_row
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.encoding.statistics import Statistic, StatisticsAppender
@@ -33,7 +35,7 @@ class Encoder:
         if unseen not in ("missing", "error"):
             raise ConfigError(f"unseen is {unseen!r}; choose 'missing' or 'error'.")
         self.schema, self._viewer = schema, FeatureViewer(schema.features, unseen)
-        width = len(schema.features)
+        self._unseen, width = unseen, len(schema.features)
         in_order = schema.matrix_columns == width and schema.names == [
             f"f{i}" for i in range(width)
         ]
@@ -42,6 +44,23 @@ class Encoder:
         self._positions = dict(zip(schema.names, range(width), strict=True))
         self._statistics = StatisticsAppender(width, statistics) if statistics else None
         self._width = self._statistics.width if self._statistics else width
+
+    def open(self, data: Any, threads: int | None = None) -> Source:
+        """Open anything that `Read` takes, or one row as a mapping of names to values."""
+        rows = as_table_if_row(data, self.schema.inputs)
+        return open_source(rows, text=self.schema.text_columns, threads=threads)
+
+    def encode_few(self, data: Any) -> Array | None:
+        """Do as `encode` does for a few rows on the host; None if `data` needs `encode` itself."""
+        if self._few_rows is None or (matrix := self._few_rows.encode(data)) is None:
+            return None
+        return self._statistics.append(matrix) if self._statistics else matrix
+
+    @cached_property
+    def _few_rows(self) -> FewRowsEncoder | None:
+        if self.schema.derived:  # Polars computes those, from columns.
+            return None
+        return FewRowsEncoder(self.schema, self._viewer, self._unseen, self.takes_matrices)
 
     def as_frame(self, data: Any) -> Matrix | None:
         """Return a plain matrix of the features as a frame, which is quicker than opening it."""
@@ -62,7 +81,7 @@ class Encoder:
 
     def encode(self, data: object) -> Array:
         """Return every row of `data`, on the device that holds it."""
-        source = open_source(data, text=self.schema.text_columns)
+        source = self.open(data)
         with source.device.active():
             matrix = source.device.xp.empty((source.rows, self._width), np.float32)
 

@@ -1,8 +1,8 @@
 """From a frame's columns to the views that read as a schema's features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, cast
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -44,10 +44,20 @@ from treemill.ingest.tables.arrow_types import (
     numpy_dtype,
 )
 from treemill.ingest.tables.frames import Column, Matrix, Piece, to_arrow
+from treemill.ingest.tables.iso_times import is_clock, microseconds_reader, read_iso_column
 from treemill.ingest.tables.periods import is_period
 
 Unseen: TypeAlias = Literal["missing", "error"]
 _HOLDS = {"number": "numbers", "text": "text", "time": "dates or times", "duration": "durations"}
+
+
+class CellRule(NamedTuple):
+    """What reads one value of a feature."""
+
+    views: ColumnViews
+    """For an int64 and for a float64. They have no buffer of their own."""
+    dictionary: _cpu.Dictionary | None = None
+    ticks: Callable[[object], int | None] | None = None
 
 
 class FeatureViewer:
@@ -88,6 +98,12 @@ class FeatureViewer:
             groups.append(_text_codes(frame, arrangement.text))
         groups += [viewer.view(frame.column(viewer.feature.name)) for viewer in arrangement.others]
         return groups[0] if len(groups) == 1 else join(groups).select(arrangement.order)
+
+    def cell_rules(self) -> "list[CellRule]":
+        """Return how single values read as each feature, by the same lookups as columns do."""
+        plain = _CodedViewer(Feature(""), self._unseen).cell_rule()
+        coded = map(self._coded.get, range(len(self._features)))
+        return [viewer.cell_rule() if viewer else plain for viewer in coded]
 
     def _arrange(self, frame: Piece) -> "_Arrangement":
         is_matrix, known = isinstance(frame, Matrix), self._arrangement
@@ -177,6 +193,9 @@ class _CodedViewer:
             column, holds = convert(to_arrow(column), pa.int64()), "number"
         if (holds, needs) == ("number", "text") and self._as_numbers:
             return self._as_numbers.view(column)
+        if holds == "text" and (needs == "time" or is_clock(feature.dtype)):
+            column = read_iso_column(feature.name, to_arrow(column), is_time=needs == "time")
+            holds = family(column.type)
         if holds != needs:
             found = _HOLDS.get(holds) or to_arrow(column).type
             raise DataError(
@@ -189,6 +208,24 @@ class _CodedViewer:
         if needs != "number":
             return self._time(to_arrow(column))
         return self._number_category(column) if feature.categories else view_numbers(column)
+
+    def cell_rule(self) -> CellRule:
+        feature = self.feature
+        if self._is_unused:
+            return CellRule(join([view_column(pa.nulls(1))] * 2))
+        views = join([view_matrix(np.zeros(1, storage)) for storage in ("i8", "f8")])
+        if feature.is_text:
+            return CellRule(views, dictionary=self.dictionary)
+        if feature.kind == "category":
+            both = [self._lookups_for(storage).tables[0] for storage in ("i8", "f8")]
+            return CellRule(views.with_lookups(Lookups(dict(enumerate(both)))))
+        if feature.kind == "number":
+            return CellRule(views)
+        unit = TICKS_PER_SECOND["us"]
+        if abs(feature.origin) * unit >= 2**63:
+            return CellRule(views, ticks=lambda value: None)
+        ticks = microseconds_reader(feature.dtype, is_time=feature.kind == "time")
+        return CellRule(views.with_origin(0, feature.origin * unit, unit), ticks=ticks)
 
     @cached_property
     def dictionary(self) -> _cpu.Dictionary:

@@ -12,7 +12,7 @@ from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Category, Feature
 
-_FEWEST_ROWS = 20
+FEWEST_JUDGED_ROWS = 20
 _SAMPLED_FROM_A_PIECE = 128
 _WORTH_TELLING = {"category": 0.25}
 """The share of its values that a column must have lost, by kind. For other kinds it is half."""
@@ -39,7 +39,7 @@ class Presence:
     @staticmethod
     def can_judge(rows: int) -> bool:
         """Say whether so many rows could ever be found wanting."""
-        return rows >= _FEWEST_ROWS
+        return rows >= FEWEST_JUDGED_ROWS
 
     def add_columns(self, columns: ColumnViews) -> None:
         """Take note of a sample of the features' columns, on the device that holds them."""

@@ -53,7 +53,8 @@ class Parameterised(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters, by our names or by those of LightGBM and XGBoost."""
-        vars(self).update({name: params[name] for name in params.keys() & KNOWN_NAMES})
+        for name in params.keys() & KNOWN_NAMES:
+            setattr(self, name, params[name])
         super().set_params(**params)
         return self
 

@@ -5,9 +5,11 @@ from treemill import _cpu
 class Backend:
     Batch = _cpu.Batch
     BinMatrix = _cpu.BinMatrix
+    CellReader = _cpu.CellReader
     Crew = _cpu.Crew
     Dictionary = _cpu.Dictionary
     DistinctValues = _cpu.DistinctValues
+    Explainer = _cpu.Explainer
     GradedRows = _cpu.GradedRows
     GradientArrays = _cpu.GradientArrays
     GradientTask = _cpu.GradientTask

@@ -31,6 +31,18 @@ class Dictionary:
     ]: ...
     def size(self) -> int: ...
 
+class CellReader:
+    def __init__(
+        self,
+        names: Sequence[str],
+        views: typing.Annotated[ArrayLike, numpy.uint8],
+        dictionaries: Sequence[Dictionary | None],
+        ticks: Sequence[typing.Any],
+        refuses_unseen: bool,
+    ) -> None: ...
+    def read_matrix(self, matrix: numpy.ndarray) -> NDArray[numpy.float32] | None: ...
+    def read_rows(self, rows: list[typing.Any]) -> NDArray[numpy.float32] | None: ...
+
 class Batch:
     def __init__(
         self, views: typing.Annotated[ArrayLike, numpy.uint8], span: int, rows: int, kept: int
@@ -342,6 +354,23 @@ class Predictor:
         first: int,
         last: int,
         scores: NDArray[numpy.float32] | None,
+    ) -> None: ...
+
+class Explainer:
+    def __init__(
+        self,
+        forest: typing.Any,
+        base_scores: Sequence[float],
+        owners: Sequence[Sequence[int]],
+        features: int,
+        interactions: bool,
+    ) -> None: ...
+    def explain(
+        self,
+        matrix: NDArray[numpy.float32] | None,
+        first: int,
+        last: int,
+        results: NDArray[numpy.float32] | None,
     ) -> None: ...
 
 def add_trees(

@@ -12,7 +12,6 @@ from treemill.device import Array, Device, DeviceName
 from treemill.errors import ConfigError
 from treemill.ingest.encoding.encoder import Encoder, MatrixEncoder
 from treemill.ingest.encoding.features import Unseen
-from treemill.ingest.sources.opening import open_source
 from treemill.markup import html_table
 from treemill.paths import FilePath
 from treemill.pickling import PickledByExportedName
@@ -60,6 +59,7 @@ class Model(PickledByExportedName, ModelContents):
     ) -> Array:
         """Score `data`, which is anything that `Read` takes, matching its columns by name.
 
+        One row may be a dict of single values, and a time may be ISO 8601 text.
         The result is float32, shaped (n,) for one output and (n, K) for several. It is a CuPy
         array for data on the GPU and a NumPy array otherwise.
 
@@ -79,7 +79,7 @@ class Model(PickledByExportedName, ModelContents):
             raise ConfigError(f"engine is {engine!r}; choose {' or '.join(map(repr, ENGINES))}.")
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
         if offsets is not None:
-            data = open_source(data, text=self.schema.text_columns, threads=threads)
+            data = self.encoder(unseen).open(data, threads)
             with data.device.active(threads):
                 offsets = read_offsets(offset_stream(data, offsets, self.outputs))
         wanted = scoring(self, ENGINES[engine], chosen, raw)
@@ -131,7 +131,8 @@ class Model(PickledByExportedName, ModelContents):
 
     def encode(self, data: Any, *, unseen: Unseen = "missing") -> Array:
         """Return the float32 matrix that exported models take, on the device that holds `data`."""
-        return self._predictor.encoder(unseen).encode(data)
+        encoder = self._predictor.encoder(unseen)
+        return encoder.encode(data) if (few := encoder.encode_few(data)) is None else few
 
     def save(self, path: FilePath) -> None:
         """Write the model to a file that `load` reads. The file appears whole or not at all."""

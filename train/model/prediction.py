@@ -35,7 +35,7 @@ T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # A frozen one takes longer to make, which shows in the time for one row.
 class Prediction(Generic[E]):
     """What is wanted of each row: the `width` values of `dtype` that `work` gets from an engine.
 
@@ -150,8 +150,15 @@ class Predictor:
         """
         check_threads(threads)
         schema, encoder = self._model.schema, self.encoder(unseen)
+        on_host = (wanted.engine.default_device if device is None else device) in (None, "cpu")
+        if on_host and (few := encoder.encode_few(data)) is not None:
+            engine = self.engine(wanted.engine, CPU)
+            if len(few) == 1 and wanted.engine.default_device is None:  # Ours start no threads.
+                return wanted.work(engine, few, offsets)
+            with CPU.active(threads):
+                return wanted.work(engine, few, offsets)
         if (matrix := encoder.as_frame(data)) is None:
-            data = open_source(data, text=schema.text_columns, threads=threads)
+            data = encoder.open(data, threads)
         home, rows = (device_of(data), len(data)) if matrix else (data.device, data.rows)
         if device is None and home != CUDA:
             device = wanted.engine.default_device
@@ -187,10 +194,10 @@ class Predictor:
             return result
 
     def _kept(self, kind: type[T], variant: object, build: Callable[[], T]) -> T:
-        if (kind, variant) not in self._built:
+        if (built := self._built.get((kind, variant))) is None:
             # Threads that race here each build one, which needs no lock for a fork to inherit.
-            self._built[kind, variant] = build()
-        return cast(T, self._built[kind, variant])
+            built = self._built[kind, variant] = build()
+        return cast(T, built)
 
 
 def warn_of_loss(presence: Presence, schema: Schema, data: Any) -> None:
@@ -202,6 +209,6 @@ def warn_of_loss(presence: Presence, schema: Schema, data: Any) -> None:
 
 
 def _card(device: Device) -> int | None:
-    if device != CUDA:
+    if device.kind != "cuda":
         return None
     return int(cupy().cuda.runtime.getDevice()) if device.card is None else device.card

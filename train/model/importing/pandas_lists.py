@@ -29,7 +29,7 @@ def assign_lists(
     may_take_none = (before[:-1] + after[1:] == best).any(axis=1)
     assigned = {}
     for position in np.flatnonzero(takes.any(axis=1)).tolist():
-        first, *others = (lists[number] for number in np.flatnonzero(takes[position]))
+        first, *others = (lists[number] for number in np.flatnonzero(takes[position]).tolist())
         if not may_take_none[position] and all(own == first for own in others):
             assigned[position] = first
         elif position not in unused:

@@ -123,7 +123,7 @@ def _by_output(roots: NDArray[np.int64], owners: list[int], outputs: int) -> NDA
     """Let the outputs take turns. With `num_parallel_tree`, each has several trees in a row."""
     order = np.argsort(owners, kind="stable").reshape(outputs, -1).T
     require(np.array(owners)[order] == np.arange(outputs), "a round is incomplete")
-    return roots[order.ravel()]
+    return roots.take(order.ravel())
 
 
 def _counts(nodes: Nodes) -> NDArray[np.int64]:
