@@ -75,6 +75,7 @@ _LATER = {
     "export": ("Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"),
     "pipelines": ("Branch", "Pipeline"),
     "pipelines.fitting.callbacks": ("early_stopping", "log_evaluation", "record_evaluation"),
+    "mlflow": (),
 }
 """Every job reads rows, but few do all of the rest, which is imported when it is first named."""
 _ESTIMATORS = (
