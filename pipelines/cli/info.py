@@ -18,6 +18,7 @@ _OPTIONAL = {
     "optuna": ("Tune's space", "treemill's 'optuna' extra"),
     "deltalake": ("Delta Lake tables", "treemill's 'delta' extra"),
     "pyiceberg": ("Iceberg tables", "treemill's 'iceberg' extra"),
+    "mlflow": ("treemill.mlflow", "treemill's 'mlflow' extra"),
     "sklearn": ("the scikit-learn estimators", "scikit-learn"),
     "lightgbm": ("checking model.txt in LightGBM", "lightgbm"),
 }

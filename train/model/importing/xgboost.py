@@ -63,8 +63,9 @@ def read_xgboost(document: Any, hints: ColumnHints) -> ForeignModel:
     require(len(stored["tree_info"]) == len(stored["trees"]) > 0, "it has no trees")
     for tree in stored["trees"]:
         _check_shape(tree)
-    model = treelite.frontend.from_xgboost_json(json.dumps(document))
-    nodes = Nodes.of(model)
+    # Treelite gets the trees as a regressor's, since some releases refuse some objectives.
+    plain = document | {"learner": learner | {"objective": {"name": "reg:squarederror"}}}
+    nodes = Nodes.of(treelite.frontend.from_xgboost_json(json.dumps(plain)))
 
     per_round = outputs // nodes.value.shape[1]
     kept = _kept_trees(learner.get("attributes", {}), stored, per_round)
@@ -85,11 +86,20 @@ def read_xgboost(document: Any, hints: ColumnHints) -> ForeignModel:
         nodes=replace(nodes, roots=roots, count=_counts(nodes)),
         features=features,
         codes=codes,
-        base_scores=model.get_header_accessor().get_field("base_scores").astype(np.float32),
+        base_scores=_base_scores(shape["base_score"], link, outputs),
         objective=objective,
         link=link,
         parameters=parameters,
     )
+
+
+def _base_scores(stored: str, link: Link, outputs: int) -> NDArray[np.float32]:
+    """XGBoost stores a prediction, for all outputs or for each; but raw scores for a softmax."""
+    scores = np.array(stored.strip("[]").split(","), np.float32)
+    with np.errstate(all="ignore"):
+        if link in ("sigmoid", "exp"):
+            scores = np.log(scores) if link == "exp" else -np.log(1 / scores - 1)
+    return np.broadcast_to(scores, outputs).copy()
 
 
 def _check_shape(tree: Any) -> None:

@@ -113,9 +113,9 @@ def test_a_list_that_two_features_could_own_is_asked_for(path):
 
 
 def test_names_restore_the_spaces_that_lightgbm_replaced(path):
-    rows = ROWS.rename(columns={"price": "unit price"})
+    rows = ROWS.rename(columns={"price": "prix unité"})
     booster = fit_lightgbm(rows, signal(ROWS))
-    assert loaded(booster, path).schema.names[1] == "unit_price"
+    assert loaded(booster, path).schema.names[1] == "prix_unité"
     assert_close(tm.load(path, names=rows.columns).predict(rows), booster.predict(rows))
     for hints in ({"names": ["x"]}, {"categories": {"town": []}}, {"categories": {"city": "ab"}}):
         with pytest.raises(tm.ConfigError, match=next(iter(hints))):
