@@ -98,7 +98,7 @@ def test_every_trial_keeps_within_the_space_and_half_are_sampled(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"space": {"num_leaf": [2, 9]}}, "Did you mean 'num_leaves'"),
+        ({"space": {"num_leafs": [2, 9]}}, "Did you mean 'num_leaves'"),
         ({"space": {"num_leaves": [1, 9]}}, "in space, num_leaves is 1"),
         ({"space": {"num_leaves": [9, 2]}}, "low below high"),
         ({"space": {"num_leaves": [2, 9]}, "num_leaves": 4}, "both given and in space"),

@@ -44,8 +44,8 @@ def assign_lists(
 def _fits(lists: Sequence[list[Any]], ranges: Sequence[str]) -> NDArray[np.float64]:
     """Rate each feature as the owner of each list: -inf if its values cannot be the list's codes.
 
-    A categorical feature is the likeliest owner. For text, where a wrong choice could only end in
-    an error, a range that ends at the list's last code decides between the rest.
+    Being categorical speaks for a feature, and so does a range that ends at the list's last code.
+    For text, where a wrong choice could only end in an error, the first outweighs the second.
     """
     sizes = np.array([len(own) for own in lists])
     is_text = np.array([all(isinstance(value, str) for value in own) for own in lists])
@@ -56,7 +56,7 @@ def _fits(lists: Sequence[list[Any]], ranges: Sequence[str]) -> NDArray[np.float
         ends = np.array(known.strip("[]").split(":"), np.float64)
         is_categorical = not known.startswith("[")
         are_codes = is_categorical or (ends.min() >= 0 and (ends == np.floor(ends)).all())
-        rates += is_categorical * (len(lists) + 1) + (is_text & (ends.max() == sizes - 1))
+        rates += is_categorical * (1 + is_text * len(lists)) + (ends.max() == sizes - 1)
         rates[(ends.max() >= sizes) | (not are_codes)] = -np.inf
     return fits
 

@@ -141,7 +141,7 @@ def _counts(nodes: Nodes) -> NDArray[np.int64]:
     require(np.isfinite(nodes.hessian), "a hessian is not finite")
     whole = nodes.hessian[nodes.roots][nodes.tree]
     shares = np.divide(nodes.hessian, whole, out=np.zeros_like(whole), where=whole > 0)
-    return np.rint(shares.clip(0, 1) * _ROOT_COUNT).astype(np.int64)
+    return np.asarray(np.rint(shares.clip(0, 1) * _ROOT_COUNT), np.int64)
 
 
 def _features(

@@ -112,6 +112,14 @@ def test_a_list_that_two_features_could_own_is_asked_for(path):
     assert_close(model.predict(rows), booster.predict(rows))
 
 
+def test_categorical_integers_do_not_take_another_column_s_list(path):
+    rows = pd.DataFrame({"id": np.arange(600) % 3, "year": np.arange(600) % 7 + 2020})
+    rows["year"] = pd.Categorical(rows["year"], ordered=True)
+    booster = fit_lightgbm(rows, np.arange(600) % 21, dataset={"categorical_feature": ["id"]})
+    with pytest.raises(tm.DataError, match="does not say whether"):
+        loaded(booster, path)
+
+
 def test_names_restore_the_spaces_that_lightgbm_replaced(path):
     rows = ROWS.rename(columns={"price": "prix unité"})
     booster = fit_lightgbm(rows, signal(ROWS))
