@@ -157,7 +157,8 @@ def _check_shape(tree: dict[str, str]) -> None:
     categorical = _integers(tree, "decision_type") & _CATEGORICAL > 0
     sets = np.array(tree.get("threshold", "").split(), np.float64)[categorical]
     edges, words = _integers(tree, "cat_boundaries"), len(tree.get("cat_threshold", "").split())
-    require((sets >= 0) & (sets < int(tree["num_cat"])), "a split has no set of categories")
+    require(int(tree["num_cat"]) == len(edges[1:]), "the sets of categories are miscounted")
+    require((sets >= 0) & (sets < len(edges) - 1), "a split has no set of categories")
     require(np.diff(edges, prepend=0, append=words) >= 0, "the sets of categories overlap")
 
 

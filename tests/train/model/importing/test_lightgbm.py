@@ -201,6 +201,7 @@ def test_a_file_that_windows_saved_reads_the_same(booster, path):
         (r"left_child=\S+", "left_child=0"),
         (r"right_child=\S+", "right_child=99999"),
         (r"split_feature=\S+", "split_feature=7"),
+        (r"num_cat=\d+", "num_cat=2147483647"),
         (r"leaf_value=\S+", "leaf_value=nan"),
         (r"cat_boundaries=0 \d+", "cat_boundaries=0 9999"),
         (r"pandas_categorical:.*", 'pandas_categorical:[["a"]] ['),
