@@ -72,12 +72,14 @@ class Bundle(PickledByExportedName):
 
     def write_manifest(self, draft: Path) -> None:
         """Record the model, the checks and the checksums of the files in `draft`."""
+        evaluation = self.model.evaluation
         BUNDLE.write_manifest(
             draft,
             {name: _checksum(draft / name) for name in self.files},
             treemill=__version__,
             formats=self.formats,
             **_summary(self.model),
+            evaluation=None if evaluation is None else evaluation.plain(),
             notes=self.notes,
             checks=[asdict(check) for check in self.checks],
         )
@@ -86,17 +88,20 @@ class Bundle(PickledByExportedName):
 def files_of(formats: Collection[str]) -> list[str]:
     """Return the files of an export in `formats`."""
     chosen = [file.name for format in formats_named(formats) for file in format.files]
-    return [MODEL_FILE_NAME, schema_json.NAME, *chosen]
+    return [MODEL_FILE_NAME, schema_json.NAME, *dict.fromkeys(chosen)]
 
 
 def caveats_of(model: Model, formats: Collection[str]) -> list[Caveat]:
     """Return what the formats have to say of `model`, each thing once."""
-    caveats = [caveat for format in formats_named(formats) for caveat in format.caveats(model)]
+    chosen = formats_named(formats)
+    caveats = [caveat for format in chosen for caveat in format.caveats(model)]
     if offsets := model.schema.offsets:
+        adding = " and ".join(format.name for format in chosen if format.takes_raw_rows)
+        exception = f" but those of {adding}" * bool(adding)
         caveats.append(
             Caveat(
                 f"The model was trained with the offset {first_few(offsets)}, which no exported "
-                "file adds. schema.json says how a client does."
+                f"file adds{exception}. schema.json says how a client does."
             )
         )
     return list(dict.fromkeys(caveats))

@@ -5,6 +5,8 @@ import pytest
 
 from treemill.device import cuda_obstacle
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 SHARED = Path(os.environ.get("TREEMILL_SHARED", Path(__file__).parents[2] / "shared"))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.few_rows import FewRowsEncoder, as_table_if_row
 from treemill.ingest.encoding.floats import to_floats
-from treemill.ingest.encoding.presence import Presence
+from treemill.ingest.encoding.presence import Onlooker
 from treemill.ingest.encoding.statistics import Statistic, StatisticsAppender
 from treemill.ingest.schema import Category, Feature, Schema
 from treemill.ingest.sources.opening import open_source
@@ -97,8 +98,12 @@ class Encoder:
                 pass
         return matrix
 
+    def with_statistics(self, features: Array) -> Array:
+        """Return encoded features with the statistics' columns after them."""
+        return self._statistics.append(features) if self._statistics else features
+
     def pieces(
-        self, frame: Piece, device: Device, presence: Presence | None = None
+        self, frame: Piece, device: Device, presence: Onlooker | None = None
     ) -> Iterator[Array]:
         """Yield a frame's rows on `device`, in order, and show `presence` a sample of them.
 
@@ -119,7 +124,7 @@ class Encoder:
             if presence and not is_there:  # The host's sample need not wait for the GPU.
                 presence.add_columns(columns)
         for matrix in encoded:
-            yield self._statistics.append(matrix) if self._statistics else matrix
+            yield self.with_statistics(matrix)
             if presence and is_there:
                 presence.add_encoded(matrix)
 
@@ -153,7 +158,7 @@ def unseen_values(schema: Schema, source: Source, feature: Feature) -> list[Cate
     stream = RowStream(match_columns(schema, source), steps=schema.derived)
     for batch in stream.batches([feature.name], 0, min(source.rows, _FIRST_ROWS)):
         codes = to_floats(FeatureViewer([feature]).view(batch.frame), CPU)[:, 0]
-        values = to_arrow(batch.column(feature.name)).filter(np.isnan(codes)).to_pylist()
+        values = compress(to_arrow(batch.column(feature.name)).to_pylist(), np.isnan(codes))
         if unseen := [value for value in values if value is not None and value == value]:
             return unseen
     return []

@@ -11,6 +11,7 @@ from treemill.errors import (
     ConfigError,
     DataError,
     DeviceError,
+    EvaluationError,
     ExportError,
     TreemillError,
     TreemillWarning,
@@ -21,7 +22,17 @@ from treemill.stage import Stage
 from treemill.version import __version__
 
 if _TYPE_CHECKING:
-    from treemill.export import Bundle, Export, Score, to_fil, to_lightgbm, to_treelite, verify
+    from treemill.export import (
+        Bundle,
+        Evaluate,
+        Export,
+        Score,
+        to_fil,
+        to_lightgbm,
+        to_onnx,
+        to_treelite,
+        verify,
+    )
     from treemill.pipelines import Branch, Pipeline
     from treemill.pipelines.fitting.callbacks import (
         early_stopping,
@@ -29,6 +40,7 @@ if _TYPE_CHECKING:
         record_evaluation,
     )
     from treemill.train import Blend, Round, Rows, Train, Tune
+    from treemill.train.model.findings import Evaluation
     from treemill.train.model.model import Model, load
 
 __all__ = [
@@ -43,6 +55,9 @@ __all__ = [
     "DataError",
     "Dataset",
     "DeviceError",
+    "Evaluate",
+    "Evaluation",
+    "EvaluationError",
     "Export",
     "ExportError",
     "Model",
@@ -65,14 +80,26 @@ __all__ = [
     "record_evaluation",
     "to_fil",
     "to_lightgbm",
+    "to_onnx",
     "to_treelite",
     "verify",
 ]
 
 _LATER = {
     "train": ("Blend", "Round", "Rows", "Train", "Tune"),
+    "train.model.findings": ("Evaluation",),
     "train.model.model": ("Model", "load"),
-    "export": ("Bundle", "Export", "Score", "to_fil", "to_lightgbm", "to_treelite", "verify"),
+    "export": (
+        "Bundle",
+        "Evaluate",
+        "Export",
+        "Score",
+        "to_fil",
+        "to_lightgbm",
+        "to_onnx",
+        "to_treelite",
+        "verify",
+    ),
     "pipelines": ("Branch", "Pipeline"),
     "pipelines.fitting.callbacks": ("early_stopping", "log_evaluation", "record_evaluation"),
     "mlflow": (),

@@ -108,8 +108,8 @@ def test_the_ranker_takes_the_sizes_of_groups():
 def test_what_is_not_honoured_is_listed():
     rows = table()
     regressor = tm.TreemillRegressor(boosting_type="dart", n_estimators=2, num_iterations=3)
-    with pytest.warns(tm.TreemillWarning, match=r"(?s)n_estimators=2.*dart.*mape"):
-        regressor.fit(rows.x, rows.y, eval_set=(rows.x[:9], rows.y[:9]), eval_metric="mape")
+    with pytest.warns(tm.TreemillWarning, match=r"(?s)n_estimators=2.*dart.*fair"):
+        regressor.fit(rows.x, rows.y, eval_set=(rows.x[:9], rows.y[:9]), eval_metric="fair")
     assert regressor.n_estimators_ == 3
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from treemill.errors import ConfigError, suggestion
 from treemill.ingest.schema import Category, Feature
-from treemill.train.model.engines import Link
+from treemill.train.links import Link
 from treemill.train.model.importing.nodes import Nodes
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from treemill.ingest.schema import Feature
 from treemill.markup import first_few
-from treemill.train.model.engines import Link
+from treemill.train.links import Link
 from treemill.train.model.forest import require
 from treemill.train.model.importing.foreign import (
     ColumnHints,

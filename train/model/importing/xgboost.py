@@ -12,7 +12,7 @@ from treemill.errors import warn
 from treemill.ingest.schema import Feature
 from treemill.limits import MOST_CATEGORIES, MOST_COLUMNS, MOST_OUTPUTS
 from treemill.markup import first_few
-from treemill.train.model.engines import Link
+from treemill.train.links import Link
 from treemill.train.model.forest import require
 from treemill.train.model.importing.foreign import (
     ColumnHints,

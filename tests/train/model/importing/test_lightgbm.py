@@ -171,6 +171,17 @@ def test_it_explains_saves_exports_and_scores(booster, path, tmp_path):
     assert_close(pq.read_table(scores)["prediction"], booster.predict(NEW))
 
 
+def test_it_is_evaluated_and_serves_as_a_baseline(booster, path):
+    rows, chances = NEW.assign(late=labels("binary", NEW)), booster.predict(NEW)
+    loss = -np.log(np.where(rows["late"], chances, 1 - chances)).mean()
+    judged = loaded(booster, path).evaluate(rows, label="late")
+    assert judged["binary_logloss"] == pytest.approx(loss, rel=1e-5)
+    data = tm.Bin().run(tm.Read(rows, label="late").run())
+    weaker = tm.Train(objective="binary", num_iterations=1).run(data)
+    with pytest.raises(tm.EvaluationError, match="baseline"):
+        tm.Evaluate(rows, baseline=path, tolerance=0.01).run(weaker)
+
+
 def test_training_goes_on_from_it(booster, path):
     model, y = loaded(booster, path), labels("binary", ROWS)
     data = tm.Bin(like=model).run(tm.Read(ROWS, label=y, valid=tm.Read(ROWS, label=y)).run())
