@@ -5,6 +5,7 @@ from treemill import _cpu
 class Backend:
     Batch = _cpu.Batch
     BinMatrix = _cpu.BinMatrix
+    CellReader = _cpu.CellReader
     Crew = _cpu.Crew
     Dictionary = _cpu.Dictionary
     DistinctValues = _cpu.DistinctValues

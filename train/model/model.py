@@ -1,6 +1,6 @@
 """A trained model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from types import MappingProxyType
 from typing import Any
@@ -22,8 +22,10 @@ from treemill.train.model.contents import ModelContents, Rounds
 from treemill.train.model.engines import Engine, NativeEngine
 from treemill.train.model.explanation import explaining, shaped
 from treemill.train.model.fil import FilEngine
-from treemill.train.model.file import load_model, model_bytes, parse_model, save_model
+from treemill.train.model.file import model_bytes, parse_model, save_model
 from treemill.train.model.findings import Evaluation
+from treemill.train.model.importing.foreign import ColumnHints
+from treemill.train.model.importing.loading import load_any
 from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
 from treemill.train.model.prediction import E, Prediction, Predictor, scoring
 from treemill.train.model.review.measuring import Yardstick, review
@@ -62,6 +64,7 @@ class Model(PickledByExportedName, ModelContents):
     ) -> Array:
         """Score `data`, which is anything that `Read` takes, matching its columns by name.
 
+        One row may be a dict of single values, and a time may be ISO 8601 text.
         The result is float32, shaped (n,) for one output and (n, K) for several. It is a CuPy
         array for data on the GPU and a NumPy array otherwise.
 
@@ -81,7 +84,7 @@ class Model(PickledByExportedName, ModelContents):
             raise ConfigError(f"engine is {engine!r}; choose {' or '.join(map(repr, ENGINES))}.")
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
         if offsets is not None:
-            data = open_source(data, text=self.schema.text_columns, threads=threads)
+            data = self.encoder(unseen).open(data, threads)
             with data.device.active(threads):
                 offsets = read_offsets(offset_stream(data, offsets, self.outputs))
         wanted = scoring(self, ENGINES[engine], chosen, raw)
@@ -165,7 +168,8 @@ class Model(PickledByExportedName, ModelContents):
 
     def encode(self, data: Any, *, unseen: Unseen = "missing") -> Array:
         """Return the float32 matrix that exported models take, on the device that holds `data`."""
-        return self._predictor.encoder(unseen).encode(data)
+        encoder = self._predictor.encoder(unseen)
+        return encoder.encode(data) if (few := encoder.encode_few(data)) is None else few
 
     def save(self, path: FilePath) -> None:
         """Write the model to a file that `load` reads. The file appears whole or not at all."""
@@ -208,6 +212,16 @@ class Model(PickledByExportedName, ModelContents):
         vars(self).update(vars(contents))
 
 
-def load(path: FilePath) -> Model:
-    """Read a model from a file that `Model.save` wrote, or from an export folder."""
-    return Model(**vars(load_model(path)))
+def load(
+    path: FilePath,
+    *,
+    names: Iterable[str] | None = None,
+    categories: Mapping[str, Iterable[Any]] | None = None,
+) -> Model:
+    """Read what `Model.save` or `Export` wrote, LightGBM's text, or XGBoost's JSON or UBJ.
+
+    Args:
+        names: For another library's model, its features' names in order, in place of the file's.
+        categories: Likewise, by feature, the values that its codes stand for, from code 0 up.
+    """
+    return Model(**vars(load_any(path, ColumnHints(names, categories))))
