@@ -110,8 +110,7 @@ def main() -> None:
     text = [feature.name for feature in model.schema.features if feature.is_text]
 
     raw = {"treemill": (model.predict, rows), "catboost": in_catboost(train, rows, text)}
-    if hasattr(tm, "to_onnx"):
-        raw["onnxruntime"] = in_onnxruntime(model, rows)
+    raw["onnxruntime"] = in_onnxruntime(model, rows)
     race("raw row", raw, options.threads)
 
     tables = [test.slice(row, 1) for row in range(ROWS)]

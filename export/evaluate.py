@@ -9,8 +9,8 @@ from pydantic import Field, InstanceOf, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from treemill.context import Context
-from treemill.errors import EvaluationError, ExportError, warn
-from treemill.export.bundle import Bundle
+from treemill.errors import ConfigError, EvaluationError, ExportError, warn
+from treemill.export.bundle import BUNDLE, Bundle
 from treemill.export.gate import verdicts
 from treemill.export.given_model import chosen_model, model_fault
 from treemill.export.publish import LocalPath
@@ -29,8 +29,8 @@ from treemill.train.model.file import keep_aside
 from treemill.train.model.findings import Evaluation
 from treemill.train.model.model import Model, load
 from treemill.train.model.prediction import Predictor
-from treemill.train.model.review.measuring import Yardstick, measure_baseline, review
-from treemill.train.model.review.reading import Selection
+from treemill.train.model.review.measuring import Yardstick, review
+from treemill.train.model.review.selection import Selection
 from treemill.train.objectives.table import metric_kind
 from treemill.train.sets.user_functions import function_name
 from treemill.train.settings import OneOrMore
@@ -124,9 +124,22 @@ class Evaluate(Stage):
         models = [file_stamps(own) for own in (self.baseline, self.model) if isinstance(own, Path)]
         return None if rows is None else [rows, models]
 
+    def is_gate(self) -> bool:
+        return bool(self.require) or self.baseline is not None
+
+    def check_target(self) -> None:
+        """Refuse to keep a model that fails in the place of one that passed."""
+        if self.rejected is None:
+            return
+        place = self.rejected.resolve()
+        taken = [own.resolve() for own in (self.baseline, self.model) if isinstance(own, Path)]
+        if any(map(place.is_relative_to, taken)) or (place.parent / BUNDLE.manifest).exists():
+            raise ConfigError(
+                f"rejected is {self.rejected}, which is the baseline or the model, or lies within "
+                "an export. Choose a file beside those."
+            )
+
     def input_fault(self, given: type) -> str | None:
-        if issubclass(given, Bundle) and (self.require or self.baseline is not None):
-            return "Evaluate's gate comes after Export has published. Put Evaluate before Export."
         return model_fault(self, self.model, is_given_one=given is not type(None))
 
     def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
@@ -144,35 +157,27 @@ class Evaluate(Stage):
 
     def apply(self, value: Model | Bundle | None, context: Context) -> Model:
         """Return the model with its `evaluation`."""
+        self.check_target()
         model, baseline = chosen_model(self, value, self.model), self._baseline(context)
         yardstick = Yardstick(model, self.metric, list(self.require))
-        source, selection = self._open(context), self._selection()
-        found = review(
-            Predictor(model),
-            source,
-            selection,
-            yardstick,
-            context,
-            unseen=self.unseen,
-            for_report=True,
-        )
-        before = None
-        if baseline:
-            before = measure_baseline(baseline, model, source, selection, yardstick, context)
-        elif self.baseline is not None and context.collective.rank == 0:
+        if not baseline and self.baseline is not None and context.collective.rank == 0:
             warn(
                 f"There is no baseline at {self.baseline} yet, so the model is compared with none."
             )
+        found = review(
+            Predictor(model),
+            self._open(context),
+            self._selection(),
+            yardstick,
+            context,
+            unseen=self.unseen,
+            baseline=baseline,
+            for_report=True,
+        )
         gate = verdicts(
-            found.metrics, yardstick.higher_is_better, self.require, before, self.tolerance
+            found.metrics, yardstick.higher_is_better, self.require, found.baseline, self.tolerance
         )
-        found = found.model_copy(
-            update={
-                "baseline": before,
-                "baseline_fingerprint": baseline and baseline.fingerprint,
-                "verdicts": tuple(gate),
-            }
-        )
+        found = found.model_copy(update={"verdicts": tuple(gate)})
         model = replace(model, evaluation=Evaluation(found))
         if failed := [verdict.text for verdict in found.verdicts if not verdict.passed]:
             raise self._rejection(model, failed, context)

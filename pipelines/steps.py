@@ -98,4 +98,22 @@ def _fault(stage: Stage, steps: list[Step], inputs: tuple[int, ...]) -> str | No
         gives = (steps[end].stage.gives for end in before.inputs)
         if fault := stage.branches_fault(dict(zip(before.stage.branches, gives, strict=True))):
             return fault
+    if stage.is_gate() and (origin := _origin(steps, inputs)):
+        for step in steps:
+            if step.stage.replaced_folders() and _origin(steps, step.inputs) == origin:
+                gate, writer = type(stage).__name__, type(step.stage).__name__
+                return (
+                    f"{gate}'s gate comes after {writer} has written. Put {gate} before {writer}."
+                )
     return stage.input_fault(given)
+
+
+def _origin(steps: list[Step], inputs: tuple[int, ...]) -> tuple[int, ...]:
+    """Look back, past the stages that hand on what they were given, for the one that made it."""
+    while inputs and not isinstance(stage := steps[inputs[0]].stage, Branch):
+        if not steps[inputs[0]].inputs or not (
+            stage.keeps_input or issubclass(stage.gives, stage.takes)
+        ):
+            break
+        inputs = steps[inputs[0]].inputs
+    return inputs

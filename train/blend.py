@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, field_validator
 
 from treemill.context import Context
-from treemill.errors import ConfigError, suggestion
+from treemill.errors import ConfigError, suggestion, warn
 from treemill.ingest.schema import Schema
+from treemill.markup import first_few
 from treemill.stage import Stage, describe_types
 from treemill.train.model.model import Model
 from treemill.train.tuning.blending import blended
@@ -38,6 +39,14 @@ class Blend(Stage):
     def apply(self, value: Mapping[str, Model], context: Context) -> Model:
         if fault := self.branches_fault({name: type(own) for name, own in value.items()}):
             raise ConfigError(fault)
+        alphas = {
+            own.metric_settings["alpha"] for own in value.values() if own.objective == "quantile"
+        }
+        if len(alphas) > 1 and context.collective.rank == 0:
+            warn(
+                f"Blend joins the quantiles {first_few(sorted(alphas))}, and their mean is none of "
+                "those. To serve each, end each branch with its own Export."
+            )
         return blended(
             {str(name): own for name, own in value.items()}, self._weights(map(str, value))
         )

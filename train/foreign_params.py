@@ -40,14 +40,14 @@ _WITHOUT_EFFECT = {
     *("subsample_for_bin", "bin_construct_sample_cnt"),
 }
 """They change nothing that a model of ours learns, whatever their values."""
+_BOOSTING = ("boosting", "boosting_type", "boost", "booster")
 _AS_WE_DO: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("boosting", "boosting_type", "boost", "booster"), ("gbdt", "gbrt", "gbtree")),
+    **dict.fromkeys(_BOOSTING, ("gbdt", "gbrt", "gbtree")),
     **dict.fromkeys(("bagging_freq", "subsample_freq"), (0, 1)),
     **dict.fromkeys(("is_unbalance", "linear_tree", "zero_as_missing", "reg_sqrt"), (False,)),
     **dict.fromkeys(("colsample_bylevel", "num_parallel_tree", "sigmoid", "use_missing"), (1,)),
     "tree_method": ("auto", "hist"),
     "grow_policy": ("lossguide", "depthwise"),
-    "data_sample_strategy": ("bagging",),
     "sampling_method": ("uniform",),
     "task": ("train",),
     "max_bin": (255,),
@@ -86,6 +86,8 @@ class Translation:
     def take(self, params: Mapping[str, Any]) -> None:
         """Add parameters by our names or their aliases. Of two for one setting, ours wins."""
         ours = TrainSettings.model_fields
+        if boosting := next((n for n in _BOOSTING if str(params.get(n)) == "goss"), None):
+            params = {**params, boosting: None, "data_sample_strategy": "goss"}
         for name in sorted(params, key=lambda name: name not in ours):
             value, setting = params[name], ALIASES.get(name, name)
             if value is None or name in _WITHOUT_EFFECT:
@@ -218,5 +220,7 @@ def _drop_unread(done: Translation, objective: Any) -> None:
         value = settings.pop(name, 1)
         if name == "scale_pos_weight" and value != 1:
             done.decline(name, value, "Only 'binary' uses it.")
+    for name in ("top_rate", "other_rate") * (settings.get("data_sample_strategy") != "goss"):
+        settings.pop(name, None)
     if "ndcg" not in metrics:
         settings.pop("eval_at", None)

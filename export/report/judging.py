@@ -3,7 +3,7 @@
 from treemill.export.report import blocks, charts
 from treemill.markup import literal
 from treemill.train.model.cross_validation import CROSS_VALIDATED
-from treemill.train.model.findings import LARGE_PSI, NOTABLE_PSI, Review
+from treemill.train.model.findings import LARGE_PSI, NOTABLE_PSI, Review, shift_of
 from treemill.train.model.model import Model
 from treemill.train.model.review.effects import effects_of
 
@@ -114,7 +114,7 @@ def drift(review: Review) -> str:
         (
             own.column,
             "" if own.psi is None else f"{own.psi:.3f}",
-            "large" if (own.psi or 0) >= LARGE_PSI else "notable" * ((own.psi or 0) >= NOTABLE_PSI),
+            shift_of(own.psi, review.drift.sampled_rows),
             *map(
                 blocks.percent, (own.training_missing, own.missing, own.training_unseen, own.unseen)
             ),
@@ -133,7 +133,7 @@ def drift(review: Review) -> str:
     legend = (
         f"The training rows against {review.drift.sampled_rows:,} rows of the evaluation. A "
         f"population stability index (PSI) counts as notable from {NOTABLE_PSI}, and as large from "
-        f"{LARGE_PSI}."
+        f"{LARGE_PSI}, beyond what chance gives so many rows."
     )
     legend += f" The other {len(columns) - len(lines):,} columns moved less." * (
         len(columns) > len(lines)

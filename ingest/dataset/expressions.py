@@ -114,7 +114,11 @@ def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.
         columns[name] = column
     with _explained(derived):
         frame = pl.from_arrow(pa.table(columns)).lazy().with_columns(widened)
-        return _to_arrow(_query(frame, derived.expression).collect()[_RESULT])
+        # Polars takes a lone row for a constant, and then rounds a quotient otherwise. Its
+        # streaming engine would make lone rows of a small batch.
+        frame = pl.concat([frame, frame], rechunk=True) if rows == 1 else frame
+        result = _query(frame, derived.expression).collect(engine="in-memory")
+        return _to_arrow(result[_RESULT])[:rows]
 
 
 def _query(frame: Any, expression: str) -> Any:

@@ -136,9 +136,19 @@ def _as_dates(texts: pa.Array) -> pa.Array | None:
 
 
 def _check_eras(name: str, texts: pa.Array, gap: float | str) -> None:
-    """Only text that differs in one run of digits, or after a year, sorts as its times do."""
+    """Only text that differs in one run of digits, or after a year, sorts as its times do.
+
+    Six or eight bare digits are a date, which must begin with its year and month.
+    """
     shapes = pc.replace_substring_regex(texts, "[0-9]", "0").unique().to_pylist()
-    if len(shapes) > 1 or not re.fullmatch(r"[^0]*(0+|0000([^0]+0+)+)[^0]*", shapes[0]):
+    is_day_first = shapes[0] in ("0" * 6, "0" * 8) and (
+        pc.match_substring_regex(texts, r"^[12]\d{3}(0[1-9]|1[012])").false_count
+    )
+    if (
+        is_day_first
+        or len(shapes) > 1
+        or not re.fullmatch(r"[^0]*(0+|0000([^0]+0+)+)[^0]*", shapes[0])
+    ):
         raise DataError(
             f"time is {name!r}, which is text such as {texts[-1].as_py()!r:.40}, and that may not "
             "sort as its times do. Use dates such as 2024-12-31, or numbers, or labels of one "

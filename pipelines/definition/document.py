@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import yaml
 
-from treemill.errors import ConfigError, suggestion
+from treemill.errors import ConfigError, suggestion, warn
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 20
@@ -144,6 +144,10 @@ class Document:
                     place,
                     f"the variable {name!r} has no value.{suggestion(name, self.variables)} "
                     f"Pass --var {name}=VALUE, or set it in the environment.",
+                )
+            if found == "" and not has_default and match[0] == text:
+                warn(
+                    f"{self.locate(place)}: the variable {name!r} is empty, and so is this setting."
                 )
             return str(found)
 

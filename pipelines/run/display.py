@@ -23,7 +23,7 @@ from treemill.pipelines.events import (
     Warned,
 )
 from treemill.pipelines.run.record import Record, check_replaceable
-from treemill.train.model.findings import NOTABLE_PSI
+from treemill.train.model.findings import shift_of
 
 log = logging.getLogger("treemill")
 
@@ -149,7 +149,7 @@ def _summarize(record: Record) -> None:
         ]
         rows += _headed(f"By {found['by']}", groups, _GROUPS_SHOWN)
     for drift in record.drift:
-        moved = [own for own in drift["columns"] if (own["psi"] or 0) >= NOTABLE_PSI]
+        moved = [own for own in drift["columns"] if shift_of(own["psi"], drift["sampled_rows"])]
         lines = [
             f"{literal(own['column'])} in {drift['stage']}: PSI {own['psi']:.2f}" for own in moved
         ]

@@ -131,6 +131,10 @@ class Stage(PickledByExportedName, BaseModel):
         """
         return {}
 
+    def is_gate(self) -> bool:
+        """Say whether it may reject its input, of which nothing may then be written before it."""
+        return False
+
     def input_fault(self, given: type) -> str | None:
         """Say what, if anything, is wrong with an input of type `given`, which `takes` allows."""
         return None

@@ -144,7 +144,45 @@ def test_a_late_gate_and_a_missing_column_are_found_before_training(tmp_path):
     pq.write_table(ROWS.drop_columns("y"), tmp_path / "holdout.parquet")
     start = tm.Read(ROWS, label="y"), tm.Bin(), tm.Train(objective=lambda *_: pytest.fail("ran"))
     gate = tm.Evaluate(tmp_path / "holdout.parquet", require={"auc": 0.7})
-    with pytest.raises(tm.ConfigError, match="Put Evaluate before Export"):
-        tm.Pipeline(*start, tm.Export(tmp_path / "out"), gate)
+    export, score = tm.Export(tmp_path / "out"), tm.Score(ROWS, tmp_path / "scores")
+    for late in (
+        [export, gate],
+        [export, tm.Evaluate(ROWS), gate],
+        [score, gate],
+        [tm.Branch(published=[export], judged=[gate])],
+    ):
+        with pytest.raises(tm.ConfigError, match=r"Put Evaluate before (Export|Score)"):
+            tm.Pipeline(*start, *late)
+    tm.Pipeline(*start[:2], tm.Branch(one=[start[2], export], other=[start[2], gate]))
     with pytest.raises(tm.DataError, match="label was 'y'"):
         tm.Pipeline(*start, gate).run()
+
+
+def test_a_baseline_gets_the_same_rows_and_no_offsets_that_it_never_had():
+    rows = ROWS.append_column("o", [np.linspace(-1, 1, len(ROWS))])
+    derive = tm.Transform(columns={"x0": "x0 * 10", "z": "x1 + 1"})
+    read = tm.Read(rows, label="y", offset="o")
+    model = tm.Pipeline(
+        read, derive, tm.Bin(), tm.Train(objective="binary", num_iterations=2)
+    ).run()
+    older = model_of(ROWS)
+    gate = tm.Evaluate(rows, baseline=older, tolerance=9, offset="o", filter="x0 > 1 AND z > 0")
+    found, kept = (
+        gate.run(model).evaluation,
+        (ROWS["x0"].to_numpy() > 0.1) & (ROWS["x1"].to_numpy() > -1),
+    )
+    assert (found.rows, found.baseline) == (kept.sum(), older.evaluate(ROWS.filter(kept)))
+
+
+def test_a_rejected_model_never_takes_a_published_ones_place(tmp_path):
+    model = tm.Export(tmp_path / "out", formats=[]).run(model_of(ROWS)).model
+    for settings in ({"baseline": tmp_path / "out"}, {"require": {"auc": 1}}):
+        with pytest.raises(tm.ConfigError, match="Choose a file beside those"):
+            tm.Evaluate(ROWS, rejected=tmp_path / "out/model.treemill", **settings).run(model)
+
+
+def test_an_empty_variable_does_not_open_the_gate_unnoticed(tmp_path):
+    text = "stages:\n- evaluate:\n    source: rows/\n    model: new/\n    baseline: ${old}"
+    (tmp_path / "job.yaml").write_text(text)
+    with pytest.warns(tm.TreemillWarning, match="line 5: the variable 'old' is empty"):
+        tm.Pipeline.from_yaml(tmp_path / "job.yaml", variables={"old": ""})

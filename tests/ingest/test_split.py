@@ -193,3 +193,19 @@ def test_what_would_spoil_a_split_is_refused():
         dataset(tm.Split(fraction=0.1), valid=0.1)
     with pytest.raises(tm.ConfigError, match="Put Split after"):
         dataset(tm.Split(folds=2)).map_batches(lambda table: table)
+
+
+@pytest.mark.parametrize("spelling", ["%d%m%Y", "%m%d%Y", "%m%Y"])
+def test_digits_that_do_not_begin_with_the_year_are_no_time(spelling):
+    def split(spelling):
+        days = (np.datetime64("2025-11-20") + np.arange(90)).tolist()
+        rows = {
+            "x": np.arange(90),
+            "y": np.arange(90) / 2,
+            "day": [f"{d:{spelling}}" for d in days],
+        }
+        return tm.Split(fraction=0.1, time="day").run(tm.Read(rows, label="y", exclude="day").run())
+
+    assert split("%Y%m%d").to_arrow("valid")["x"].to_pylist() == list(range(81, 90))
+    with pytest.raises(tm.DataError, match="may not sort as its times do"):
+        split(spelling)

@@ -204,3 +204,12 @@ def test_so_may_a_date_but_not_text_that_is_used_as_text():
     model = fitted(table, tm.Transform(columns={"day": "CAST(LEFT(day, 4) AS INT)"}))
     with pytest.raises(tm.DataError, match="'day' is int64"):
         model.predict({"day": [20240131]})
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32, np.float64])
+def test_a_row_alone_is_derived_as_it_is_among_others(dtype):
+    rows = pa.table({"x": (49 * np.arange(1, 9)).astype(dtype), "y": np.arange(8.0)})
+    stages = tm.Transform(columns={"q": "FLOOR(x / 49)"}), tm.Bin(), tm.Train(min_data_in_leaf=1)
+    model = tm.Pipeline(tm.Read(rows, label="y"), *stages).run(device="cpu")
+    alone = np.concatenate([model.encode(row) for row in rows.to_pylist()])
+    np.testing.assert_array_equal(alone, model.encode(rows))

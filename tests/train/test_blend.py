@@ -60,3 +60,13 @@ def test_what_cannot_be_blended_says_why():
     ]:
         with pytest.raises(tm.ConfigError, match=message):
             tm.Blend(weights=weights).run(models)
+
+
+def test_blending_different_quantiles_warns():
+    bins = bins_of(frame())
+    models = {
+        str(a): tm.Train(objective="quantile", alpha=a, num_iterations=1).run(bins)
+        for a in (0.1, 0.9)
+    }
+    with pytest.warns(tm.TreemillWarning, match="quantiles 0.1, 0.9"):
+        tm.Blend().run(models)

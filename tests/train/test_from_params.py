@@ -98,3 +98,10 @@ def test_one_warning_lists_all_that_is_not_honoured():
 def test_what_would_train_something_else_is_an_error(params, named):
     with pytest.raises(tm.ConfigError, match=named):
         tm.Train.from_params(params)
+
+
+def test_goss_is_taken_in_either_spelling():
+    wanted = tm.Train(data_sample_strategy="goss", top_rate=0.3)
+    for spelling in ("boosting_type", "data_sample_strategy"):
+        assert tm.Train.from_params({spelling: "goss", "top_rate": 0.3}) == wanted
+    assert tm.Train.from_params({"top_rate": 0.3}) == tm.Train()

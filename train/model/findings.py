@@ -13,7 +13,15 @@ from treemill.archive import Arrays
 
 NOTABLE_PSI, LARGE_PSI = 0.1, 0.25
 """The customary marks of a shift worth a look, and of one that calls for action."""
+_CHANCE_PSI = 40
+"""Divided by the rows, what a chi-squared statistic of 20 groups seldom exceeds."""
 _MOST_DRIFT_LISTED = 200
+
+
+def shift_of(psi: float | None, rows: int) -> str:
+    """Call a PSI 'large', 'notable' or nothing, allowing for chance in a sample of so many rows."""
+    beyond = (psi or 0) - _CHANCE_PSI / max(rows, 1)
+    return "large" if beyond >= LARGE_PSI else "notable" * (beyond >= NOTABLE_PSI)
 
 
 class Finding(BaseModel):

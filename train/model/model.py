@@ -29,7 +29,7 @@ from treemill.train.model.importing.loading import load_any
 from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
 from treemill.train.model.prediction import E, Prediction, Predictor, scoring
 from treemill.train.model.review.measuring import Yardstick, review
-from treemill.train.model.review.reading import Selection
+from treemill.train.model.review.selection import Selection
 
 ENGINES: Mapping[str, type[Engine]] = MappingProxyType({"native": NativeEngine, "fil": FilEngine})
 

@@ -15,6 +15,8 @@ from treemill.train.sets.scored import ScoredSet
 
 _ONE_SCORE_EACH: tuple[Link, ...] = ("identity", "sigmoid", "exp")
 DEFAULT_ALPHA, DEFAULT_POWER, DEFAULT_DEPTHS = 0.9, 1.5, (1, 2, 3, 4, 5)
+STEADY_DEPTH = 10
+"""Models are compared by NDCG at this depth, since at the first default one it is too noisy."""
 DEFAULT_SETTINGS: Mapping[str, Any] = MappingProxyType(
     {
         "alpha": DEFAULT_ALPHA,

@@ -40,7 +40,8 @@ class GradedSet:
         worker, starts = rows.worker, rows.binned.query_starts
         if starts is None:
             raise ConfigError(
-                f"{user!r} needs queries, and {rows.source.where} has none. Give Read a query."
+                f"{user!r} needs queries, and {rows.source.where} has none. Name their column "
+                "in query."
             )
         if rows.outputs.count > 1:
             raise ConfigError(f"{user!r} needs one score a row; choose another metric.")

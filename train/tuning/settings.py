@@ -7,6 +7,7 @@ from pydantic import Field, WithJsonSchema, model_validator
 
 from treemill.errors import ConfigError, suggestion
 from treemill.train.foreign_names import ADVICE
+from treemill.train.objectives.metric_kinds import STEADY_DEPTH
 from treemill.train.settings import Positive, TrainSettings
 from treemill.train.tuning.space import Range
 
@@ -18,8 +19,6 @@ _NOT_SEARCHED = (
 """Trials must agree in these to be compared and blended."""
 _SPACE: dict[str, Any] = {"type": "object", "additionalProperties": {"type": ["array", "object"]}}
 _STOPS_EARLY: dict[str, Any] = {"early_stopping_round": 1}
-_RANKING_METRIC = "ndcg@10"
-"""The first of Train's, ndcg@1, is too noisy to choose by."""
 
 
 class TuneSettings(TrainSettings):
@@ -50,7 +49,7 @@ class TuneSettings(TrainSettings):
             if name in self.model_fields_set
         }
         if self.make_objective().ranks and self.metric is None and "eval_at" not in given:
-            given["metric"] = _RANKING_METRIC
+            given["metric"] = f"ndcg@{STEADY_DEPTH}"
         return given
 
     def with_chosen(self, chosen: Mapping[str, Any]) -> TrainSettings:

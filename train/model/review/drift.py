@@ -12,6 +12,7 @@ from treemill.train.model.findings import ColumnDrift, Drift
 
 _GROUPS = {"category": 20}
 """Into how many groups of equally many training rows a feature's bins go. Other kinds have 10."""
+_CAPPINGS = 6
 _LEAST_SHARE = 1e-4
 """Stands for an empty group, whose logarithm would be infinite."""
 
@@ -60,6 +61,8 @@ def stability_index(feature: Feature, counts: NDArray[np.int64]) -> float:
     if feature.kind == "category":
         present = present[:, np.argsort(-present[0], kind="stable")]
     before, wanted = present[0], _GROUPS.get(feature.kind, 10)
+    for _ in range(_CAPPINGS):  # A bin with most of the rows takes one group, and leaves the rest.
+        before = np.minimum(before, -(-before.sum() // min(wanted, np.count_nonzero(before) or 1)))
     middles = (2 * before.cumsum() - before) * wanted // max(2 * before.sum(), 1)
     # A bin that training left empty goes with the next that it filled, or else with the last.
     filled = np.flatnonzero(before)

@@ -19,8 +19,9 @@ from treemill.train.model.review.drift import drift_of
 from treemill.train.model.review.effects import effects_of
 from treemill.train.model.review.plots import Vector, plots_of
 from treemill.train.model.review.profile import facts_of
-from treemill.train.model.review.reading import ScoredRows, Selection, score_rows
-from treemill.train.objectives.metric_kinds import MetricScope
+from treemill.train.model.review.reading import ScoredRows, score_rows
+from treemill.train.model.review.selection import Selection
+from treemill.train.objectives.metric_kinds import DEFAULT_DEPTHS, STEADY_DEPTH, MetricScope
 from treemill.train.objectives.table import (
     MetricChoice,
     built_metrics,
@@ -40,6 +41,8 @@ class Yardstick:
         """`metric` is as in `Train`. Those in `also` follow it."""
         self._settings = model.metric_settings
         objective, depths = objective_named(model.objective), self._settings["eval_at"]
+        if metric is None and tuple(depths) == DEFAULT_DEPTHS:
+            depths = [STEADY_DEPTH]
         given = metric if metric is None or isinstance(metric, list | tuple) else [metric]
         try:
             if not all(isinstance(own, str) or callable(own) for own in given or ()):
@@ -87,6 +90,7 @@ def review(
     context: Context,
     *,
     unseen: Unseen = "missing",
+    baseline: ModelContents | None = None,
     for_report: bool = False,
 ) -> Review:
     """Measure a model on a source. Every worker must call this, and gets the same."""
@@ -94,6 +98,10 @@ def review(
     found = _read(predictor, source, selection, unseen, context)
     if context.collective.rank == 0:
         warn_of_loss(found.sample.presence(model.schema), model.schema, source)
+    before = None
+    if baseline:
+        same = _for_baseline(selection, model, baseline)
+        before = _measure_baseline(baseline, model, source, same, found.chosen, yardstick, context)
     with CPU.active(context.threads):
         rows = _scored(model, found.labels, found.scores)
         return Review(
@@ -103,20 +111,34 @@ def review(
             by=selection.by,
             groups=tuple(_group(model, found, value, yardstick) for value in found.groups),
             drift=drift_of(model, found.sample),
+            baseline=before,
+            baseline_fingerprint=baseline.fingerprint if baseline else None,
             plots=plots_of(model, [(rows, found.scores)]) if for_report else (),
             effects=effects_of(model, found.sample.values) if for_report else None,
         )
 
 
-def measure_baseline(
+def _for_baseline(selection: Selection, model: ModelContents, baseline: ModelContents) -> Selection:
+    """A baseline has its own derived columns, and offsets only if it was trained with some."""
+    is_derived = selection.reads_derived(model.schema) or selection.reads_derived(baseline.schema)
+    return replace(
+        selection,
+        by=None,
+        filter=None if is_derived else selection.filter,
+        offset=selection.offset if baseline.schema.offsets else False,
+    )
+
+
+def _measure_baseline(
     baseline: ModelContents,
     model: ModelContents,
     source: Source,
     selection: Selection,
+    rows: Vector,
     yardstick: Yardstick,
     context: Context,
 ) -> dict[str, float]:
-    """Return the metrics of another model on the labels and weights that `model` is judged on."""
+    """Return another model's metrics on the rows, labels and weights that `model` is judged on."""
     names = [name for name in yardstick.metrics if yardstick.suits(name, baseline)]
     if (first := next(iter(yardstick.metrics))) not in names:
         raise ConfigError(
@@ -125,8 +147,7 @@ def measure_baseline(
         )
     try:
         baseline = _on_the_labels_of(model, baseline, quiet=context.collective.rank > 0)
-        selection, context = replace(selection, by=None), context.beside(source.device)
-        found = _read(Predictor(baseline), source, selection, "missing", context)
+        found = _read(Predictor(baseline), source, selection, "missing", context, rows)
         with CPU.active(context.threads):
             return yardstick.measure(baseline, _scored(baseline, found.labels, found.scores), names)
     except DataError as error:
@@ -154,14 +175,19 @@ def _on_the_labels_of(model: ModelContents, baseline: ModelContents, quiet: bool
 
 
 def _read(
-    predictor: Predictor, source: Source, selection: Selection, unseen: Unseen, context: Context
+    predictor: Predictor,
+    source: Source,
+    selection: Selection,
+    unseen: Unseen,
+    context: Context,
+    only: Vector | None = None,
 ) -> ScoredRows:
     model = predictor.model
     if model.classes and isinstance(model.classes[0], str):  # A CSV file's "007" is a class.
         label = model.schema.labels[0] if selection.label is None else selection.label
         source = source.with_text([label] if isinstance(label, str) else [])
     stream = selection.stream(model.schema, source, context.collective)
-    found = score_rows(predictor, stream, selection.by, unseen, context)
+    found = score_rows(predictor, stream, selection.by, unseen, context, only)
     labels, objective = found.labels, objective_named(model.objective)
     with CPU.active(context.threads):
         labels.require_finite()

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::treemill.TreemillWarning")
 def rows_of(seed, count=3000, **changes):
     random = np.random.default_rng(seed)
     columns = {name: random.normal(size=count) for name in "abc"}
+    columns["rare"] = random.random(count) * (random.random(count) < 0.1)
     columns["flag"] = random.random(count) < 0.03
     columns["city"] = random.choice([*"pppqqrst", None], count).tolist()
     columns["code"] = random.integers(0, 5, count).astype(float)
@@ -38,6 +39,7 @@ def trained(*stages, **bin_settings):
         ("c", lambda x: x + 0.5),
         ("a", lambda x: x * 2),
         ("b", lambda x: np.where(x > 1, np.nan, x)),
+        ("rare", lambda x: x * 1000),
         ("flag", lambda x: x | (np.arange(len(x)) % 5 == 0)),
         ("city", lambda x: ["t" if own == "p" else own for own in x]),
     ],
@@ -106,10 +108,19 @@ def test_the_model_keeps_each_features_rows_by_bin(device, tmp_path):
 def test_a_blend_of_different_bins_finds_no_drift_in_its_own_rows():
     branch = {str(n): [tm.Bin(max_bin=n), tm.Train(num_iterations=1)] for n in (7, 50)}
     model = trained(tm.Branch(**branch), tm.Blend())
-    assert model.evaluate(rows_of(0)).drift["psi"].to_pylist() == [0] * 6
+    assert model.evaluate(rows_of(0)).drift["psi"].to_pylist() == [0] * 7
 
 
 def test_a_model_without_a_profile_still_tells_of_unseen_values():
     model = replace(trained(), profile=None)
     first = model.evaluate(rows_of(1, city=lambda x: ["new", *x[1:]])).drift.to_pylist()[0]
     assert (first["column"], first["psi"], first["unseen"]) == ("city", None, 0.00033)
+
+
+def test_chance_in_a_few_rows_is_not_pointed_out(tmp_path, capsys):
+    trained().save(tmp_path / "model")
+    for rows, is_named in ((rows_of(1, 50), False), (rows_of(1, 500, a=lambda x: x + 1), True)):
+        tm.Pipeline(tm.Score(rows, tmp_path / "scores", model=tmp_path / "model")).run(
+            progress=True
+        )
+        assert ("Drift " in capsys.readouterr().out) == is_named

@@ -4,6 +4,7 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 import pytest
@@ -13,7 +14,7 @@ import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.train.frames import BIN, frame, read, run_stages
 from treemill.device import Device
-from treemill.train.model.review import reading
+from treemill.train.model.review import groups
 
 QUICK = {"num_iterations": 4, "num_leaves": 6, "min_data_in_leaf": 5}
 
@@ -59,10 +60,10 @@ def test_groups_match_scikit_learn_and_one_class_leaves_a_metric_undefined():
     day = [None if i % 7 == 0 else dt.date(2026, 1, 3 - i % 2) for i in range(600)]
     day[int(y.argmax())] = dt.date(2026, 1, 1)
     found = model.evaluate(rows.append_column("day", [day]), metric=["auc", "brier"], by="day")
-    groups, raw = found.groups.to_pylist(), model.predict(rows, raw=True)
-    assert [g["day"] for g in groups] == ["2026-01-01", "2026-01-02", "2026-01-03", None]
-    assert groups[0]["rows"] == 1 and math.isnan(groups[0]["auc"]) and groups[0]["brier"] > 0
-    for group in groups[1:]:
+    days, raw = found.groups.to_pylist(), model.predict(rows, raw=True)
+    assert [g["day"] for g in days] == ["2026-01-01", "2026-01-02", "2026-01-03", None]
+    assert days[0]["rows"] == 1 and math.isnan(days[0]["auc"]) and days[0]["brier"] > 0
+    for group in days[1:]:
         own = np.array([str(value) == str(group["day"]) for value in day])
         assert group["rows"] == own.sum()
         assert group["auc"] == pytest.approx(
@@ -197,7 +198,16 @@ def test_absent_roles_are_told_of_and_can_be_done_without():
     ],
 )
 def test_faults_are_named(options, error, message, monkeypatch):
-    monkeypatch.setattr(reading, "MOST_GROUPS", 10)
+    monkeypatch.setattr(groups, "MOST_GROUPS", 10)
     rows = frame("poisson")
     with pytest.raises(error, match=message):
         trained(rows, objective="poisson", num_iterations=1).evaluate(rows, **options)
+
+
+def test_a_ranker_is_judged_at_depth_ten_and_periods_are_groups():
+    rows = frame("lambdarank")
+    model, rows = trained(rows, objective="lambdarank"), rows.to_pandas()
+    rows["month"] = pd.PeriodIndex(np.where(rows["query"] % 2, "2026-01", "2025-12"), freq="M")
+    found = model.evaluate(rows, by="month")
+    assert found == model.evaluate(rows, metric="ndcg@10")
+    assert [own[:7] for own in found.groups["month"].to_pylist()] == ["2025-12", "2026-01"]
