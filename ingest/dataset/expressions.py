@@ -113,10 +113,11 @@ def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.
             column = _as_type(name, column, spelled, derived)
         columns[name] = column
     with _explained(derived):
-        frame = pl.from_arrow(pa.table(columns)).lazy().with_columns(widened)
         # Polars takes a lone row for a constant, and then rounds a quotient otherwise. Its
         # streaming engine would make lone rows of a small batch.
-        frame = pl.concat([frame, frame], rechunk=True) if rows == 1 else frame
+        table = pa.table(columns)
+        table = pa.concat_tables([table, table]).combine_chunks() if rows == 1 else table
+        frame = pl.from_arrow(table).lazy().with_columns(widened)
         result = _query(frame, derived.expression).collect(engine="in-memory")
         return _to_arrow(result[_RESULT])[:rows]
 

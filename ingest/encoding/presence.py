@@ -25,7 +25,8 @@ def spread_rows(rows: int, wanted: int) -> NDArray[np.int64]:
     """Return up to `wanted` ascending rows, one from each equal range, in step with no period."""
     count = min(rows, wanted)
     edges = np.arange(count + 1) * rows // max(count, 1)
-    places = np.arange(count) * (math.sqrt(5) - 1) / 2 % 1
+    places = np.arange(count) * (math.sqrt(5) - 1) / 2
+    places -= np.floor(places)
     return np.asarray(edges[:-1] + np.diff(edges) * places, np.int64)
 
 

@@ -61,11 +61,12 @@ def stability_index(feature: Feature, counts: NDArray[np.int64]) -> float:
     if feature.kind == "category":
         present = present[:, np.argsort(-present[0], kind="stable")]
     before, wanted = present[0], _GROUPS.get(feature.kind, 10)
-    for _ in range(_CAPPINGS):  # A bin with most of the rows takes one group, and leaves the rest.
-        before = np.minimum(before, -(-before.sum() // min(wanted, np.count_nonzero(before) or 1)))
+    filled = np.flatnonzero(before)
+    # A bin with most of the rows takes one group, and leaves the others to the rest.
+    for _ in range(_CAPPINGS if wanted * before.max(initial=0) > before.sum() else 0):
+        before = np.minimum(before, -(-before.sum() // min(wanted, len(filled))))
     middles = (2 * before.cumsum() - before) * wanted // max(2 * before.sum(), 1)
     # A bin that training left empty goes with the next that it filled, or else with the last.
-    filled = np.flatnonzero(before)
     nearest = filled.searchsorted(np.arange(len(before))).clip(0, len(filled) - 1)
     groups = np.append(wanted, middles[filled[nearest]] if len(filled) else middles)
     lines = (

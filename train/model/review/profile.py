@@ -15,8 +15,8 @@ from treemill.train.sets.labels import Labels, Outputs
 from treemill.train.sets.scored import ScoredSet, sum_labels
 from treemill.train.sets.worker import Worker
 
-_COUNTED_CELLS, _FEWEST_COUNTED, _MOST_COUNTED = 1 << 22, 4096, 1 << 16
-_SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 16, 100, 2000
+_COUNTED_CELLS, _FEWEST_COUNTED, _MOST_COUNTED = 1 << 22, 4096, 1 << 15
+_SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 15, 100, 1000
 
 
 def profile_of(
