@@ -56,16 +56,16 @@ class NativeEngine(Engine):
         self, forest: Forest, base_scores: NDArray[np.float32], features: int, device: Device
     ) -> None:
         super().__init__(forest, base_scores, features, device)
-        self._predictor = device.native.Predictor(forest, base_scores.tolist(), features)
+        self.native = device.native.Predictor(forest, base_scores.tolist(), features)
 
     def score(self, matrix: Array, rounds: range) -> Array:
         scores = self.device.xp.empty((len(matrix), len(self.base_scores)), np.float32)
-        self._predictor.score(matrix, *self.trees(rounds), scores)
+        self.native.score(matrix, *self.trees(rounds), scores)
         return scores
 
     def locate(self, matrix: Array, rounds: range) -> Array:
         """Return each row's leaf in each tree of `rounds`."""
         first, last = self.trees(rounds)
         leaves = self.device.xp.empty((len(matrix), last - first), np.int32)
-        self._predictor.locate(matrix, first, last, leaves)
+        self.native.locate(matrix, first, last, leaves)
         return leaves

@@ -1,7 +1,8 @@
 """A trained model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
+from functools import cache
 from types import MappingProxyType
 from typing import Any
 
@@ -82,6 +83,11 @@ class Model(PickledByExportedName, ModelContents):
         """
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ConfigError(f"engine is {engine!r}; choose {' or '.join(map(repr, ENGINES))}.")
+        is_one_row = type(data) is dict or (type(data) is np.ndarray and data.shape[:1] == (1,))
+        if is_one_row and engine == "native" and rounds is device is threads is None:
+            is_without_offsets = offset is False or (offset is None and not self.schema.offsets)
+            if is_without_offsets and (row := self._row_scorer(bool(raw), str(unseen))(data)) is not None:
+                return row
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
         if offsets is not None:
             data = self.encoder(unseen).open(data, threads)
@@ -197,6 +203,10 @@ class Model(PickledByExportedName, ModelContents):
     def _predictor(self) -> Predictor:
         # A copy of the fields, since a circle back to the model would delay freeing GPU memory.
         return Predictor(ModelContents(**{f.name: getattr(self, f.name) for f in fields(self)}))
+
+    @cached_property
+    def _row_scorer(self) -> Callable[[bool, Any], Callable[[Any], Array | None]]:
+        return cache(self._predictor.row_scorer)
 
     def __getstate__(self) -> bytes:
         """A pickle holds the model's file, which has a version and names no class."""

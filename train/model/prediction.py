@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -30,13 +31,13 @@ from treemill.ingest.sources.opening import open_source
 from treemill.ingest.tables.frames import Piece
 from treemill.train.links import apply_link
 from treemill.train.model.contents import ModelContents
-from treemill.train.model.engines import Engine
+from treemill.train.model.engines import Engine, NativeEngine
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
 
 
-@dataclass(slots=True)  # A frozen one takes longer to make, which shows in the time for one row.
+@dataclass(frozen=True)
 class Prediction(Generic[E]):
     """What is wanted of each row: the `width` values of `dtype` that `work` gets from an engine.
 
@@ -136,6 +137,27 @@ class Predictor:
 
         return self._kept(kind, _card(device), build)
 
+    def row_scorer(self, raw: bool, unseen: Unseen) -> Callable[[Any], Array | None]:
+        """Return what scores one row with all rounds, and gives None for any other input.
+
+        Threads can share a model only while they are outside Python, so all that does not depend
+        on the row is settled here. One row starts no threads.
+        """
+        encode, model = self.encoder(unseen).encode_few, self.model
+        engine = cache(lambda: self.engine(NativeEngine, CPU).native)
+        link, trees, outputs = "identity" if raw else model.link, model.forest.trees, model.outputs
+        shape, linked = (1,) if outputs == 1 else (1, outputs), CPU.native.apply_link
+
+        def score_row(data: Any) -> Array | None:
+            if (row := encode(data)) is None or len(row) != 1:
+                return None
+            scores = np.empty(shape, np.float32)
+            engine().score(row, 0, trees, scores)
+            linked(link, scores, outputs)
+            return scores
+
+        return score_row
+
     def run(
         self,
         wanted: Prediction[E],
@@ -153,11 +175,8 @@ class Predictor:
         schema, encoder = self.model.schema, self.encoder(unseen)
         on_host = (wanted.engine.default_device if device is None else device) in (None, "cpu")
         if on_host and (few := encoder.encode_few(data)) is not None:
-            engine = self.engine(wanted.engine, CPU)
-            if len(few) == 1 and wanted.engine.default_device is None:  # Ours start no threads.
-                return wanted.work(engine, few, offsets)
             with CPU.active(threads):
-                return wanted.work(engine, few, offsets)
+                return wanted.work(self.engine(wanted.engine, CPU), few, offsets)
         if (matrix := encoder.as_frame(data)) is None:
             data = encoder.open(data, threads)
         home, rows = (device_of(data), len(data)) if matrix else (data.device, data.rows)
