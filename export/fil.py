@@ -5,6 +5,7 @@ from typing import Any, Literal
 from treemill.device import DeviceName, choose_device
 from treemill.errors import ConfigError
 from treemill.export.formats.format import check_is_model
+from treemill.export.formats.links import warn_of_lost_link
 from treemill.export.formats.treelite import model_checkpoint
 from treemill.train.model.fil import load_fil
 from treemill.train.model.model import Model
@@ -21,4 +22,7 @@ def to_fil(
     check_is_model(model, "to_fil")
     if precision not in ("single", "double"):
         raise ConfigError(f"precision is {precision!r}; choose 'single' or 'double'.")
-    return load_fil(model_checkpoint(model, model.link), choose_device(device), precision)
+    if model.link == "sort":
+        warn_of_lost_link(model)
+    link = "identity" if model.link == "sort" else model.link
+    return load_fil(model_checkpoint(model, link), choose_device(device), precision)

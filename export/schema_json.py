@@ -92,9 +92,11 @@ def render(model: Model) -> str:
         "features": schema["features"],
         "derived": schema["derived"],
     }
+    if model.link == "sort":
+        document["encoding"] = _ENCODING | {"sort": "The link 'sort' puts a row's scores in rising order."}
     if model.statistics:
         # A client of version 1 would send rows that are too short, so this is another version.
-        document |= {"version": 2, "encoding": _ENCODING | _STATISTICS}
+        document |= {"version": 2, "encoding": document["encoding"] | _STATISTICS}
         document["statistics"] = list(_statistics(model, names[len(model.cuts) :]))
     # JSON has no infinity, which a category may be, but readers round this number to it.
     return _INFINITY.sub(r"\g<1>1e999", json.dumps(document, indent=2)) + "\n"

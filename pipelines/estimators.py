@@ -168,6 +168,11 @@ class TreemillClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
                 f"objective is {self.objective!r}, which gives no probabilities; leave it out, or "
                 "use the Train stage."
             )
+        if self.positive_class is not None:
+            raise EstimatorError(
+                "scikit-learn's scorers take the later class for positive, so leave positive_class "
+                "out. Give class_weight in place of scale_pos_weight, or use the Train stage."
+            )
         labels = host_labels(y, flat=True)
         check_classification_targets(labels)
         values = np.unique(labels)

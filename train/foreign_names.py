@@ -35,6 +35,7 @@ _NEAREST = {
     "gradient_bits": "use_quantized_grad num_grad_quant_bins gpu_use_dp",
     "scale_pos_weight": "is_unbalance unbalance unbalanced_sets",
     "alpha": "huber_slope",
+    "positive_class": "pos_label",
     "metric": "feval",
 }
 _EXPLAINED = {
@@ -49,7 +50,7 @@ _EXPLAINED = {
     "Use Read's valid.": "valid valid_sets eval_set evals",
     "Put Split(folds=...) before Bin.": "nfold folds cv",
     "Use Read's offset.": "init_score base_margin",
-    "Use Read's weight.": "class_weight sample_weight",
+    "Use Read's weight.": "sample_weight",
     "treemill has nothing like it.": "min_data_in_bin linear_tree",
     "Give run() the device.": "device device_type tree_method",
     "Give run() the threads.": "threads num_threads num_thread nthread nthreads n_jobs",

@@ -11,7 +11,7 @@ from treemill.errors import ConfigError, suggestion
 from treemill.limits import MOST_LEAVES
 from treemill.train.foreign_names import ADVICE, ALIASES
 from treemill.train.objectives.custom import CustomObjective
-from treemill.train.objectives.table import METRICS, OBJECTIVES, metric_kind, our_name
+from treemill.train.objectives.table import METRICS, OBJECTIVES, can_judge, metric_kind, our_name
 from treemill.train.settings import TrainSettings, optional_settings
 
 Library: TypeAlias = Literal["lightgbm", "xgboost"]
@@ -117,7 +117,7 @@ class Translation:
         kept = []
         for metric in metric_names(metrics, by_class=link == "softmax"):
             try:
-                fits = callable(metric) or link in (None, *metric_kind(metric).links)
+                fits = callable(metric) or not link or can_judge(metric_kind(metric), objective, link)
             except ValueError:
                 fits = False
             if fits:

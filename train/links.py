@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from treemill.device import Array, device_of
 
-Link: TypeAlias = Literal["identity", "sigmoid", "softmax", "exp"]
+Link: TypeAlias = Literal["identity", "sigmoid", "softmax", "exp", "sort"]
 
 
 def apply_link(link: Link, scores: Array) -> Array:

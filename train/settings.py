@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
+from treemill.limits import MOST_OUTPUTS
 from treemill.stage import Stage, one_of
 from treemill.train.foreign_names import ADVICE
 from treemill.train.model.model import Model, load
@@ -48,6 +49,14 @@ def _listed(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.tolist()
     return value if value is None or isinstance(value, list | tuple | range) else (value,)
+
+
+def _unlisted(value: Any) -> Any:
+    """Let a list of one stand for its item."""
+    items = value.tolist() if isinstance(value, np.ndarray) else value
+    if isinstance(items, list | tuple) and not items:
+        raise ValueError("give at least one")
+    return items[0] if isinstance(items, list | tuple) and len(items) == 1 else items
 
 
 Function = Callable[..., Any]
@@ -150,14 +159,24 @@ class TrainSettings(Stage):
 
     boost_from_average: bool = True
     """Start from a constant fitted to the labels, which is added to any offsets."""
-    alpha: Factor = DEFAULT_ALPHA
-    """The quantile for 'quantile'; for 'huber', the error at which the loss turns linear."""
+    alpha: Annotated[Factor | tuple[Factor, ...], BeforeValidator(_unlisted)] = DEFAULT_ALPHA
+    """The quantile for 'quantile', or several; for 'huber', where the loss turns linear."""
     tweedie_variance_power: Annotated[float, Field(ge=1, lt=2)] = DEFAULT_POWER
     """From 1, which is Poisson, towards 2, which is gamma."""
     poisson_max_delta_step: Annotated[float, Field(ge=0, le=20)] = 0.7
     """Damps the steps of 'poisson', whose hessians grow by the exponential of this."""
     scale_pos_weight: Factor = 1.0
     """Multiplies the weights of the positive rows in 'binary'."""
+    positive_class: StrictBool | int | float | str | None = None
+    """The class whose chance 'binary' predicts. By default the later in sorted order."""
+    class_weight: Literal["balanced"] | dict[StrictBool | int | float | str, Amount] | None = None
+    """Multiplies the training rows' weights by class. 'balanced' gives all classes as many rows."""
+    aft_loss_distribution: Literal["normal", "logistic", "extreme"] = "normal"
+    """For 'aft', how the log of the time varies about the score."""
+    aft_loss_distribution_scale: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0
+    """For 'aft', how widely."""
+    num_outputs: Annotated[int, Field(ge=1, le=MOST_OUTPUTS)] | None = None
+    """How many scores your own objective gives a row, if not one for each label."""
     num_class: Annotated[int, Field(ge=2)] | None = None
     """Gives your own objective a score for each class. 'multiclass' counts them itself."""
     lambdarank_truncation_level: Positive = 30
@@ -253,7 +272,7 @@ class TrainSettings(Stage):
     @model_validator(mode="after")
     def _check_against_objective(self) -> Self:
         objective = objective_named(self.objective_name)
-        kinds = fitting_kinds(self.metrics, objective.name, objective.link)
+        kinds = fitting_kinds(self.metrics, objective.name, self.make_objective().model_link)
         read = {"objective", *objective.settings(), *(kind.setting for kind in kinds)}
         for name, readers in optional_settings().items():
             if name not in read and getattr(self, name) != type(self).model_fields[name].default:
@@ -291,6 +310,8 @@ class TrainSettings(Stage):
             raise ValueError("early_stopping_min_delta needs early_stopping_round; set that too")
         if self.category_statistics and self.init_model is not None:
             raise ValueError("a model cannot be continued with category_statistics; train anew")
+        if self.num_class and self.num_outputs:
+            raise ValueError("num_class and num_outputs exclude each other; choose one")
         if self.split_outputs and self.split_gradients:
             raise ValueError("split_outputs and split_gradients exclude each other; choose one")
         if self.split_outputs and self.multi_strategy == "one_output_per_tree":

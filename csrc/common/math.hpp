@@ -22,6 +22,17 @@ TREEMILL_INLINE float exact_exp(float x) {
   return (1.f + (r + r * r * series)) * power;
 }
 
+// To a relative 1e-15. The argument is held to [-700, 700].
+TREEMILL_INLINE double precise_exp(double x) {
+  constexpr double kRounder = 0x1.8p52;
+  x = clamped(x, -700., 700.);
+  const double shifted = x * 1.4426950408889634 + kRounder, k = shifted - kRounder;
+  const double r = (x - k * 0x1.62e42fp-1) - k * 0x1.df473de6af279p-26;  // log 2, in two parts
+  double series = 1;
+  for (int n = 13; n > 0; --n) series = 1 + series * r * (1. / n);
+  return series * bit_cast<double>((bit_cast<uint64_t>(shifted) + 1023) << 52);
+}
+
 // For positive normal numbers, to a relative 1e-15.
 TREEMILL_INLINE double exact_log(double x) {
   constexpr uint64_t kSqrtHalf = 0x3fe6a09e667f3bcd;

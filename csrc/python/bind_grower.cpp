@@ -11,7 +11,7 @@ using GradientPair =
 using BinsAndScores = py::typing::Tuple<BinMatrix, Span<float>>;
 using AllReduceFunction = py::typing::Callable<void(py::str, py::int_, py::int_, py::int_)>;
 using RefitParts =
-    py::typing::Tuple<Span<int32_t>, Span<double>, py::typing::Callable<void(py::int_)>>;
+    py::typing::Tuple<Span<int32_t>, Span<double>, py::typing::Callable<void(py::int_, py::int_)>>;
 using py::typing::Optional;
 
 Gradients gradients_of(const py::tuple& pair) {
@@ -74,9 +74,9 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
   if (!refit.is_none()) {
     const py::tuple parts = refit;
     input.refit = {parts[0].cast<Span<int32_t>>(), parts[1].cast<Span<double>>(),
-                   [call = py::handle(parts[2])](int32_t leaves) {
+                   [call = py::handle(parts[2])](int32_t tree, int32_t leaves) {
                      const py::gil_scoped_acquire gil;
-                     call(leaves);
+                     call(tree, leaves);
                    }};
   }
   return {

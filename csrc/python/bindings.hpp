@@ -51,6 +51,8 @@ void bind_statistics(py::module_& module);
 
 void bind_objectives(py::module_& module);
 
+void bind_survival(py::module_& module);
+
 void bind_grower(py::module_& module);
 
 void bind_predict(py::module_& module);

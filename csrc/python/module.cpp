@@ -12,6 +12,7 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
   treemill::bind_statistics(module);
 
   treemill::bind_objectives(module);
+  treemill::bind_survival(module);
 
   treemill::bind_grower(module);
 

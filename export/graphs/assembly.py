@@ -82,6 +82,8 @@ def _offset(name: str, column: Tensor) -> Tensor:
 def _linked(model: Model, scores: Tensor) -> Tensor:
     if model.link == "identity":
         return scores
+    if model.link == "sort":
+        return apply("TopK", scores, constant([model.outputs]), axis=1, largest=0)
     # In float32, onnxruntime's sigmoid loses every digit of a small probability.
     wide = scores.cast(np.float64)
     if model.link == "softmax":

@@ -35,6 +35,8 @@ _AXES = {
     "residuals": ("prediction", "label - prediction"),
     "errors": ("label - prediction", "share of rows"),
     "ranks": ("position", "mean grade"),
+    "coverage": ("quantile", "share of labels at or below it"),
+    "survival": ("time", "share without the event"),
 }
 _LONGEST_LABEL = 32
 _drawing = threading.Lock()  # Matplotlib's settings are global.
@@ -70,17 +72,16 @@ def plot(points: Plot, *, named: bool) -> str:
             if own.low:
                 colour = lines[-1].get_color()
                 axes.fill_between(own.x, own.low, own.high, color=colour, alpha=0.15, linewidth=0)
-        if points.kind in ("roc", "calibration"):
+        if points.kind in ("roc", "calibration", "coverage"):
             top = max(max(*own.x, *own.y) for own in points.series)
             axes.plot([0, top], [0, top], **_REFERENCE)
         elif points.kind == "ranks":
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        else:
+        elif points.kind != "survival":
             (axes.axhline if points.kind == "residuals" else axes.axvline)(0, **_REFERENCE)
-        if named or points.kind == "ranks":
+        if len(points.series) > 1 or (named and points.series[0].name):
             names = [_label(own.name) for own in points.series]
-            place: Any = "lower right" if points.kind in ("roc", "calibration") else "upper right"
-            axes.legend(lines, names, frameon=False, loc=place)
+            axes.legend(lines, names, frameon=False)
         axes.set(xlabel=_AXES[points.kind][0], ylabel=_AXES[points.kind][1])
 
     return _svg(draw)

@@ -13,6 +13,8 @@ _CAPTIONS = {
     "calibration": "Calibration",
     "residuals": "Mean residual, with the 10th to 90th percentile",
     "errors": "Residuals, without the outermost 2%",
+    "coverage": "Coverage",
+    "survival": "Survival",
     "ranks": "Mean grade by position in the query",
 }
 

@@ -187,6 +187,8 @@ class TargetCollector:
             for row, column in zip(values, map(_numbers, columns), strict=True):
                 row[:] = column if rows is None else column[rows]
         wrong = xp.isinf(values) if role == "label" and len(names) > 1 else ~xp.isfinite(values)
+        if role == "label" and len(names) == 2:  # It may be a time's open upper bound.
+            wrong[1] &= values[1] < 0
         if role == "weight":
             wrong |= values < 0
         if wrong.any():

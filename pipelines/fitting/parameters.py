@@ -82,6 +82,7 @@ class Parameterised(BaseEstimator):  # type: ignore[misc]
             name: value
             for name, value in vars(self).items()
             if name in TrainSettings.model_fields
+            and name not in _READ_ELSEWHERE
             and not _is_default(value, self._defaults.get(name))
         }
         foreign = {n: v for n, v in vars(self).items() if n in _TRANSLATED}

@@ -35,7 +35,7 @@ class Booster:
         sets = [(None, data.train), *valid.items()]
         labels = [Labels(name, rows, data.schema, worker) for name, rows in sets]
         for each in labels:
-            each.require_finite()
+            each.require_finite(unless_bounds=settings.make_objective().takes_bounds)
         problem = Problem.pose(settings, labels[0], initial, classes)
         if initial:
             check_continuation(initial, problem, data)
@@ -52,7 +52,7 @@ class Booster:
             forest=initial.forest if initial else Forest.empty(problem.leaf_width),
             base_scores=initial.base_scores if initial else problem.base_scores(self._train),
             objective=settings.objective_name,
-            link=problem.objective.link,
+            link=problem.objective.model_link,
             classes=problem.outputs.classes,
             parameters=settings.plain_values(),
             history={name: {metric: [] for metric in settings.metrics} for name in judged},

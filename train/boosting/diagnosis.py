@@ -26,7 +26,7 @@ def diagnose(model: Model, settings: TrainSettings) -> str | None:
         return fault
     # Later leaves are smaller than the first round's, and one below half a rounding adds nothing.
     roundings = np.spacing(abs(model.base_scores))
-    if model.link == "identity" and (_mean_leaves(model, 0) < 8 * roundings).any():
+    if model.link in ("identity", "sort") and (_mean_leaves(model, 0) < 8 * roundings).any():
         return (
             "The trees' steps are too small beside the labels' mean for float32 scores to hold "
             "them, so the model fits poorly. Subtract a constant from the labels, or raise "

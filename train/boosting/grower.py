@@ -96,7 +96,7 @@ class Grower:
             first_row=binned.first_row,
             total_rows=binned.total_rows,
             all_reduce=worker.reduce_in_place if worker.collective.size > 1 else None,
-            refit=self._problem.objective.refit(train, min(settings.num_leaves, MOST_LEAVES)),
+            refit=self._problem.objective.refit(train, min(settings.num_leaves, MOST_LEAVES), train.outputs.count // self._problem.leaf_width),
         )
 
 

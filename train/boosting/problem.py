@@ -14,6 +14,7 @@ from treemill.train.objectives.metric_kinds import MetricScope
 from treemill.train.objectives.metrics import Metric
 from treemill.train.objectives.objective import Objective
 from treemill.train.objectives.table import built_metrics
+from treemill.train.sets.class_weights import class_weighted
 from treemill.train.sets.labels import Classes, Labels, Outputs, listing
 from treemill.train.sets.scored import ScoredSet
 from treemill.train.settings import TrainSettings
@@ -61,6 +62,8 @@ class Problem:
     def scored(self, labels: Labels) -> ScoredSet:
         """Check one set's labels against the objective, and give its rows scores of zero."""
         self.objective.check_labels(labels)
+        if self.settings.class_weight and labels.valid_name is None:
+            labels = class_weighted(labels, self.outputs.classes, self.settings.class_weight)
         return ScoredSet(labels, self.outputs)
 
     def base_scores(self, rows: ScoredSet) -> NDArray[np.float32]:
@@ -103,12 +106,14 @@ def check_continuation(start: Model, problem: Problem, data: BinnedDataset) -> N
             "init_model was trained on other features, cuts or categories than these bins have. "
             "Bin the data with Bin(like=model)."
         )
-    if (start.link, start.outputs) != (problem.objective.link, problem.outputs.count):
+    if (start.link, start.outputs) != (problem.objective.model_link, problem.outputs.count):
         raise ConfigError(
             f"init_model has {start.outputs} output(s) of the objective {start.objective!r}, which "
             f"{problem.outputs.count} of {problem.objective.name!r} cannot continue. Use the same "
             "objective and labels."
         )
+    if start.link == "sort" and tuple(start.metric_settings["alpha"]) != problem.settings.alpha:
+        raise ConfigError(f"init_model has the quantiles {start.metric_settings['alpha']}. Give alpha those.")
     before, now = start.schema.labels, data.schema.labels
     if any(old != new and new in before for old, new in zip(before, now, strict=False)):
         raise ConfigError(

@@ -144,8 +144,10 @@ def _targets(rows: ScoredSet) -> tuple[Array, list[str]]:
     """Return the labels to average, and the means' names. The rarest classes count as one more."""
     schema: Schema = rows.source.schema
     if not rows.outputs.score_per_class:
-        names = [f"mean {name}" for name in schema.labels[:MOST_TARGETS]]
-        return rows.labels[:MOST_TARGETS], names if len(names) > 1 else ["mean"]
+        # An upper bound that may be infinite has no mean.
+        count = 1 if rows.source.value_range.highest == math.inf else MOST_TARGETS
+        names = [f"mean {name}" for name in schema.labels[:count]]
+        return rows.labels[:count], names if len(names) > 1 else ["mean"]
     classes, worker = rows.outputs.classes or (), rows.worker
     weights = np.array([total for total, _ in rows.label_sums])
     kept = np.sort(np.argsort(-weights, kind="stable")[:MOST_TARGETS])

@@ -38,7 +38,7 @@ class FoldPlan:
         self.data, self.collective = data, collective
         self.worker, self.initial = Worker(data.device, collective), settings.initial_model()
         labels = Labels(None, data.train, data.schema, self.worker)
-        labels.require_finite()
+        labels.require_finite(unless_bounds=settings.make_objective().takes_bounds)
         self.problem = Problem.pose(settings, labels, self.initial)
         self.problem.objective.check_labels(labels)
         self._rows, self._bytes = map(

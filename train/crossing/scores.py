@@ -82,7 +82,7 @@ def cross_validation(
     assert rows.folds is not None
     own = np.full((rows.bins.rows, plan.problem.outputs.count), np.nan, np.float32)
     for fold, raw in enumerate(scores.values()):
-        linked = apply_link(plan.problem.objective.link, np.array(raw.T, order="C"))
+        linked = apply_link(plan.problem.objective.model_link, np.array(raw.T, order="C"))
         own[is_validated(rows.folds, fold)] = linked
     predictions, folds = np.concatenate(gather(own)), np.concatenate(gather(rows.folds[0] - 1))
     if (order := source_order(rows, plan.collective)) is not None:

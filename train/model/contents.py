@@ -114,8 +114,9 @@ class ModelContents:
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        """Each output's class or label, or else its number."""
-        for names in (self.classes or (), self.schema.labels):
+        """Each output's class, quantile or label, or else its number."""
+        quantiles = self.metric_settings["alpha"] if self.link == "sort" else ()
+        for names in (self.classes or (), quantiles, self.schema.labels):
             if len(set(map(str, names))) == self.outputs:
                 return tuple(map(str, names))
         return tuple(map(str, range(self.outputs)))

@@ -52,7 +52,7 @@ class Series(Finding):
 class Plot(Finding):
     """How predictions relate to labels."""
 
-    kind: Literal["roc", "calibration", "residuals", "errors", "ranks"]
+    kind: Literal["roc", "calibration", "residuals", "errors", "ranks", "coverage", "survival"]
     series: tuple[Series, ...]
 
 

@@ -1,6 +1,8 @@
 """Objectives whose predictions are the chances of classes."""
 
 from dataclasses import dataclass
+from typing import Any
+from treemill.train.sets.class_weights import position_of
 
 from treemill import _cpu
 from treemill.errors import ConfigError, DataError
@@ -22,10 +24,21 @@ class Binary(Objective):
     takes_text = True
 
     scale_pos_weight: float
+    positive_class: Any
+    class_weight: Any
 
     def outputs(self, labels: Labels, known: Classes | None) -> Outputs:
         targets = len(labels.schema.labels)
-        return Outputs(targets, None if targets > 1 else known or _two_classes(labels))
+        if self.positive_class is None:
+            return Outputs(targets, None if targets > 1 else known or _two_classes(labels))
+        labels.require_one("positive_class")
+        classes = known or _two_classes(labels)
+        is_second = position_of(self.positive_class, classes, "positive_class")
+        if known and not is_second:
+            raise ConfigError(
+                f"init_model's positive class is {known[1]!r}. Leave positive_class out."
+            )
+        return Outputs(1, classes if is_second else classes[::-1])
 
     @classmethod
     def check_labels(cls, labels: Labels) -> None:
@@ -33,11 +46,27 @@ class Binary(Objective):
             labels.require_whole(0, 1, "With several labels, 'binary' needs 0, 1 or a null.")
 
     def score_of_mean(self, mean: float) -> float:
-        chance = min(max(mean, _LEAST_CHANCE), 1 - _LEAST_CHANCE)
-        return _cpu.exact_log(self.scale_pos_weight * chance / (1 - chance))
+        return _log_odds(mean, self.scale_pos_weight)
 
     def loss_parameter(self) -> float:
         return self.scale_pos_weight
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossEntropy(Objective):
+    """The mean of labels that lie from 0 to 1, such as rates or another model's chances."""
+
+    name = "cross_entropy"
+    loss = MetricKind("cross_entropy", ("sigmoid",), other_names=("xentropy",))
+    link = "sigmoid"
+    other_names = ("xentropy", "reg:logistic")
+
+    @classmethod
+    def check_labels(cls, labels: Labels) -> None:
+        labels.require_share(cls.name)
+
+    def score_of_mean(self, mean: float) -> float:
+        return _log_odds(mean)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +82,7 @@ class Multiclass(Objective):
     takes_text = True
 
     num_class: int | None
+    class_weight: Any
 
     def outputs(self, labels: Labels, known: Classes | None) -> Outputs:
         labels.require_one(repr(self.name))
@@ -60,6 +90,11 @@ class Multiclass(Objective):
 
     def score_of_mean(self, mean: float) -> float:
         return _cpu.exact_log(max(mean, _LEAST_CHANCE))
+
+
+def _log_odds(mean: float, factor: float = 1) -> float:
+    chance = min(max(mean, _LEAST_CHANCE), 1 - _LEAST_CHANCE)
+    return _cpu.exact_log(factor * chance / (1 - chance))
 
 
 def class_outputs(labels: Labels, known: Classes | None, num_class: int | None) -> Outputs:

@@ -16,7 +16,7 @@ from treemill.train.sets.user_functions import by_row, returned_pair, rows_for_u
 
 @dataclass(frozen=True, kw_only=True)
 class CustomObjective(Objective):
-    """Starts from zero and predicts raw scores, one for each label or else for each class."""
+    """Starts from zero and predicts raw scores, by default one for each label."""
 
     name = "custom"
     loss = None
@@ -25,10 +25,11 @@ class CustomObjective(Objective):
 
     objective: Callable[..., Any]
     num_class: int | None
+    num_outputs: int | None
 
     def outputs(self, labels: Labels, known: Classes | None) -> Outputs:
         if self.num_class is None:
-            return super().outputs(labels, known)
+            return Outputs(self.num_outputs or len(labels.schema.labels))
         labels.require_one("num_class")
         return class_outputs(labels, known, self.num_class)
 

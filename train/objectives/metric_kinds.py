@@ -13,7 +13,7 @@ from treemill.train.objectives.separation import Auc, AveragePrecision, Kolmogor
 from treemill.train.sets.queries import GradedSet
 from treemill.train.sets.scored import ScoredSet
 
-_ONE_SCORE_EACH: tuple[Link, ...] = ("identity", "sigmoid", "exp")
+ONE_SCORE_EACH: tuple[Link, ...] = ("identity", "sigmoid", "exp")
 DEFAULT_ALPHA, DEFAULT_POWER, DEFAULT_DEPTHS = 0.9, 1.5, (1, 2, 3, 4, 5)
 STEADY_DEPTH = 10
 """Models are compared by NDCG at this depth, since at the first default one it is too noisy."""
@@ -23,6 +23,8 @@ DEFAULT_SETTINGS: Mapping[str, Any] = MappingProxyType(
         "tweedie_variance_power": DEFAULT_POWER,
         "label_gain": None,
         "eval_at": DEFAULT_DEPTHS,
+        "aft_loss_distribution": "normal",
+        "aft_loss_distribution_scale": 1.0,
     }
 )
 """The settings of `Train` on which a metric's value depends."""
@@ -69,7 +71,7 @@ class MetricKind:
     """A built-in metric. By default, the mean of the backend's loss of the same name."""
 
     name: str
-    links: tuple[Link, ...] = _ONE_SCORE_EACH
+    links: tuple[Link, ...] = ONE_SCORE_EACH
     """The links of the objectives whose scores it can judge."""
     setting: str | None = None
     """The setting of `Train` that it reads."""
@@ -77,6 +79,10 @@ class MetricKind:
     """Raises a `ValueError` for a value of that setting that `Train` allows for other uses."""
     other_names: tuple[str, ...] = ()
     """What other libraries call it, so that an error can name ours."""
+    objectives: tuple[str, ...] = ()
+    """The only objectives that it can judge, if it reads a censored time."""
+    needs_tied_labels: bool = True
+    """Whether it compares each output with a label of its own."""
     make: Callable[["MetricKind", str, MetricScope], Metric] = _mean_loss
 
     def build(self, name: str, scope: MetricScope) -> Metric:
@@ -85,6 +91,11 @@ class MetricKind:
         if not any((link == "softmax") == by_class for link in self.links):
             fault = "cannot judge classes" if by_class else "needs num_class"
             raise ConfigError(f"The metric {name!r} {fault}; choose another, or write your own.")
+        if self.needs_tied_labels and not scope.rows.is_tied:
+            raise ConfigError(
+                f"The metric {name!r} needs a label for each output; choose another, or write "
+                "your own."
+            )
         return self.make(self, name, scope)
 
 

@@ -58,6 +58,24 @@ class MeanLoss(Metric):
         return math.sqrt(mean) if self._root else mean
 
 
+class QuantileLosses(Metric):
+    """The mean of the losses of several outputs, each a quantile of the one label."""
+
+    def __init__(self, rows: ScoredSet, quantiles: Sequence[float]) -> None:
+        self._native, self._weight = rows.worker.native, rows.total_weight * len(quantiles)
+        self._outputs = [
+            (self._native.Loss("quantile", "identity", quantile), rows.alone(output))
+            for output, quantile in enumerate(quantiles)
+        ]
+
+    def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
+        tasks = [self._native.LossTask(*own, ledger) for own in self._outputs]
+        self._native.sum_losses(tasks, [slot] * len(tasks))
+
+    def value(self, sums: Sequence[float]) -> float:
+        return sums[0] / self._weight
+
+
 class RSquared(Metric):
     """The share of the labels' variance that is explained; with several labels, its mean.
 
@@ -82,20 +100,12 @@ class RSquared(Metric):
         constant = self._rows.worker.xp.empty(self._rows.rows, np.float32)
         constant.fill(near)
         loss = self._native.Loss("l2", "identity", 0)
-        self._native.sum_losses([self._task(loss, output, constant, ledger.native)], [0])
+        task = self._native.LossTask(loss, self._rows.alone(output, constant), ledger.native)
+        self._native.sum_losses([task], [0])
         return max(ledger.take()[0] - weight * (float(near) - total / weight) ** 2, 0.0)
 
-    def _task(
-        self, loss: _cpu.Loss, output: int, scores: Array, ledger: _cpu.Ledger
-    ) -> _cpu.LossTask:
-        rows = self._rows
-        alone = self._native.LabelledRows(
-            rows.rows, 1, scores, rows.labels[output], rows.weights, rows.weight_scale
-        )
-        return self._native.LossTask(loss, alone, ledger)
-
     def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
-        tasks = [self._task(self._loss, k, self._rows.scores[k], ledger) for k in self._outputs]
+        tasks = [self._native.LossTask(self._loss, self._rows.alone(k), ledger) for k in self._outputs]
         self._native.sum_losses(tasks, list(range(slot, slot + self.slots)))
 
     def value(self, sums: Sequence[float]) -> float:

@@ -36,9 +36,9 @@ class Refit(NamedTuple):
 
     leaf_of_row: NDArray[np.int32]
     values: NDArray[np.float64]
-    fill: Callable[[int], None]
-    """Writes so many leaves' `values`, from the `leaf_of_row` that the grower has just written.
-    NaN leaves a leaf its Newton step."""
+    fill: Callable[[int, int], None]
+    """Takes a tree of the round and its number of leaves, and writes its outputs' lines of `values`
+    from the line of `leaf_of_row` that the grower has just written. NaN leaves a Newton step."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +63,10 @@ class Objective:
     """Whether the label may be text."""
     ranks: ClassVar[bool] = False
     """Whether it orders the rows of each query, and so needs queries."""
+    is_censored: ClassVar[bool] = False
+    """Whether two labels describe one time, which the usual metrics cannot judge."""
+    takes_bounds: ClassVar[bool] = False
+    """Whether a label may be infinite."""
     is_builtin: ClassVar[bool] = True
     """False if the gradients are a user's, which training takes as they are."""
 
@@ -70,6 +74,11 @@ class Objective:
     def settings(cls) -> list[str]:
         """Return the names of the settings that it reads."""
         return [field.name for field in fields(cls)]
+
+    @property
+    def model_link(self) -> Link:
+        """The link of its models, if that depends on its settings."""
+        return self.link
 
     def outputs(self, labels: Labels, known: Classes | None) -> Outputs:
         """Return what a model of these labels scores. `known` are a continued model's classes."""
@@ -137,8 +146,8 @@ class Objective:
         """Return the one number that the backend's loss takes."""
         return getattr(self, self.loss.setting) if self.loss and self.loss.setting else 0.0
 
-    def refit(self, rows: ScoredSet, leaves: int) -> Refit | None:
-        """Return what sets up to `leaves` leaves, or None for Newton steps."""
+    def refit(self, rows: ScoredSet, leaves: int, trees: int) -> Refit | None:
+        """Return what sets up to `leaves` leaves in each of a round's `trees`; None for Newton."""
         return None
 
 

@@ -88,9 +88,7 @@ class Separation(Metric):
     sorts_positives: ClassVar[bool] = False
 
     def __init__(self, name: str, rows: ScoredSet) -> None:
-        self._worker, weights = rows.worker, rows.weights
-        if weights is not None:
-            weights = (to_host(weights).astype(float) * rows.weight_scale + 0.5).astype(np.int64)
+        self._worker, weights = rows.worker, rows.integer_weights()
         outputs = (
             _SortedClass(rows, output, labels, weights, self.sorts_positives)
             for output, labels in enumerate(to_host(rows.labels))

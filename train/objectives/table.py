@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from treemill.errors import suggestion
 from treemill.train.links import Link
-from treemill.train.objectives import classification, log_link, ranking, regression
+from treemill.train.objectives import classification, log_link, ranking, regression, survival
 from treemill.train.objectives.custom import CustomObjective
 from treemill.train.objectives.metric_kinds import NDCG, OTHER_METRICS, MetricKind, MetricScope
 from treemill.train.objectives.metrics import CustomMetric, Metric
@@ -26,12 +26,15 @@ _OBJECTIVES: tuple[type[Objective], ...] = (
     log_link.Gamma,
     log_link.Tweedie,
     classification.Binary,
+    classification.CrossEntropy,
     classification.Multiclass,
     ranking.LambdaRank,
+    survival.Cox,
+    survival.FailureTime,
 )
 OBJECTIVES = MappingProxyType({kind.name: kind for kind in _OBJECTIVES})
 METRICS = MappingProxyType(
-    {kind.name: kind for kind in (*(o.loss for o in _OBJECTIVES if o.loss), *OTHER_METRICS)}
+    {kind.name: kind for kind in (*(o.loss for o in _OBJECTIVES if o.loss), *OTHER_METRICS, survival.CONCORDANCE)}
 )
 
 _NDCG_AT = re.compile(r"ndcg@[1-9][0-9]{0,8}")
@@ -69,14 +72,21 @@ def named_metrics(
     return named
 
 
+def can_judge(kind: MetricKind, objective: str, link: Link) -> bool:
+    """Say whether a metric suits a model. Of a user's own raw scores, the user must know."""
+    if kind.objectives or objective_named(objective).is_censored:
+        return objective in kind.objectives
+    return link in kind.links or (objective, link) == (CustomObjective.name, "identity")
+
+
 def fitting_kinds(
     metrics: Mapping[str, MetricChoice], objective: str, link: Link
 ) -> list[MetricKind]:
     """Return the built-in metrics' kinds. A `ValueError` says which cannot judge such a model."""
     kinds = {metric_kind(name) for name in metrics.values() if isinstance(name, str)}
     for kind in (ordered := sorted(kinds, key=lambda kind: kind.name)):
-        if link not in kind.links and (objective, link) != (CustomObjective.name, "identity"):
-            fitting = ", ".join(k.name for k in METRICS.values() if link in k.links)
+        if not can_judge(kind, objective, link):
+            fitting = ", ".join(k.name for k in METRICS.values() if can_judge(k, objective, link))
             raise ValueError(f"{kind.name!r} cannot judge {objective!r}; choose among {fitting}")
     return ordered
 

@@ -59,12 +59,12 @@ class Labels:
         """The labels' range over all workers."""
         return self.worker.value_range(self.binned.labels)
 
-    def require_finite(self) -> None:
+    def require_finite(self, *, unless_bounds: bool = False) -> None:
         """Refuse an empty set, infinities, and a missing label where there is only one target."""
         if not self.binned.total_rows:
             raise DataError(f"There are no rows in {self.where}. Check the source and any filter.")
         found, single = self.value_range, len(self.schema.labels) == 1
-        if np.isinf([found.lowest, found.highest]).any() or (single and found.missing):
+        if (np.isinf([found.lowest, found.highest]).any() and not unless_bounds) or (single and found.missing):
             self._refuse(
                 lambda y: np.isinf(y) | (np.isnan(y) & single),
                 "Labels must be finite; correct such rows or filter them out.",
@@ -76,6 +76,23 @@ class Labels:
             raise ConfigError(
                 f"{user} takes one label, and there are {len(self.schema.labels)}. Train a model "
                 "for each, or choose 'regression' or 'binary'."
+            )
+
+    def require_pair(
+        self, user: str, meanings: str, is_wrong: Callable[[Any, Any], Any], remedy: str
+    ) -> None:
+        """Refuse anything but two labels a row, of which `is_wrong` marks each one's bad values."""
+        if len(self.schema.labels) != 2:
+            raise ConfigError(f"{user!r} takes two labels. Give Read label=[{meanings}].")
+        if any(self.worker.collective.gather(bool(np.any(is_wrong(*to_host(self.binned.labels)))))):
+            self._refuse(lambda y: np.transpose(is_wrong(*y.T)), remedy)
+
+    def require_share(self, user: str) -> None:
+        """Refuse labels outside 0 to 1."""
+        if self.value_range.lowest < 0 or self.value_range.highest > 1:
+            self._refuse(
+                lambda y: (y < 0) | (y > 1),
+                f"{user!r} needs labels from 0 to 1; scale them, or choose another objective.",
             )
 
     def require_from_zero(self, user: str, *, strictly: bool) -> None:

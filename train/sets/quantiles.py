@@ -21,14 +21,17 @@ class Quantiles:
         leaves: int,
         leaf_of_row: Array | None = None,
         least: float = 0,
+        output: int = 0,
+        values: Array | None = None,
     ) -> None:
+        """They go into `values`, if that is given."""
         xp = rows.worker.xp
         self._native, self._collective = rows.worker.native, rows.worker.collective
         copies = max(1, min(2048 // leaves, rows.rows // 16384, 64))
         self._counts = xp.zeros(copies * leaves * _DIGITS, np.int64)
-        self.values = xp.zeros(leaves, np.float64)
+        self.values = xp.zeros(leaves, np.float64) if values is None else values
         self._selection = self._native.QuantileSelection(
-            rows.native,
+            rows.alone(output),
             alpha,
             least,
             leaf_of_row,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.cached import cached_property
-from treemill.device import Array
+from treemill.device import Array, to_host
 from treemill.errors import ConfigError, DataError
 from treemill.train.sets.labels import Labels, Outputs
 from treemill.train.sets.worker import Ledger, Worker
@@ -30,6 +30,32 @@ class ScoredSet:
             self.rows, outputs.count, self.scores, self.labels, self.weights, self.weight_scale
         )
 
+    @property
+    def is_tied(self) -> bool:
+        """Whether each output has its own label, or else stands for a class of the one label."""
+        return self.outputs.score_per_class or len(self.labels) == self.outputs.count
+
+    def alone(self, output: int, scores: Array | None = None) -> _cpu.LabelledRows:
+        """Return one output with its label, or with the only one. `scores` replace its own."""
+        own = self.scores[output] if scores is None else scores
+        labels = self.labels[output if self.is_tied else 0]
+        return self.worker.native.LabelledRows(
+            self.rows, 1, own, labels, self.weights, self.weight_scale
+        )
+
+    def integer_weights(self) -> NDArray[np.int64] | None:
+        """Return the weights on the host, times `weight_scale`, as the backend rounds them."""
+        if self.weights is None:
+            return None
+        return (to_host(self.weights).astype(float) * self.weight_scale + 0.5).astype(np.int64)
+
+    @cached_property
+    def total_weight(self) -> float:
+        """Of all workers' rows."""
+        if self.weights is None:
+            return self.binned.total_rows
+        return self.worker.totals([self.weights])[0]
+
     def start_from(self, base_scores: NDArray[np.float32]) -> None:
         """Set every row's scores to the base scores plus its offsets."""
         offsets = self.binned.offsets
@@ -43,6 +69,7 @@ class ScoredSet:
     @cached_property
     def label_sums(self) -> list[tuple[float, float]]:
         """For each output, the sums over all workers of the weighted labels and of the weights."""
+        assert self.is_tied
         return sum_labels(self.native, self.outputs, self.worker)
 
     def _weight_scale(self) -> float:

@@ -88,7 +88,7 @@ def _check_alike(name: str, model: Model, leader_name: str, leader: Model) -> No
             "their outputs": (
                 of.outputs,
                 of.classes,
-                schema.labels if of.outputs > 1 and not of.classes else (),
+                of.output_names if of.outputs > 1 else (),
             ),
             "their offsets": schema.offsets,
         }

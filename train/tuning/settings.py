@@ -14,6 +14,7 @@ from treemill.train.tuning.space import Range
 _NOT_SEARCHED = (
     *("objective", "metric", "eval_at", "label_gain", "num_class", "alpha", "seed"),
     *("tweedie_variance_power", "monotone_constraints", "interaction_constraints"),
+    *("positive_class", "num_outputs", "aft_loss_distribution", "aft_loss_distribution_scale"),
     *("split_gradients", "callbacks", "init_model"),
 )
 """Trials must agree in these to be compared and blended."""

@@ -55,12 +55,14 @@ struct ScoredRows {
   Span<float> scores;
 };
 
-// Leaves that the objective sets itself. For one output only.
+// Leaves that the objective sets itself.
 struct Refit {
-  Span<int32_t> leaf_of_row;  // Filled before `compute`; -1 for a row outside the bag.
-  Span<double> values;        // `compute` fills one for each leaf, before the learning rate.
-                              // NaN leaves it its Newton step.
-  std::function<void(int32_t leaves)> compute;  // Some of the leaves may have no rows.
+  // (trees of a round, rows). A tree's line is filled before `compute`; -1 is outside the bag.
+  Span<int32_t> leaf_of_row;
+  // (outputs, at least the leaves), before the learning rate. NaN leaves a leaf its Newton step.
+  Span<double> values;
+  // Fills the lines of one tree's outputs. Some of the leaves may have no rows.
+  std::function<void(int32_t tree, int32_t leaves)> compute;
 };
 
 enum class Combine { kSum, kMax };

@@ -32,7 +32,8 @@ void check_shapes(const GrowerInput& input) {
   require(input.query_of_row.empty() || input.query_of_row.size == bins.rows, "queries.");
   require(input.chosen_rows.empty() || input.chosen_rows.size == bins.rows, "chosen rows.");
   require(input.first_row >= 0 && input.first_row + bins.rows <= input.total_rows, "row counts.");
-  require(!input.refit.compute || (outputs == 1 && input.refit.leaf_of_row.size == bins.rows),
+  const int64_t trees = input.rules.vector_leaves ? 1 : outputs;
+  require(!input.refit.compute || input.refit.leaf_of_row.size == trees * bins.rows,
           "refitted leaves.");
 }
 
@@ -66,7 +67,8 @@ OwnedSetup::OwnedSetup(const GrowerInput& input) : Setup{} {
   }
   check_shapes(input);
   rules = attainable(input.rules, input.total_rows);
-  if (input.refit.compute && input.refit.values.size < rules.num_leaves) {
+  refitted_leaves = input.refit.values.size / input.values.columns;
+  if (input.refit.compute && refitted_leaves < rules.num_leaves) {
     throw DataError("The learner's input has the wrong shape: refitted values.");
   }
   splits = {input.splits, rules.vector_leaves ? input.splits.columns : 1};

@@ -63,6 +63,7 @@ struct Setup {
       first_value_source;  // 0 if `values` are `splits`; otherwise they are measured after them.
   int32_t rows, first_row, total_rows;
   int32_t trees_per_round;
+  int32_t refitted_leaves;  // The length of each output's line of Refit::values.
   int32_t features, tree_features, node_features;
   int32_t category_limit;  // The most categories that a split sends left; 0 with no such feature.
   int32_t group_words;     // The length of each feature's bit set of interaction groups.

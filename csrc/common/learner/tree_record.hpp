@@ -98,15 +98,16 @@ struct TreeRecord {
   }
 
   TREEMILL_INLINE void set_leaf(const Setup& setup, int32_t leaf, int32_t node,
-                                const LeafSums& sums, const double* refitted) const {
+                                const LeafSums& sums, const double* refitted, int32_t output) const {
     const Judge<double> judge(setup, sums.nodes[node].low, sums.nodes[node].high);
     const int64_t* const line = sums.by_leaf + leaf * int64_t{setup.values.size() + 1};
     double hessian_total = 0;
     for (int32_t column = 0; column < width; ++column) {
       const Moments<double> own = sums.moments(setup, line, column);
-      const bool is_refitted = refitted && refitted[leaf] == refitted[leaf];
+      const int64_t at = int64_t{output + column} * setup.refitted_leaves + leaf;
+      const bool is_refitted = refitted && refitted[at] == refitted[at];
       const double step =
-          judge.bounded(is_refitted ? refitted[leaf] : sums.step(setup, own, node, column));
+          judge.bounded(is_refitted ? refitted[at] : sums.step(setup, own, node, column));
       const double largest = setup.rules.largest_leaf, value = step * setup.rules.learning_rate;
       values[int64_t{leaf} * width + column] =
           float(largest > 0 ? clamped(value, -largest, largest) : value) + 0.f;

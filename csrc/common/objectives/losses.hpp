@@ -151,6 +151,20 @@ struct LogisticLoss {
   }
 };
 
+// The logistic loss of labels anywhere from 0 to 1.
+struct CrossEntropy {
+  static constexpr const char* kName = "cross_entropy";
+  static constexpr bool kUnitHessian = false;
+
+  TREEMILL_INLINE static Derivatives derivatives(const Loss&, float score, float label) {
+    const float odds = exact_exp(score), against = 1 / (1 + odds), chance = odds * against;
+    return {chance * (1 - label) - against * label, chance * against};
+  }
+  TREEMILL_INLINE static double value(const Loss&, float score, double label) {
+    return (score > 0 ? 1 - label : -label) * score + exact_log(1. + exact_exp(-magnitude(score)));
+  }
+};
+
 // A metric only, so it has no derivatives.
 struct BinaryError {
   static constexpr const char* kName = "binary_error";
@@ -182,6 +196,6 @@ struct LossList {
 };
 
 using PointLosses = LossList<SquaredLoss, AbsoluteLoss, QuantileLoss, HuberLoss, PoissonLoss,
-                             GammaLoss, TweedieLoss, LogisticLoss, BinaryError, PercentageError>;
+                             GammaLoss, TweedieLoss, LogisticLoss, CrossEntropy, BinaryError, PercentageError>;
 
 }  // namespace treemill

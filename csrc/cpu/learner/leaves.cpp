@@ -7,8 +7,7 @@ namespace treemill {
 LeafFitter::LeafFitter(const TreeState& tree)
     : tree_(tree),
       own_leaves_(tree.input.refit.compute ? 0 : tree.setup.rows),
-      leaf_of_row_(tree.input.refit.compute ? tree.input.refit.leaf_of_row.data
-                                            : own_leaves_.data()),
+      leaf_of_row_(own_leaves_.data()),
       train_views_(tree.input.train.bins.views()) {
   for (const ScoredRows& valid : tree.input.valid) valid_views_.push_back(valid.bins.views());
 }
@@ -17,6 +16,9 @@ void LeafFitter::fit(const TreeRecord& record, const std::vector<int32_t>& leaf_
                      std::vector<Share> shares, std::span<const Entry> outside_bag) {
   shares.push_back({outside_bag, -1});
   const Setup& setup = tree_.setup;
+  const Refit& refit = tree_.input.refit;
+  const int32_t output = tree_.id.output;
+  if (refit.compute) leaf_of_row_ = refit.leaf_of_row.data + int64_t{output} * setup.rows;
   const bool smooths = setup.rules.path_smooth > 0;
   std::vector<int64_t> by_leaf = sum(leaf_nodes.size(), shares);
   std::vector<int64_t> by_branch(smooths * tree_.nodes.size() * (setup.values.size() + 1));
@@ -26,10 +28,9 @@ void LeafFitter::fit(const TreeRecord& record, const std::vector<int32_t>& leaf_
     sums.add_to_branches(setup, leaf, leaf_nodes[leaf],
                          [](int64_t* total, int64_t term) { *total += term; });
   }
-  const Refit& refit = tree_.input.refit;
-  if (refit.compute) refit.compute(leaf_nodes.size());
+  if (refit.compute) refit.compute(output, leaf_nodes.size());
   for (size_t leaf = 0; leaf < leaf_nodes.size(); ++leaf) {
-    record.set_leaf(setup, leaf, leaf_nodes[leaf], sums, refit.values.data);
+    record.set_leaf(setup, leaf, leaf_nodes[leaf], sums, refit.values.data, output);
   }
   score(record, outside_bag);
 }

@@ -178,7 +178,7 @@ class CudaCrew : public Crew {
     if (!squad.first().refitted) return;
     name_leaves(squad, nullptr);
     for (const Member& member : shift.members) {
-      member.grower->input().refit.compute(member.lane()->setup.rules.num_leaves);
+      member.grower->input().refit.compute(member.output, member.lane()->setup.rules.num_leaves);
     }
     apply_leaves(squad, nullptr);
   }

@@ -84,8 +84,9 @@ __global__ void __launch_bounds__(kThreads) sum_kernel(TREEMILL_LANES lanes, int
 __global__ void __launch_bounds__(kThreads) name_kernel(TREEMILL_LANES lanes) {
   const Workspace& work = lanes.own();
   const Bag bag = work.control->bag;
+  int32_t* const line = work.leaf_of_row + int64_t{work.control->id.output} * work.setup.rows;
   grid_stride(work.setup.rows, [&](int64_t row) {
-    work.leaf_of_row[row] = bag.holds(row) ? work.leaf_of_bucket[work.buckets[row]] : -1;
+    line[row] = bag.holds(row) ? work.leaf_of_bucket[work.buckets[row]] : -1;
   });
 }
 
@@ -110,7 +111,7 @@ __global__ void __launch_bounds__(kThreads) fit_kernel(TREEMILL_LANES lanes) {
   grid_stride(*record.leaves, [&](int64_t leaf) {
     const int32_t node = work.leaf_nodes[leaf];
     work.leaf_sums[leaf * (planes + 1) + planes] = work.nodes[node].count;
-    record.set_leaf(work.setup, leaf, node, work.sums(), work.refitted);
+    record.set_leaf(work.setup, leaf, node, work.sums(), work.refitted, work.control->id.output);
   });
 }
 

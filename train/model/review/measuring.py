@@ -69,7 +69,7 @@ class Yardstick:
         self, model: ModelContents, rows: ScoredSet, names: Sequence[str]
     ) -> dict[str, float]:
         """Return some of the metrics at the rows' scores, which `model` gave."""
-        scope = MetricScope(rows, model.link, self._settings)
+        scope = MetricScope(rows, model.link, self._settings | {"objective": model.objective})
         values = {}
         for name, metric in built_metrics({n: self.metrics[n] for n in names}, scope).items():
             ledger = Ledger(rows.worker, metric.slots)
@@ -148,8 +148,11 @@ def _measure_baseline(
     try:
         baseline = _on_the_labels_of(model, baseline, quiet=context.collective.rank > 0)
         found = _read(Predictor(baseline), source, selection, "missing", context, rows)
+        scores = found.scores
+        if baseline.outputs == 1 and model.classes and baseline.classes == model.classes[::-1]:
+            baseline, scores = replace(baseline, classes=model.classes), -scores
         with CPU.active(context.threads):
-            return yardstick.measure(baseline, _scored(baseline, found.labels, found.scores), names)
+            return yardstick.measure(baseline, _scored(baseline, found.labels, scores), names)
     except DataError as error:
         raise DataError(
             f"The baseline cannot be measured on these rows. {error} To publish without the "
@@ -163,11 +166,13 @@ def _on_the_labels_of(model: ModelContents, baseline: ModelContents, quiet: bool
         ours = replace(ours, labels=theirs.labels)
     is_numbered = classes is None or classes == tuple(range(len(classes)))
     if model.classes and isinstance(model.classes[0], str) and is_numbered:
-        classes = model.classes
+        classes = tuple(sorted(model.classes))
         if baseline.outputs != model.outputs:
             raise DataError(f"It has {baseline.outputs} outputs, and the model {model.outputs}.")
         if not quiet:
             warn(f"The baseline has no names for its classes; taking them as {listing(classes)}.")
+    if "sort" in (model.link, baseline.link) and baseline.output_names != model.output_names:
+        raise DataError(f"Its outputs are not the model's, {listing(model.output_names)}.")
     if len(ours.labels) != len(theirs.labels):
         raise DataError(f"It has {len(theirs.labels)} label(s), and the model {len(ours.labels)}.")
     schema = replace(theirs, labels=ours.labels, weight=ours.weight, query=ours.query)
@@ -190,7 +195,7 @@ def _read(
     found = score_rows(predictor, stream, selection.by, unseen, context, only)
     labels, objective = found.labels, objective_named(model.objective)
     with CPU.active(context.threads):
-        labels.require_finite()
+        labels.require_finite(unless_bounds=objective.takes_bounds)
         if labels.schema.label_values and not model.classes:
             raise DataError(
                 f"The label {labels.schema.labels[0]!r} holds text "

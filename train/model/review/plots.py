@@ -13,6 +13,8 @@ from treemill.ingest.encoding.presence import spread_rows
 from treemill.train.links import apply_link
 from treemill.train.model.contents import ModelContents
 from treemill.train.model.findings import Plot, Series
+from treemill.train.objectives.survival import bounds_of
+from treemill.train.objectives.table import objective_named
 from treemill.train.sets.scored import ScoredSet
 
 Vector: TypeAlias = NDArray[Any]
@@ -51,8 +53,10 @@ def plots_of(model: ModelContents, sets: Sequence[tuple[ScoredSet, Vector]]) -> 
 
     Every worker must call this.
     """
+    if model.objective == "custom":  # What its scores mean is not known.
+        return ()
     wanted = -(-min(_MOST_ROWS, _MOST_CELLS // model.outputs) // len(sets))
-    by_query = model.objective == "lambdarank" and sets[0][0].binned.query_starts is not None
+    by_query = objective_named(model.objective).ranks and sets[0][0].binned.query_starts is not None
     own = [_sample(rows, scores, wanted, by_query) for rows, scores in sets]
     shares = sets[0][0].worker.collective.gather(own)
     parts = [part for of_one_set in zip(*shares, strict=True) for part in of_one_set]
@@ -60,6 +64,10 @@ def plots_of(model: ModelContents, sets: Sequence[tuple[ScoredSet, Vector]]) -> 
     if by_query:
         return (_ranks(scores[0], labels[0], queries),)
     predicted = apply_link(model.link, np.array(scores.T, order="C")).T
+    if model.link == "sort":
+        return (_coverage(model.metric_settings["alpha"], predicted, labels[0], weights),)
+    if objective_named(model.objective).is_censored:
+        return (_survival(*bounds_of(model.objective, labels), scores[0], weights),)
     outcomes = list(_leading_outputs(model, predicted, labels, weights))
     if model.link in ("sigmoid", "softmax"):
         both = [own for own in outcomes if own.labels.min() < own.labels.max()]
@@ -72,8 +80,7 @@ def plots_of(model: ModelContents, sets: Sequence[tuple[ScoredSet, Vector]]) -> 
             Plot(kind="residuals", series=tuple(map(_residuals, outcomes))),
             Plot(kind="errors", series=tuple(map(_errors, outcomes))),
         ]
-    has_meaning = model.objective != "custom"
-    return tuple(plot for plot in plots if plot.series and has_meaning)
+    return tuple(plot for plot in plots if plot.series)
 
 
 def _sample(rows: ScoredSet, scores: Vector, wanted: int, by_query: bool) -> tuple[Vector, ...]:
@@ -161,6 +168,27 @@ def _ranks(scores: Vector, grades: Vector, sizes: Vector) -> Plot:
         for name, own in lines.items()
     )
     return Plot(kind="ranks", series=tuple(series))
+
+
+def _coverage(wanted: Sequence[float], predicted: Vector, labels: Vector, weights: Vector) -> Plot:
+    covered = (labels <= predicted) @ weights / max(weights.sum(), 1e-300)
+    return Plot(kind="coverage", series=(Series(name="", x=_short(wanted), y=_short(covered)),))
+
+
+def _survival(lower: Vector, upper: Vector, scores: Vector, weights: Vector) -> Plot:
+    """Kaplan and Meier's curve for each third of the scores. An interval ends at its upper bound."""
+    has_ended, series = upper < np.inf, []
+    times = np.where(has_ended, upper, lower)
+    shown = np.linspace(0, _quantiles(times, np.ones(len(times)), [0.95])[0], 2 * _GROUPS)
+    thirds = np.searchsorted(np.quantile(scores, [1 / 3, 2 / 3]), scores)
+    for third, name in enumerate(("lowest", "middle", "highest")):
+        if (own := (thirds == third) & (weights > 0)).any():
+            distinct, places = np.unique(times[own], return_inverse=True)
+            at_risk = np.bincount(places, weights[own])[::-1].cumsum()[::-1]
+            left = np.cumprod(1 - np.bincount(places, (weights * has_ended)[own]) / at_risk)
+            y = np.append(1, left)[distinct.searchsorted(shown, "right")]
+            series.append(Series(name=f"{name} third of predictions", x=_short(shown), y=_short(y)))
+    return Plot(kind="survival", series=tuple(series))
 
 
 def _quantiles(values: Vector, weights: Vector, shares: list[float]) -> Vector:

@@ -52,6 +52,7 @@ def profile_of(
 def facts_of(labels: Labels, outputs: Outputs) -> SetFacts:
     """Count one set's rows over all workers."""
     rows, worker, starts = labels.binned, labels.worker, labels.binned.query_starts
+    outputs = outputs if outputs.classes else Outputs(len(rows.labels))
     positions = labels.positions_in(outputs.classes) if outputs.classes else rows.labels
     unweighted = worker.native.LabelledRows(rows.bins.rows, outputs.count, None, positions, None, 1)
     sums = sum_labels(unweighted, outputs, worker)

@@ -97,6 +97,8 @@ def score_rows(
                 "output(s). Give one offset, or one for each output."
             )
         raw += offsets
+    if model.link == "sort":  # The metrics know nothing of that link.
+        raw.sort(axis=0)
     groups = {} if by is None else coder.groups(np.concatenate(codes)[order], collective)
     sample = sampler.joined(parts, collective)
     return ScoredRows(labels=labels, scores=raw, groups=groups, sample=sample, chosen=chosen)
