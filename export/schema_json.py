@@ -65,6 +65,15 @@ _STATISTICS = {
         "column's value is at that line of its 'values', rounded to float32."
     ),
 }
+_NESTED = {
+    "nested": (
+        "A feature with a 'path' is no column of its own. Take the column that the path names "
+        "first, and then in turn the field of that struct for each further name. If the feature "
+        "has an 'item', the result is a list, which must have exactly 'length' values: take the "
+        "one at position 'item', counting from 0. A null struct or list is a null for all that is "
+        "inside it. Then apply the rule for the feature's 'kind'."
+    ),
+}
 
 
 def render(model: Model) -> str:
@@ -96,6 +105,9 @@ def render(model: Model) -> str:
         # A client of version 1 would send rows that are too short, so this is another version.
         document |= {"version": 2, "encoding": _ENCODING | _STATISTICS}
         document["statistics"] = list(_statistics(model, names[len(model.cuts) :]))
+    if model.schema.nested:
+        # An earlier client would look for columns with the features' names.
+        document |= {"version": 3, "encoding": document["encoding"] | _NESTED}
     # JSON has no infinity, which a category may be, but readers round this number to it.
     return _INFINITY.sub(r"\g<1>1e999", json.dumps(document, indent=2)) + "\n"
 

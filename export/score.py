@@ -257,7 +257,7 @@ class _Scorer:
             return table, self.sampler.part(batch, seen)
 
         # The source has been matched with the model already, and has had its warnings.
-        stream = RowStream(self.source, steps=model.schema.derived)
+        stream = RowStream(self.source, steps=model.schema.derived, nested=model.schema.nested)
         also = [*self.keep, *self.offsets]
         results = stream.map(
             score, model.schema.names, rows, lambda r: held_bytes(r[0]), stored=also

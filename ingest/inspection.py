@@ -1,8 +1,10 @@
 """What `treemill inspect` shows: each column's treatment, and the memory that training needs."""
 
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, groupby
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +19,14 @@ from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.binning.categories import ValueCounter, ValueCounts, most_frequent
 from treemill.ingest.binning.packing import bits_for
 from treemill.ingest.binning.text_checks import check_text
+from treemill.ingest.dataset.column_tree import ColumnTree, Node
 from treemill.ingest.dataset.features import draft_features, spell
 from treemill.ingest.dataset.roles import ROLES, resolve_roles
 from treemill.ingest.dataset.stream import RowStream
+from treemill.ingest.dataset.unnesting import Unnester
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.encoding.values import time_ticks, view_numbers
-from treemill.ingest.read import Read, column_names
+from treemill.ingest.read import Read
 from treemill.ingest.schema import Feature
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import has_conflict, select
@@ -31,6 +35,7 @@ from treemill.ingest.tables.frames import Piece, pieces, to_arrow
 _SAMPLE_CELLS = 1 << 24
 _MOST_SAMPLED = 1 << 18
 _SAMPLE_RUNS = 8
+_MOST_ITEMS_SHOWN = 4
 _WORKING_BYTES_PER_ROW = 32
 """A score, a gradient, a hessian and the grower's lists of rows, for one output."""
 _HISTOGRAM_BYTES_PER_BIN = 31 * 24
@@ -71,7 +76,7 @@ class Inspection:
         names = (Column(title, overflow="fold") for title in ("Column", "Type", "Treated as"))
         numbers = (Column(title, justify="right") for title in ("Missing", "Bins", "Bits"))
         table = Table(*names, *numbers, box=None, pad_edge=False)
-        for c in self.columns:
+        for c in _folded(self.columns):
             missing = "" if c.missing is None else f"{c.missing:.1%}"
             sizes = (str(c.bins), str(c.bits)) if c.bits else ("", "")
             name = c.name if c.name.isprintable() else repr(c.name)
@@ -85,59 +90,115 @@ class Inspection:
         )
 
 
+def _folded(columns: Sequence[ColumnReport]) -> Iterator[ColumnReport]:
+    """Yield one line for a list's items that are treated alike, with the largest of each figure."""
+
+    def likeness(column: ColumnReport) -> tuple[object, ...]:
+        stem = re.fullmatch(r"(.*\[)\d+\]", column.name)
+        return stem[1] if stem else column.name, column.dtype, column.treatment, column.bits
+
+    for _, group in groupby(columns, likeness):
+        run = list(group)
+        if len(run) <= _MOST_ITEMS_SHOWN:
+            yield from run
+        else:
+            missing = max(own.missing or 0 for own in run)
+            name, bins = f"{run[0].name} to {run[-1].name}", max(own.bins for own in run)
+            yield replace(run[0], name=name, missing=missing, bins=bins)
+
+
 def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspection:
     """Describe `read`'s source. A column that training would refuse is reported, not raised."""
     source = read.open(Context())
     roles, arrays = resolve_roles({role: getattr(read, role) for role in ROLES}, source)
     played = dict.fromkeys(roles.offsets, "offset") | {roles.query: "query", roles.weight: "weight"}
     played |= dict.fromkeys(roles.labels, "label")
-    declared = column_names(read.categorical, "categorical", source)
+    tree = ColumnTree(source)
+    declared = {own.name for own in tree.named(read.categorical, "categorical")}
     reports = {}
-    features: list[Feature] = []
     for name, dtype in source.types.items():
         spelled = "mixed" if source.file_schemas and has_conflict(source.schema.field(name)) else ""
         spelled = spelled or f"{spell(dtype):.24}"
         reports[name] = ColumnReport(name, spelled, played.get(name, "left out"))
-    for name in read.feature_names(RowStream(source, roles=roles, arrays=arrays)):
+    chosen, left_out = read.chosen_columns(tree, RowStream(source, roles=roles, arrays=arrays))
+    features: dict[str, dict[str, Feature]] = {}
+    for node in chosen:
+        name = node.path[0]
         try:
             select(source.schema, [name])
-            features += draft_features([name], source.types, declared)
+            drafts = draft_features(tree.leaves([node], left_out), declared)
+            features.setdefault(name, {}).update((own.name, own) for own in drafts)
         except DataError as error:
             reports[name] = replace(reports[name], treatment="refused", note=str(error))
-    sample = list(_sample(source, [feature.name for feature in features])) if features else []
-    for feature in features:
-        report, checked = reports[feature.name], feature.name not in declared
-        try:
-            report = _judge(report, feature, sample, (max_bin, max_categories), checked)
-        except DataError as error:
-            report = replace(report, treatment="refused", note=str(error))
-        lacking = sum(own.get_field_index(feature.name) < 0 for _, own in source.file_schemas)
-        absence = f" Column {feature.name!r} is absent from {lacking} file(s)." * bool(lacking)
-        reports[feature.name] = replace(report, note=(report.note + absence).strip())
-    bins = source.rows * sum(report.bits for report in reports.values()) // 8
+    width = sum(map(len, features.values()))
+    sample = list(_sample(source, list(features), width)) if width else []
+    lines = {name: [report] for name, report in reports.items()}
+    for name, own in features.items():
+        if own and reports[name].treatment != "refused":
+            limits, parts = (max_bin, max_categories), list(own.values())
+            first, *rest = _judge_column(reports[name], parts, sample, source, limits, declared)
+            lacking = sum(schema.get_field_index(name) < 0 for _, schema in source.file_schemas)
+            absence = f" Column {name!r} is absent from {lacking} file(s)." * bool(lacking)
+            lines[name] = [replace(first, note=(first.note + absence).strip()), *rest]
+    columns = tuple(chain(*lines.values()))
+    bins = source.rows * sum(report.bits for report in columns) // 8
     held = bins + source.rows * 4 * max(1, len(set(roles.names) - {roles.query}))
-    histograms = sum(report.bins for report in reports.values()) * _HISTOGRAM_BYTES_PER_BIN
+    histograms = sum(report.bins for report in columns) * _HISTOGRAM_BYTES_PER_BIN
     return Inspection(
         source=source.name,
         files=len(source.files),
         rows=source.rows,
-        sampled=sum(frame.num_rows for frame in sample),
-        columns=tuple(reports.values()),
+        sampled=sum(frame.num_rows for _, frame in sample),
+        columns=columns,
         bin_bytes=held,
         training_bytes=held + bins + source.rows * _WORKING_BYTES_PER_ROW + histograms,
     )
 
 
-def _sample(source: Source, names: Sequence[str]) -> Iterator[Piece]:
-    """Yield a few runs of rows from all over the source."""
-    wanted = min(_MOST_SAMPLED, max(_SAMPLE_CELLS // len(names), 4096))
+def _sample(source: Source, names: Sequence[str], width: int) -> Iterator[tuple[int, Piece]]:
+    """Yield a few runs of rows from all over the source, each piece after its first row."""
+    wanted = min(_MOST_SAMPLED, max(_SAMPLE_CELLS // width, 4096))
     starts = [0]
     if source.rows > wanted:
         cheap = source.boundaries[:-1] or range(source.rows)
         starts = sorted({cheap[run * len(cheap) // _SAMPLE_RUNS] for run in range(_SAMPLE_RUNS)})
     for start, limit in zip(starts, [*starts[1:], source.rows], strict=True):
         frames = source.frames(start, min(start + wanted // len(starts), limit), names)
-        yield from pieces(frames, copied=0)
+        first = start
+        for frame in pieces(frames, copied=0):
+            yield first, frame
+            first += frame.num_rows
+
+
+def _judge_column(
+    report: ColumnReport,
+    features: Sequence[Feature],
+    sample: Sequence[tuple[int, Piece]],
+    source: Source,
+    limits: tuple[int, int],
+    declared: Collection[str],
+) -> list[ColumnReport]:
+    """Return the report of each of a column's features, or the one that refuses the column."""
+
+    def opened(first: int, frame: Piece) -> Piece:
+        if not features[0].place:
+            return frame
+        return unnester.apply(frame, lambda row: source.locate(first + row))
+
+    unnester = Unnester((own for own in features if own.place), keeps_lists=False)
+    try:
+        frames = [opened(*piece) for piece in sample]
+    except DataError as error:
+        return [replace(report, treatment="refused", note=str(error))]
+    reports = []
+    for feature in features:
+        own = ColumnReport(feature.name, feature.dtype[:24], "") if feature.place else report
+        checked = not Node(feature.name, pa.null(), feature.place).is_among(declared)
+        try:
+            reports.append(_judge(own, feature, frames, limits, checked))
+        except DataError as error:
+            reports.append(replace(own, treatment="refused", note=str(error)))
+    return reports
 
 
 def _judge(

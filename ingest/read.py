@@ -1,6 +1,7 @@
 """The Read stage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -16,6 +17,7 @@ from treemill.ingest.dataset.checks import (
     check_roles,
     warn_of_repeated_files,
 )
+from treemill.ingest.dataset.column_tree import ColumnTree, Node, column_names
 from treemill.ingest.dataset.dataset import Dataset, make_stream
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns
@@ -28,10 +30,7 @@ from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.annotations import is_unnamed_index
-from treemill.ingest.tables.arrow_types import (
-    family,
-    require_columns,
-)
+from treemill.ingest.tables.arrow_types import family
 from treemill.paths import rebased
 from treemill.stage import Stage
 from treemill.version import __version__
@@ -152,23 +151,29 @@ class Read(Stage):
         source = self.open(context)
         roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
         stream = make_stream(source, TRAINING, roles, arrays, self._fractions(), context.collective)
-        declared = frozenset(column_names(self.categorical, "categorical", source))
-        names = self.feature_names(stream)
+        tree = ColumnTree(source)
+        declared = frozenset(own.name for own in tree.named(self.categorical, "categorical"))
+        leaves = tree.leaves(*self.chosen_columns(tree, stream))
+        if not leaves:
+            raise DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
+        declared |= {leaf.name for leaf in leaves if leaf.is_among(declared)}
+        names = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
         source.check_columns(names + [name for name in roles.names if name not in arrays])
         if self.features is None:
-            check_leaks({role: getattr(self, role) for role in ROLES}, set(names) if arrays else ())
+            named = {*names, *(leaf.name for leaf in leaves)}
+            check_leaks({role: getattr(self, role) for role in ROLES}, named if arrays else ())
             doubtful = source.guessed_columns([name for name in names if name not in declared])
             for doubt in doubtful if context.collective.rank == 0 else ():
                 warn(doubt)
         schema = Schema(
-            draft_features(names, source.types, declared),
+            draft_features(leaves, declared),
             roles.labels,
             matrix_columns=None if source.named else len(source.types),
             offsets=roles.offsets,
             weight=None if roles.weight in arrays else roles.weight,
             query=None if roles.query in arrays else roles.query,
         )
-        reads = self._validation_reads()
+        stream, reads = replace(stream, nested=schema.nested), self._validation_reads()
         others = [read._validation_stream(n, schema, stream, context) for n, read in reads.items()]
         warn_of_repeated_files(source, others)
         sets = tuple(self._sets())
@@ -200,23 +205,22 @@ class Read(Stage):
         codes += [name for name, dtype in source.types.items() if pa.types.is_dictionary(dtype)]
         return source.with_codes(codes).with_exact_ids(codes)
 
-    def feature_names(self, stream: RowStream) -> list[str]:
-        """Return the columns of an opened source that are features."""
+    def chosen_columns(self, tree: ColumnTree, stream: RowStream) -> tuple[list[Node], set[str]]:
+        """Return the columns of an opened source to learn from, and the parts to leave out."""
         source, roles = stream.source, stream.roles
-        left_out = set(column_names(self.exclude, "exclude", source))
+        excluded = {own.name for own in tree.named(self.exclude, "exclude")}
         if self.features is None:
-            left_out.update(roles.names)
             index = {*source.index_columns, *filter(is_unnamed_index, source.types)}
-            left_out.update(index.difference(self.categorical))
-            chosen = list(source.types)
+            others = {*roles.names, *index.difference(self.categorical)}
+            chosen = tree.roots(name for name in source.types if name not in others)
         else:
-            chosen = list(dict.fromkeys(column_names(self.features, "features", source)))
-        names = [name for name in chosen if name not in left_out]
-        if leaked := set(roles.labels).intersection(names):
+            chosen = tree.named(self.features, "features")
+        chosen = [own for own in chosen if not own.is_among(excluded)]
+        if leaked := set(roles.labels).intersection(own.name for own in chosen):
             raise ConfigError(f"features names the label {min(leaked)!r}. Leave it out.")
-        if not names:
+        if not chosen:
             raise DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
-        return names
+        return chosen, excluded
 
     def _choice(self) -> PartitionChoice:
         return PartitionChoice(self.partitions, self.latest)
@@ -251,10 +255,10 @@ class Read(Stage):
             stream = make_stream(source, name, roles, arrays, {}, context.collective)
             source.check_columns([name for name in roles.names if name not in arrays])
             check_roles(stream, train)
-            check_kinds(source, train.source, schema.names)
+            check_kinds(source, train.source, [f.name for f in schema.features if not f.place])
         except DataError as error:
             raise DataError(f"{error} This is in the validation set {name!r}.") from error
-        return stream
+        return replace(stream, nested=schema.nested)
 
 
 def _is_names(value: Any) -> bool:
@@ -263,22 +267,3 @@ def _is_names(value: Any) -> bool:
         and all(isinstance(item, str) for item in value)
         and len(set(value)) == len(value)
     )
-
-
-def column_names(columns: Sequence[str | int], setting: str, source: Source) -> list[str]:
-    """Return the names of columns that are given by name or by position."""
-    known = list(source.types) if columns else []
-    for column in columns:
-        if isinstance(column, int) and not -len(known) <= column < len(known):
-            raise DataError(
-                f"{setting} has the position {column}, but {source.name} has {len(known)} "
-                "columns. Count from 0."
-            )
-        if isinstance(column, int) and str(column) in source.types and known[column] != str(column):
-            raise DataError(
-                f"{setting} has the position {column}, which is the column {known[column]!r}, and "
-                f"another is named {str(column)!r}. Give the name as text."
-            )
-    names = [known[column] if isinstance(column, int) else column for column in columns]
-    require_columns(names, source.types, f"In {setting},", source.name)
-    return names

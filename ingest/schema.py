@@ -1,13 +1,38 @@
 """What a model knows of its columns: enough to encode new data as training did."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal, Self, TypeAlias, get_args
+
+from treemill.limits import MOST_COLUMNS
 
 Kind: TypeAlias = Literal["number", "category", "time", "duration"]
 Category: TypeAlias = str | int | float
 
 _OPTIONAL = ("order", "present", "exact", "binned", "dropped")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a feature lies inside a column of structs or of lists."""
+
+    path: tuple[str, ...]
+    """The column, and then the fields that lead down from it."""
+    item: int | None = None
+    """If the path ends at a list, the position in it."""
+    length: int | None = None
+    """The length that every such list must have."""
+
+    @property
+    def holder(self) -> str:
+        """The name of the field or the list at which the path ends."""
+        return ".".join(self.path)
+
+    @property
+    def outer_names(self) -> list[str]:
+        """The names of all that the path goes through, from the column to the holder."""
+        return list(accumulate(self.path, "{}.{}".format))
 
 
 @dataclass(frozen=True)
@@ -33,6 +58,8 @@ class Feature:
     """How many of the categories have a bin, if not all. Only statistics tell the rest apart."""
     dropped: float = 0.0
     """The share of training rows whose category has no bin."""
+    place: Place | None = None
+    """None for a feature that is a whole column."""
 
     @property
     def binned_categories(self) -> tuple[Category, ...]:
@@ -104,7 +131,23 @@ class Schema:
     @property
     def inputs(self) -> list[str]:
         """The columns that new data must have."""
-        return inputs_of(self.derived, self.names)
+        return self.inputs_in({f.place.path[0] for f in self.nested if f.place})
+
+    def inputs_in(self, columns: Container[str]) -> list[str]:
+        """Return the inputs for data that has `columns`.
+
+        Where it lacks a struct or a list, its parts may come as columns of their own names.
+        """
+        wanted = (
+            f.place.path[0] if f.place and f.place.path[0] in columns else f.name
+            for f in self.features
+        )
+        return inputs_of(self.derived, wanted)
+
+    @property
+    def nested(self) -> tuple[Feature, ...]:
+        """The features that lie inside structs or lists."""
+        return tuple(feature for feature in self.features if feature.place)
 
     @property
     def text_columns(self) -> frozenset[str]:
@@ -144,8 +187,12 @@ class Schema:
     def from_json(cls, document: dict[str, Any]) -> Self:
         """Rebuild a schema, refusing nonsense with a ValueError, a KeyError or a TypeError."""
         values, width = document["label_values"], document["matrix_columns"]
+        features = tuple(map(_feature_from_json, document["features"]))
+        shapes = {(own.path, own.length) for own in (f.place for f in features) if own}
+        if len(dict(shapes)) < len(shapes):
+            raise ValueError("the features disagree about the length of a list")
         return cls(
-            tuple(map(_feature_from_json, document["features"])),
+            features,
             _all_of(document["labels"], str),
             None if values is None else _all_of(values, str, bool),
             tuple(map(_derived_from_json, document["derived"])),
@@ -168,6 +215,10 @@ def _feature_to_json(feature: Feature, expression: str | None) -> dict[str, Any]
         document["origin"] = feature.origin
     if expression is not None:
         document["expression"] = expression
+    if place := feature.place:
+        document["path"] = list(place.path)
+        if place.item is not None:
+            document |= {"item": place.item, "length": place.length}
     for key in _OPTIONAL:
         if (value := getattr(feature, key)) != getattr(Feature, key):
             document[key] = value
@@ -193,8 +244,23 @@ def _feature_from_json(document: dict[str, Any]) -> Feature:
     exact, binned = document.get("exact") is True, document.get("binned")
     if binned is not None and (order or not 0 < _all_of([binned], int)[0] < len(categories)):
         raise ValueError(f"feature {name!r} has an impossible number of bins")
-    kind = document["kind"]
-    return Feature(name, kind, categories, origin, dtype, order, present, exact, binned, dropped)
+    kind, place = document["kind"], _place_from_json(document) if "path" in document else None
+    return Feature(
+        name, kind, categories, origin, dtype, order, present, exact, binned, dropped, place
+    )
+
+
+def _place_from_json(document: dict[str, Any]) -> Place:
+    path = _all_of(document["path"], str)
+    if "item" in document:
+        item, length = _all_of([document["item"], document["length"]], int)
+        place, ending = Place(path, item, length), f"[{item}]"
+        is_sound = len(path) > 0 and 0 <= item < length <= MOST_COLUMNS
+    else:
+        place, ending, is_sound = Place(path), "", len(path) > 1
+    if not is_sound or document["name"] != place.holder + ending:
+        raise ValueError(f"feature {document['name']!r} has an impossible place")
+    return place
 
 
 def _derived_from_json(document: dict[str, Any]) -> Derived:

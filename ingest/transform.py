@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from treemill.context import Context
 from treemill.errors import ConfigError, DataError
+from treemill.ingest.dataset.column_tree import Node
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.expressions import define_among, words
 from treemill.ingest.dataset.features import draft_features
@@ -50,8 +51,9 @@ class Transform(Stage):
             _check_derived(step, value)
             steps.append(step)
             derived_types[name] = dtype
+        derived = [Node(name, derived_types[name]) for name in self.columns]
         features = {feature.name: feature for feature in schema.features}
-        features |= {f.name: f for f in draft_features(self.columns, derived_types, value.declared)}
+        features |= {f.name: f for f in draft_features(derived, value.declared)}
         schema = replace(schema, features=(*features.values(),), derived=(*schema.derived, *steps))
         if self.filter is not None:
             step, dtype = define_among(
@@ -86,6 +88,13 @@ def _with_inputs(dataset: Dataset, names: set[str]) -> Dataset:
 
 
 def _check_derived(step: Derived, dataset: Dataset) -> None:
+    for feature in dataset.schema.nested:
+        place = feature.place
+        if place and step.name != feature.name and step.name in (place.path[0], place.holder):
+            raise ConfigError(
+                f"Transform cannot derive {step.name!r}, which holds the feature "
+                f"{feature.name!r}. Choose another name."
+            )
     for stream in dataset.streams:
         if not step.name or step.name in stream.roles.names:
             raise ConfigError(

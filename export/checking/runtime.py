@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from treemill.export.graphs.inputs import raw_inputs
+from treemill.export.graphs.inputs import GraphInput, graph_inputs
 from treemill.export.graphs.libraries import load_package
 from treemill.ingest.schema import Schema
 
@@ -23,9 +23,17 @@ def load_runtime(name: str) -> ModuleType:
 
 
 def feed_of(schema: Schema, table: pa.Table) -> dict[str, NDArray[Any]]:
-    """Return probe rows as a graph takes them."""
-    forms = raw_inputs(schema).items()
-    return {name: form.tensor(table[name].combine_chunks()) for name, form in forms}
+    """Return probe rows, which have a column for each item of a list, as a graph takes them."""
+
+    def tensor(name: str, own: GraphInput) -> NDArray[Any]:
+        if not own.widths:
+            return own.form.tensor(table[name].combine_chunks())
+        lists = np.full((len(table), *own.widths), own.form.null, own.form.dtype)
+        for item, column in own.items.items():
+            lists[:, item] = own.form.tensor(table[column].combine_chunks())
+        return lists
+
+    return {name: tensor(name, own) for name, own in graph_inputs(schema).items()}
 
 
 def offsets_in(schema: Schema, feed: Feed) -> NDArray[np.float32]:

@@ -13,7 +13,7 @@ from treemill.device import CPU
 from treemill.export.checking.raw_rows import drawn_rows
 from treemill.export.checking.runtime import feed_of, offsets_in
 from treemill.export.formats.format import Draft, ExportedFile
-from treemill.export.graphs.inputs import raw_inputs
+from treemill.export.graphs.inputs import graph_inputs
 from treemill.train.links import apply_link
 from treemill.train.model.engines import NativeEngine
 from treemill.train.model.model import Model
@@ -44,7 +44,8 @@ class Examples:
 
 def _write(draft: Draft) -> Iterator[bytes]:
     model, examples = draft.model, Examples.of(draft.model)
-    forms = raw_inputs(model.schema)
+    inputs = graph_inputs(model.schema)
+    forms = {name: own.form for name, own in inputs.items()}
     columns = {name: _listed(examples.feed[name], form.null) for name, form in forms.items()}
     document = {
         "format": "treemill examples",
@@ -56,6 +57,7 @@ def _write(draft: Draft) -> Iterator[bytes]:
                 "type": "string" if form.dtype is object else form.dtype.__name__,
                 "holds": form.meaning,
                 "null_is": "NaN" if form.dtype is np.float64 else str(form.null),
+                **({"length": inputs[name].widths[0]} if inputs[name].widths else {}),
             }
             for name, form in forms.items()
         ],
@@ -72,6 +74,8 @@ def _write(draft: Draft) -> Iterator[bytes]:
 
 
 def _listed(values: NDArray[Any], null: Any) -> list[Any]:
+    if values.ndim > 1:
+        return [_listed(row, null) for row in values]
     return [None if own == null or own != own else own for own in values.tolist()]
 
 

@@ -22,9 +22,9 @@ from treemill.train.model.model import Model
 def to_onnx(model: Model) -> Any:
     """Return `model` as an `onnx.ModelProto` that takes raw columns and gives `prediction`.
 
-    Each column, the offsets included, is an input of shape (n,) under its own name. docs/onnx.md
-    gives their types, and the values that stand for nulls. What ONNX cannot carry is an
-    `ExportError`.
+    Each column, the offsets included, is an input of shape (n,) under its own name, or of shape
+    (n, length) if it holds lists. docs/onnx.md gives their types, and the values that stand for
+    nulls. What ONNX cannot carry is an `ExportError`.
     """
     check_is_model(model, "to_onnx")
     return whole_graph(model)

@@ -20,7 +20,7 @@ from treemill.export.formats.format import Draft, ExportedFile, Format
 from treemill.export.formats.onnx import check_graph_ahead, graph_caveats
 from treemill.export.formats.treelite import checkpoint_file
 from treemill.export.graphs.assembly import encoder_graph, inner_name, link_graph, prediction_widths
-from treemill.export.graphs.inputs import OUTPUT, raw_inputs
+from treemill.export.graphs.inputs import OUTPUT, graph_inputs
 from treemill.export.graphs.proto import serialised
 from treemill.train.model.model import Model
 from treemill.train.model.treelite import load_checkpoint
@@ -45,8 +45,8 @@ def _tensor(side: str, name: str, dtype: str, widths: tuple[int, ...] = ()) -> s
 
 
 def _columns(model: Model, names: Iterable[str]) -> Iterator[str]:
-    forms = raw_inputs(model.schema)
-    return (_tensor("input", name, _TYPES[forms[name].dtype]) for name in names)
+    inputs = graph_inputs(model.schema)
+    return (_tensor("input", n, _TYPES[inputs[n].form.dtype], inputs[n].widths) for n in names)
 
 
 def _graph_config(model: Model, names: Iterable[str], *tensors: str) -> Iterator[str]:
@@ -59,7 +59,7 @@ def _graph_config(model: Model, names: Iterable[str], *tensors: str) -> Iterator
 
 def _encoder_config(model: Model) -> Iterator[str]:
     encoded = _tensor("output", inner_name(model, "encoded"), "FP32", (len(model.columns),))
-    return _graph_config(model, model.schema.inputs, encoded)
+    return _graph_config(model, graph_inputs(model.schema, offsets=False), encoded)
 
 
 def _link_config(model: Model) -> Iterator[str]:
@@ -77,10 +77,10 @@ def _ensemble_config(model: Model) -> Iterator[str]:
     yield "# Requests hold raw columns, as examples.json describes and 1/request.json shows."
     yield 'platform: "ensemble"'
     yield "max_batch_size: 0"
-    yield from _columns(model, raw_inputs(model.schema))
+    yield from _columns(model, graph_inputs(model.schema))
     yield _tensor("output", OUTPUT, "FP32", prediction_widths(model))
     yield "ensemble_scheduling {"
-    yield from _step("encoder", same(*model.schema.inputs), same(encoded))
+    yield from _step("encoder", same(*graph_inputs(model.schema, offsets=False)), same(encoded))
     yield from _step("trees", {"input__0": encoded}, {"output__0": scores})
     yield from _step("link", same(scores, *model.schema.offsets), same(OUTPUT))
     yield "}"
@@ -100,11 +100,11 @@ def _request(draft: Draft) -> Iterator[bytes]:
     inputs = [
         {
             "name": name,
-            "datatype": _TYPES[form.dtype].replace("STRING", "BYTES"),
+            "datatype": _TYPES[own.form.dtype].replace("STRING", "BYTES"),
             "shape": feed[name].shape,
             "data": feed[name].tolist(),
         }
-        for name, form in raw_inputs(draft.model.schema).items()
+        for name, own in graph_inputs(draft.model.schema).items()
     ]
     yield json.dumps({"inputs": inputs}).encode() + b"\n"
 

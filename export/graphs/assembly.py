@@ -7,7 +7,7 @@ import numpy as np
 
 from treemill.export.graphs.columns import GraphColumns
 from treemill.export.graphs.encoding import encoded_rows
-from treemill.export.graphs.inputs import NULL_INTEGER, OUTPUT, raw_inputs
+from treemill.export.graphs.inputs import NULL_INTEGER, OUTPUT, graph_inputs, raw_inputs
 from treemill.export.graphs.proto import model_proto, unused_name
 from treemill.export.graphs.tensors import (
     Tensor,
@@ -35,7 +35,7 @@ def whole_graph(model: Model) -> Any:
 def encoder_graph(model: Model) -> Any:
     """Return the graph from raw columns to the matrix that `model.encode` gives."""
     columns = GraphColumns(model.schema)
-    inputs = [columns.inputs[name] for name in model.schema.inputs]
+    inputs = [columns.inputs[name] for name in graph_inputs(model.schema, offsets=False)]
     name, widths = inner_name(model, "encoded"), (len(model.columns),)
     return model_proto(inputs, encoded_rows(model, columns), name, widths, _metadata(model))
 
@@ -50,7 +50,7 @@ def link_graph(model: Model) -> Any:
 
 def inner_name(model: Model, wanted: str) -> str:
     """Return a name for what one graph passes to another, which no column has."""
-    return unused_name(wanted, (*model.schema.inputs, *model.schema.offsets))
+    return unused_name(wanted, graph_inputs(model.schema))
 
 
 def prediction_widths(model: Model) -> tuple[int, ...]:

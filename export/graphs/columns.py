@@ -1,19 +1,20 @@
 """A graph's inputs as terms, and the columns that expressions derive from them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from treemill.errors import ExportError
 from treemill.export.graphs import inputs
-from treemill.export.graphs.inputs import InputForm, form_of_type, raw_inputs
+from treemill.export.graphs.inputs import InputForm, form_of_type, graph_inputs, raw_inputs
 from treemill.export.graphs.libraries import require_package
 from treemill.export.graphs.sql.terms import Sort, Term, Untranslatable, as_float
 from treemill.export.graphs.sql.times import midnight
-from treemill.export.graphs.tensors import Tensor, apply, placeholder
-from treemill.ingest.schema import Derived, Schema, inputs_of
+from treemill.export.graphs.tensors import Tensor, apply, constant, placeholder
+from treemill.ingest.schema import Derived, Feature, Schema, inputs_of
 
 _SORTS: dict[InputForm, Sort] = {
     inputs.INTEGER: "integer",
@@ -33,12 +34,28 @@ class GraphColumns:
 
     def __init__(self, schema: Schema) -> None:
         self.forms = raw_inputs(schema)
-        self.inputs = {name: placeholder(name, form.dtype) for name, form in self.forms.items()}
-        self.terms = {name: _input_term(self.inputs[name], self.forms[name]) for name in self.forms}
+        self.inputs: dict[str, Tensor] = {}
+        self.terms: dict[str, Term] = {}
+        for name, own in graph_inputs(schema).items():
+            self.inputs[name] = values = placeholder(name, own.form.dtype, *own.widths)
+            vectors = {n: _at(values, item) for item, n in own.items.items()} or {name: values}
+            self.terms |= {n: _input_term(vector, own.form) for n, vector in vectors.items()}
+        self.rows = next(iter(self.terms.values())).values
+        """A vector with a value for each row."""
         for step, column in enumerate(schema.derived, 1):
             # A later expression may replace this column without reading it.
             if column.name in inputs_of(schema.derived[step:], schema.names):
                 self.terms[column.name] = _derived_term(column, self.terms)
+
+    def items_term(self, features: Sequence[Feature]) -> Term:
+        """Return several items of one list together, shaped (n, items)."""
+        places = [feature.place for feature in features if feature.place]
+        items = _at(self.inputs[places[0].holder], [place.item for place in places])
+        return _input_term(items, self.forms[features[0].name])
+
+
+def _at(lists: Tensor, items: Any) -> Tensor:
+    return apply("Gather", lists, constant(items), axis=1)
 
 
 def _input_term(values: Tensor, form: InputForm) -> Term:

@@ -1,6 +1,7 @@
 """Columns as the float32 matrix that `model.encode` gives."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -30,18 +31,31 @@ _MISSING = constant(np.float32("nan"))
 def encoded_rows(model: Model, columns: GraphColumns) -> Tensor:
     """Return the matrix of the features and then of the statistics."""
     derived = {column.name for column in model.schema.derived}
-    rows, codes, vectors = next(iter(columns.inputs.values())), {}, []
-    for position, feature in enumerate(model.schema.features):
-        term = columns.terms[feature.name]
-        form = None if feature.name in derived else columns.forms[feature.name]
-        if feature.kind == "category":
-            codes[position] = for_each_row(_codes(feature, term, form), rows)
-            vector = where(codes[position] < 0, _MISSING, codes[position].cast(np.float32))
-        else:
-            vector = for_each_row(_floats(feature, term, form), rows)
-        vectors.append(as_column(vector))
+    rows, codes, blocks = columns.rows, {}, []
+    for holder, group in groupby(enumerate(model.schema.features), _list_of_numbers):
+        run = dict(group)
+        if holder is not None:  # A few operations serve a whole embedding.
+            first, *_ = features = list(run.values())
+            blocks.append(_floats(first, columns.items_term(features), columns.forms[first.name]))
+            continue
+        for position, feature in run.items():
+            term = columns.terms[feature.name]
+            form = None if feature.name in derived else columns.forms[feature.name]
+            if feature.kind == "category":
+                codes[position] = for_each_row(_codes(feature, term, form), rows)
+                vector = where(codes[position] < 0, _MISSING, codes[position].cast(np.float32))
+            else:
+                vector = for_each_row(_floats(feature, term, form), rows)
+            blocks.append(as_column(vector))
     tables = (_statistic(own, [codes[at] for at in own.sources]) for own in model.statistics)
-    return apply("Concat", *vectors, *tables, axis=1)
+    return apply("Concat", *blocks, *tables, axis=1)
+
+
+def _list_of_numbers(numbered: tuple[int, Feature]) -> str | None:
+    """Return the name of the list that a feature is an item of, if it is a plain number there."""
+    _, feature = numbered
+    place, is_number = feature.place, feature.kind == "number" and feature.dtype != "null"
+    return place.holder if place and place.item is not None and is_number else None
 
 
 def _floats(feature: Feature, term: Term, form: InputForm | None) -> Tensor:

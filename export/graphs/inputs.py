@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -70,20 +70,49 @@ def form_of_type(dtype: str) -> InputForm:
     return next((own for spelled, own in _FORMS.items() if re.fullmatch(spelled, dtype)), NUMBER)
 
 
-def raw_inputs(schema: Schema) -> dict[str, InputForm]:
-    """Return a graph's inputs in order: the columns that `predict` reads, then the offsets."""
-    forms = dict.fromkeys(schema.offsets, NUMBER)
-    # An expression that reads a name before it is derived reads the raw column.
-    for column in reversed(schema.derived):
-        forms |= {name: form_of_type(dtype) for name, dtype in column.inputs}
-    forms |= {feature.name: _form_of(feature) for feature in raw_features(schema).values()}
-    inputs = {name: forms[name] for name in (*schema.inputs, *schema.offsets)}
+@dataclass(frozen=True)
+class GraphInput:
+    """One tensor that a graph takes: a column, a struct's field, or a column of lists."""
+
+    form: InputForm
+    widths: tuple[int, ...] = ()
+    """For lists, their length."""
+    items: dict[int, str] = field(default_factory=dict)
+    """For lists, the features among their items."""
+
+
+def graph_inputs(schema: Schema, *, offsets: bool = True) -> dict[str, GraphInput]:
+    """Return a graph's inputs in order: what holds the features, and then the offsets."""
+    places = {feature.name: feature.place for feature in schema.nested}
+    inputs: dict[str, GraphInput] = {}
+    for name, form in raw_inputs(schema, offsets=offsets).items():
+        place = places.get(name)
+        if place is None or place.item is None or place.length is None:
+            inputs[name] = GraphInput(form)
+            continue
+        own = inputs.setdefault(place.holder, GraphInput(form, (place.length,)))
+        own.items[place.item] = name
+        if own.form is not form:
+            raise ExportError(
+                f"ONNX cannot carry the lists in {place.holder!r}, whose items would be inputs of "
+                "different types. Make all or none of them categorical, or leave this format out."
+            )
     for name in inputs.keys() & {"", OUTPUT}:
         raise ExportError(
             f"An ONNX input cannot be called {name!r}, since it needs a name that is not the "
             "output's. Rename the column, and train again."
         )
     return inputs
+
+
+def raw_inputs(schema: Schema, *, offsets: bool = True) -> dict[str, InputForm]:
+    """Return the single values of a raw row in order, with each item of a list by its own name."""
+    forms = dict.fromkeys(schema.offsets, NUMBER)
+    # An expression that reads a name before it is derived reads the raw column.
+    for column in reversed(schema.derived):
+        forms |= {name: form_of_type(dtype) for name, dtype in column.inputs}
+    forms |= {feature.name: _form_of(feature) for feature in raw_features(schema).values()}
+    return {name: forms[name] for name in (*schema.inputs_in(()), *schema.offsets * offsets)}
 
 
 def raw_features(schema: Schema) -> dict[int, Feature]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from treemill.collective import Collective
 from treemill.device import Device, to_host
 from treemill.errors import ConfigError, DataError, suggestion, warn
+from treemill.ingest.dataset.column_tree import ColumnTree, Node
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns, typed_like
 from treemill.ingest.dataset.queries import Queries
@@ -70,7 +71,7 @@ class Dataset:
 
         The columns are the features, then the labels, weight, query and offsets.
         """
-        stream = self._stream(name)
+        stream = replace(self._stream(name), keeps_lists=False)
         columns = self._columns(stream)
         for batch in stream.share(columns.names, self.collective):
             yield from _tables(batch, name, columns)
@@ -102,7 +103,14 @@ class Dataset:
         for stream in streams[1:]:
             require_columns(names, stream.types, "The feature", f"the mapped set {stream.name!r}")
         categorical = {f.name for f in self.schema.features if f.kind == "category"} & self.declared
-        schema = replace(self.schema, features=draft_features(names, source.types, categorical))
+        # A part that comes back keeps its place, so that the model takes the nested column.
+        tree, places = ColumnTree(source), {f.name: f.place for f in self.schema.nested}
+        leaves = (
+            Node(leaf.name, leaf.dtype, leaf.place or places.get(leaf.name))
+            for leaf in tree.leaves(tree.roots(names))
+        )
+        schema = replace(self.schema, features=draft_features(leaves, categorical))
+        streams = tuple(replace(stream, nested=schema.nested) for stream in streams)
         return replace(self, schema=schema, streams=streams, derived_types={})
 
     def like(self, schema: Schema) -> Self:
@@ -122,7 +130,11 @@ class Dataset:
             )
             for stream in streams:
                 columns = stream.types | dict(self.derived_types)
-                require_columns(schema.names, columns, "The feature", stream.source.name)
+                wanted = (
+                    f.place.path[0] if f.place and f.name not in columns else f.name
+                    for f in schema.features
+                )
+                require_columns(wanted, columns, "The feature", stream.source.name)
         else:
             streams = tuple(
                 replace(
@@ -132,6 +144,7 @@ class Dataset:
                 )
                 for p in streams
             )
+        streams = tuple(replace(stream, nested=schema.nested) for stream in streams)
         if taken := set(streams[0].roles.names).intersection(schema.inputs) & set(own.labels):
             raise DataError(f"The label {min(taken)!r} is a feature in like. Choose another label.")
         unused = set(own.names).difference(schema.names, schema.inputs)
@@ -155,11 +168,13 @@ class Dataset:
 
     def _columns(self, stream: RowStream) -> pa.Schema:
         types = stream.types | dict(self.derived_types)
+        inner = [feature.name for feature in self.schema.nested if feature.name not in types]
+        types |= {own.name: own.dtype for own in ColumnTree(stream.source).named(inner, "features")}
         names = dict.fromkeys(self.schema.names + stream.roles.names)
         return unify([("", pa.schema([(name, types[name]) for name in names]))])
 
     def _mapped(self, name: SetName, function: BatchFunction) -> RowStream:
-        stream = self._stream(name)
+        stream = replace(self._stream(name), keeps_lists=False)
         columns = self._columns(stream)
 
         def read(start: int, stop: int) -> Iterator[pa.Table]:

@@ -1,10 +1,11 @@
 """Which kind of feature a column becomes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 
 from treemill.errors import DataError
+from treemill.ingest.dataset.column_tree import Node
 from treemill.ingest.schema import Feature, Kind
 from treemill.ingest.tables.arrow_types import family, value_type
 from treemill.ingest.tables.periods import is_period
@@ -18,23 +19,21 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-def draft_features(
-    names: Iterable[str], types: Mapping[str, pa.DataType], categorical: Collection[str]
-) -> tuple[Feature, ...]:
+def draft_features(columns: Iterable[Node], categorical: Collection[str]) -> tuple[Feature, ...]:
     """Return the features as far as types tell; their categories and origins need the rows."""
     features: list[Feature] = []
     previous, kind, spelled = None, _KINDS["number"], ""
-    for name in names:
-        dtype = types[name]
+    for column in columns:
+        (name, dtype, place), is_declared = column, column.is_among(categorical)
         if dtype is not previous:
             previous, kind, spelled = dtype, _kind(name, dtype), spell(dtype)
-        if name in categorical and kind in ("time", "duration"):
+        if is_declared and kind in ("time", "duration"):
             raise DataError(
                 f"categorical names {name!r}, which is a {spelled}. Leave it out of categorical, "
                 "or derive a part of it with Transform, such as its hour."
             )
-        own: Kind = "category" if name in categorical else kind
-        features.append(Feature(name, own, dtype=spelled, exact=True))
+        own: Kind = "category" if is_declared else kind
+        features.append(Feature(name, own, dtype=spelled, exact=True, place=place))
     return tuple(features)
 
 
@@ -47,6 +46,7 @@ def _kind(name: str, dtype: pa.DataType) -> Kind:
     if family(dtype) == "other":
         raise DataError(
             f"Column {name!r} is a {dtype!s:.80}, and a feature must be a single number, text or "
-            f"time. Flatten it, or leave it out with exclude=[{name!r}]."
+            "time, which may lie in structs and in one list of a fixed length. Flatten it, "
+            f"or leave it out with exclude=[{name!r}]."
         )
     return "category" if pa.types.is_dictionary(dtype) else _KINDS[family(dtype)]

@@ -17,7 +17,8 @@ from treemill.ingest.dataset.marks import RowMarks, is_trained, is_validated
 from treemill.ingest.dataset.queries import Queries, Runs
 from treemill.ingest.dataset.roles import Roles
 from treemill.ingest.dataset.skipping import possible_rows
-from treemill.ingest.schema import Derived
+from treemill.ingest.dataset.unnesting import Unnester
+from treemill.ingest.schema import Derived, Feature
 from treemill.ingest.sources.lanes import in_order
 from treemill.ingest.sources.source import Part, Parts, Source, own_rows
 from treemill.ingest.tables.frames import (
@@ -99,6 +100,10 @@ class RowStream:
     held_out: RowMarks | None = None
     """Which rows go to `HELD_OUT`, and which to no set."""
     folds: RowMarks | None = None
+    nested: tuple[Feature, ...] = ()
+    """The features that lie in structs or lists, unless the source has them as columns."""
+    keeps_lists: bool = True
+    """Whether a list's numbers stay in one column, as `Unnester` describes."""
 
     @property
     def sets(self) -> list[SetName]:
@@ -158,9 +163,14 @@ class RowStream:
         out unread are in none. `size` says how much memory a result holds while it waits.
         """
         steps, needed = self._plan(columns)
-        needed = list(dict.fromkeys([*needed, *stored]))
+        wanted = set(needed).difference(self.types) if self.nested else set()
+        inner = {feature.name: feature for feature in self.nested if feature.name in wanted}
+        unnester = Unnester(inner.values(), keeps_lists=self.keeps_lists)
+        needed = [name for name in needed if name not in inner]
+        needed = list(dict.fromkeys([*needed, *unnester.columns, *stored]))
         runs = None if self.queries is None else self.queries.runs(rows.start, rows.stop)
         copied = len(steps) + max((len(step.inputs) for step in steps), default=0)
+        copied += unnester.cells
 
         def numbered(part: Part) -> Iterator[tuple[int, Piece]]:
             first = part.first_row
@@ -174,6 +184,8 @@ class RowStream:
             if own is not None and queries is not None:
                 mine = (own.queries >= queries.start) & (own.queries < queries.stop)
                 mask = None if mine.all() else own.per_row(mine)
+            if inner:
+                frame = unnester.apply(frame, lambda row: self.source.locate(first + row))
             for step in steps:
                 frame, mask = self._apply(step, Batch(first, frame, self.arrays, {}), mask, needed)
             masks = self._masks(frame, first, own, mask)

@@ -59,7 +59,8 @@ class Encoder:
 
     def stream(self, source: Source) -> RowStream:
         """Return the stream whose batches `pieces` takes."""
-        return RowStream(match_columns(self.schema, source), steps=self.schema.derived)
+        schema = self.schema
+        return RowStream(match_columns(schema, source), steps=schema.derived, nested=schema.nested)
 
     def encode(self, data: object) -> Array:
         """Return every row of `data`, on the device that holds it."""
@@ -136,7 +137,7 @@ def unseen_values(schema: Schema, source: Source, feature: Feature) -> list[Cate
     """Return the values in a source's first rows that are none of a feature's categories."""
     if not feature.categories:
         return []
-    stream = RowStream(match_columns(schema, source), steps=schema.derived)
+    stream = RowStream(match_columns(schema, source), steps=schema.derived, nested=schema.nested)
     for batch in stream.batches([feature.name], 0, min(source.rows, _FIRST_ROWS)):
         codes = to_floats(FeatureViewer([feature]).view(batch.frame), CPU)[:, 0]
         values = compress(to_arrow(batch.column(feature.name)).to_pylist(), np.isnan(codes))

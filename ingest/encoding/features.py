@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal, TypeAlias, cast
 
 import numpy as np
@@ -21,6 +22,7 @@ from treemill.ingest.encoding.column_views import (
     view_arrow,
     view_matrix,
 )
+from treemill.ingest.encoding.list_views import view_lists
 from treemill.ingest.encoding.values import (
     TICKS_PER_SECOND,
     as_categories,
@@ -87,6 +89,7 @@ class FeatureViewer:
         if arrangement.text and not isinstance(frame, Matrix):
             groups.append(_text_codes(frame, arrangement.text))
         groups += [viewer.view(frame.column(viewer.feature.name)) for viewer in arrangement.others]
+        groups += [view_lists(frame.column(n)).select(i) for n, i in arrangement.lists.items()]
         return groups[0] if len(groups) == 1 else join(groups).select(arrangement.order)
 
     def _arrange(self, frame: Piece) -> "_Arrangement":
@@ -101,7 +104,11 @@ class FeatureViewer:
             index, types = {n: i for i, n in enumerate(frame.schema.names)}, frame.schema.types
         direct: dict[int, int] = {}
         lookups, text, others = {}, {}, {}
+        lists: dict[str, dict[int, int | None]] = {}
         for position, feature in enumerate(self._features):
+            if feature.place and feature.name not in index:
+                lists.setdefault(feature.place.holder, {})[position] = feature.place.item
+                continue
             place, viewer = index[feature.name], self._coded.get(position)
             if viewer and viewer.reads_text(types[place]):
                 text[position] = place, viewer
@@ -117,7 +124,8 @@ class FeatureViewer:
             lookups=Lookups(lookups),
             text=dict(text.values()),
             others=list(others.values()),
-            order=np.argsort([*direct, *text, *others]),
+            lists={name: np.array([*own.values()], np.int64) for name, own in lists.items()},
+            order=np.argsort([*direct, *text, *others, *chain(*lists.values())]),
             is_in_place=list(direct.values()) == list(range(len(types))),
         )
         return known
@@ -135,8 +143,10 @@ class _Arrangement:
     text: "dict[int, _CodedViewer]"
     """By their places in the frame."""
     others: "list[_CodedViewer]"
+    lists: dict[str, NDArray[np.int64]]
+    """For each column of lists, the items that are features and have no column of their own."""
     order: NDArray[np.int64]
-    """Each feature's place among the direct ones, followed by the text and the others."""
+    """Each feature's place among the direct ones, followed by the text, others and lists."""
     is_in_place: bool
     """Whether the frame is just the direct features, in order."""
 

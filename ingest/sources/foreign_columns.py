@@ -15,6 +15,8 @@ from treemill.ingest.tables.frames import is_array, is_numeric, piece_rows, span
 UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _WIDE = pa.decimal256(40, 0)
 """Holds any integer of 128 bits."""
+_SIZED_OBJECTS = 64
+"""How many of a column's objects are looked at to judge its memory."""
 
 
 def library_of(value: object) -> str:
@@ -124,6 +126,8 @@ def _masked_column(values: Any, missing: Any) -> LazyColumn:
 
 
 def _numpy_column(values: Any) -> LazyColumn:
+    if values.ndim == 2 and values.shape[1]:
+        return _matrix_column(values)
     if values.ndim != 1:
         raise ValueError(f"it has the shape {values.shape}")
     kind = values.dtype.kind
@@ -142,6 +146,20 @@ def _numpy_column(values: Any) -> LazyColumn:
     )
 
 
+def _matrix_column(values: Any) -> LazyColumn:
+    """A matrix under one name is a column of lists, one for each of its rows."""
+    length = values.shape[1]
+    if values.dtype.kind == "O":  # Any object may decide the type.
+        return _object_column(np.fromiter(values.tolist(), object, len(values)))
+
+    def convert(rows: slice) -> pa.Array:
+        items = _numpy_column(values[rows].reshape(-1)).convert(slice(None))
+        return pa.FixedSizeListArray.from_arrays(items, length)
+
+    is_shared = is_numeric(values) and values.dtype.kind != "b" and values.flags.c_contiguous
+    return LazyColumn(convert(slice(0, 1)).type, convert, 0 if is_shared else 8 * length)
+
+
 def _object_column(values: Any) -> LazyColumn:
     def convert(rows: slice) -> pa.Array:
         objects = values[rows].astype(object, copy=False)
@@ -151,9 +169,20 @@ def _object_column(values: Any) -> LazyColumn:
             return pa.array(objects, _WIDE, from_pandas=True)
 
     # Any object may be the first of its type, so all of them decide.
-    pieces = spans(0, len(values), piece_rows(64))
+    sample = values[:: len(values) // _SIZED_OBJECTS + 1]
+    size = 64 + 8 * max(map(_values_inside, sample), default=0)
+    pieces = spans(0, len(values), piece_rows(size))
     types = {convert(slice(first, first + count)).type for first, count in pieces}
     field = unify([("", pa.schema([("", dtype)])) for dtype in types or [pa.null()]]).field(0)
     if field.metadata:
         raise TypeError(f"it mixes {' and '.join(sorted(map(str, types)))}")
-    return LazyColumn(field.type, convert, 64)
+    return LazyColumn(field.type, convert, size)
+
+
+def _values_inside(value: object) -> int:
+    """Count the values in a list, an array or a dict; 0 for a single value."""
+    if isinstance(value, dict):
+        return sum(1 + _values_inside(own) for own in value.values())
+    if isinstance(value, np.ndarray):
+        return value.size
+    return len(value) if isinstance(value, list | tuple) else 0

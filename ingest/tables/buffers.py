@@ -25,6 +25,13 @@ def numpy_numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     return np.from_dlpack(whole)
 
 
+def numpy_flags(column: pa.Array) -> NDArray[np.bool_]:
+    """Return booleans that have no nulls."""
+    packed = np.frombuffer(column.buffers()[1], np.uint8)
+    bits = np.unpackbits(packed, count=column.offset + len(column), bitorder="little")
+    return bits[column.offset :].view(np.bool_)
+
+
 def arrow_texts(texts: Sequence[str | None]) -> pa.Array:
     """Return texts as an Arrow array."""
     encoded = [(text or "").encode() for text in texts]

@@ -36,7 +36,7 @@ def test_the_treatment_and_the_memory_are_those_of_bin():
 
 
 def test_every_column_that_training_would_refuse_is_reported(tmp_path):
-    good = {"id": [f"u{n}" for n in range(200)], "list": [[1]] * 200, "price": ["1,5"] * 200}
+    good = {"id": [f"u{n}" for n in range(200)], "list": [[[1]]] * 200, "price": ["1,5"] * 200}
     write(tmp_path, {**good, "mixed": [1] * 200}, {"mixed": ["a"], "late": [1], "skip": [1]})
     columns = {c.name: c for c in inspect(tm.Read(tmp_path, exclude="skip")).columns}
     assert [c.treatment for c in columns.values()] == ["refused"] * 4 + ["number", "left out"]

@@ -156,7 +156,7 @@ def test_mistakes_are_named():
     with pytest.raises(tm.ConfigError, match="num_iterations"):
         tm.TreemillRegressor(n_estimators=5)
     with pytest.raises(ValueError, match=r"'tags'.*drop the column from X"):
-        tm.TreemillRegressor().fit(pa.table({"tags": [[1], [2]]}), [0.0, 1.0])
+        tm.TreemillRegressor().fit(pa.table({"tags": [[[1]], [[2]]]}), [0.0, 1.0])
     for settings in ({"num_leaves": 1}, {"objective": "poisson"}):
         with pytest.raises(ValueError, match=next(iter(settings))) as caught:
             tm.TreemillClassifier(**settings).fit(rows.x, rows.y)

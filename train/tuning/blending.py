@@ -78,7 +78,7 @@ def _check_alike(name: str, model: Model, leader_name: str, leader: Model) -> No
         return {
             "their features": (
                 schema.names,
-                [f.kind for f in schema.features],
+                [(f.kind, f.place) for f in schema.features],
                 schema.matrix_columns,
             ),
             "their derived columns": schema.derived,

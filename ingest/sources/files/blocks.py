@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from treemill.cached import cached_property
 from treemill.device import thread_limit
 from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
@@ -61,7 +62,7 @@ class FileBlocks(PartedSource):
 
     def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
         schema = select(self.schema, columns)
-        step = piece_rows(decoded_bytes(schema))
+        step = piece_rows(decoded_bytes(schema, self.list_values(schema)))
         threads = min(self.threads, thread_limit() or self.threads)
         # Opening a file may be mostly waiting, so there are parts enough for every thread.
         files = min(max(len(self.listing) // (4 * threads), 1), _MOST_JOINED_FILES)
@@ -74,6 +75,15 @@ class FileBlocks(PartedSource):
         ]
         is_small = len(parts) <= 1 and sum(map(len, ranges)) <= step
         return Parts(parts, 1 if is_small else threads, most_open)
+
+    def list_values(self, schema: pa.Schema) -> int:
+        """Estimate how many values a row of these columns has in lists."""
+        longest = self._longest_lists.items()
+        return sum(count for name, count in longest if schema.get_field_index(name) >= 0)
+
+    @cached_property
+    def _longest_lists(self) -> dict[str, int]:
+        return dict(sorted({pair for own in self.outlines for pair in own.list_values.items()}))
 
     def _joined_runs(self, wanted: range, step: int, files: int) -> Iterator[list[_Run]]:
         """Yield the blocks of the wanted rows, joined up to `step` rows and `files` files."""
@@ -97,7 +107,7 @@ class FileBlocks(PartedSource):
 
     def _most_open(self, runs: Sequence[_Run], schema: pa.Schema, threads: int) -> int:
         """Return how many parts can be read at once within the budget of memory."""
-        width, budget = decoded_bytes(schema), budget_for(threads)
+        width, budget = decoded_bytes(schema, self.list_values(schema)), budget_for(threads)
         step, longest = piece_rows(width), max((len(run.rows) for run in runs), default=1)
         is_short = longest <= SHORT_BLOCK_PIECES * step
         streams = not is_short and all(self.listing[run.file].format != "csv" for run in runs)
@@ -156,7 +166,8 @@ class _Decoder:
             ]
             ordered = frozenset(field.name for field in stored if is_ordered(field))
             present = pa.schema([field for field in schema if field.name in known])
-            self._found[id(stored)] = Wanted(present, ordered, self._alone), keys
+            wanted = Wanted(present, ordered, self._alone, self._source.list_values(present))
+            self._found[id(stored)] = wanted, keys
         return self._found[id(stored)]
 
     def _conformed(self, table: pa.Table, where: str) -> pa.Table:

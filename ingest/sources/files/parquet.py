@@ -5,7 +5,7 @@ than many threads take to decode it. So files of one schema share what they can 
 """
 
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -21,6 +21,7 @@ from treemill.errors import DataError
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.reader import Map, Outline, Wanted
 from treemill.ingest.tables.annotations import Annotations
+from treemill.ingest.tables.arrow_types import value_type
 from treemill.ingest.tables.frames import PIECE_BYTES, as_table, piece_rows, spans
 
 _Indexes: TypeAlias = deque[tuple[pq.ParquetSchema, dict[str, list[int]]]]
@@ -41,7 +42,7 @@ class ParquetReader:
         # Footers of wide files take megabytes, so only those in use are kept.
         self._indexes: _Indexes = deque(maxlen=2)
         self._footer = lru_cache(maxsize=4)(partial(_read_footer, self._indexes))
-        self._described: tuple[Any, pa.Schema, Annotations] | None = None
+        self._described: tuple[Any, pa.Schema, Annotations, dict[int, str]] | None = None
         self._describing = threading.Lock()
 
     def scan(self, file: File) -> Outline:
@@ -52,10 +53,16 @@ class ParquetReader:
             if self._described is None or self._described[0] != stored:
                 with _ParquetFile(file, self._indexes, metadata=footer) as parquet:
                     notes = Annotations.of(metadata)
-                    self._described = stored, notes.restore(parquet.schema_arrow), notes
-            _, schema, notes = self._described
+                    schema = notes.restore(parquet.schema_arrow)
+                    self._described = stored, schema, notes, _list_leaves(parquet)
+            _, schema, notes, leaves = self._described
         rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-        return Outline(schema, rows, notes)
+        values: Counter[str] = Counter()
+        if sum(rows):
+            largest = footer.row_group(rows.index(max(rows)))
+            for leaf, name in leaves.items():
+                values[name] += largest.column(leaf).num_values // max(rows)
+        return Outline(schema, rows, notes, list_values=values)
 
     def read(
         self, file: File, blocks: range, columns: Wanted, spread: Map = map
@@ -133,6 +140,14 @@ class _ParquetFile(pq.ParquetFile):  # type: ignore[misc]
             index.setdefault(name, []).append(leaf)
         self._indexes.append((own, index))
         return index
+
+
+def _list_leaves(parquet: pq.ParquetFile) -> dict[int, str]:
+    """Return, by their numbers, the leaves that lie in lists, each with its column's name."""
+    if not any(map(pa.types.is_nested, map(value_type, parquet.schema_arrow.types))):
+        return {}
+    paths = enumerate(parquet.reader.column_paths)
+    return {n: path[0] for n, path in paths if parquet.schema.column(n).max_repetition_level}
 
 
 def _bands(names: list[str]) -> list[list[str]]:

@@ -14,6 +14,7 @@ from tests.export.graphs.client import run
 from tests.train.random_models import leaf, model_of
 from treemill.export.graphs.assembly import encoder_graph
 from treemill.ingest.dataset.expressions import define, evaluate
+from treemill.ingest.dataset.column_tree import Node
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.schema import Schema
 
@@ -57,7 +58,7 @@ def deriving(table, *expressions):
     )
     for number, expression in enumerate(expressions):
         column, types[f"e{number}"] = define(f"e{number}", expression, types)
-        (feature,) = draft_features([column.name], types, ())
+        (feature,) = draft_features([Node(column.name, types[column.name])], ())
         if feature.kind == "category":
             inputs = {name: table[name].combine_chunks() for name, _ in column.inputs}
             texts = evaluate(column, inputs, len(table)).drop_null().unique()

@@ -268,7 +268,7 @@ def test_a_column_of_any_type_is_learned_from(library, column):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (pa.table({"x": [[1]], "y": [1]}), r"'x' is a list.*exclude=\['x'\]"),
+        (pa.table({"x": [[[1]]], "y": [1]}), r"'x' is a list.*exclude=\['x'\]"),
         (pd.DataFrame({"x": [1, "a"], "y": 1}), r"'x'.*exclude=\['x'\]"),
         (pd.DataFrame({"x": [1j], "y": 1}), r"'x'.*exclude=\['x'\]"),
         (pa.table({"x": [b"\xff"], "y": [1]}), "'x'.*UTF-8"),

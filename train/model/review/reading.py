@@ -81,7 +81,8 @@ class Selection:
         if self.by is not None:
             known = [*source.types, *(column.name for column in schema.derived)]
             require_columns([self.by], known, "In by,", source.name)
-        return replace(stream, steps=(*self._filters(stream), *schema.derived))
+        steps = (*self._filters(stream), *schema.derived)
+        return replace(stream, steps=steps, nested=schema.nested)
 
     def _roles(self, schema: Schema) -> dict[str, Any]:
         trained = {
