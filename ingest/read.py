@@ -153,9 +153,7 @@ class Read(Stage):
         stream = make_stream(source, TRAINING, roles, arrays, self._fractions(), context.collective)
         tree = ColumnTree(source)
         declared = frozenset(own.name for own in tree.named(self.categorical, "categorical"))
-        leaves = tree.leaves(*self.chosen_columns(tree, stream))
-        if not leaves:
-            raise DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
+        leaves = self._leaves(tree, stream)
         declared |= {leaf.name for leaf in leaves if leaf.is_among(declared)}
         names = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
         source.check_columns(names + [name for name in roles.names if name not in arrays])
@@ -205,6 +203,10 @@ class Read(Stage):
         codes += [name for name, dtype in source.types.items() if pa.types.is_dictionary(dtype)]
         return source.with_codes(codes).with_exact_ids(codes)
 
+    def feature_names(self, stream: RowStream) -> list[str]:
+        """Return the names of an opened source's features."""
+        return [leaf.name for leaf in self._leaves(ColumnTree(stream.source), stream)]
+
     def chosen_columns(self, tree: ColumnTree, stream: RowStream) -> tuple[list[Node], set[str]]:
         """Return the columns of an opened source to learn from, and the parts to leave out."""
         source, roles = stream.source, stream.roles
@@ -219,8 +221,13 @@ class Read(Stage):
         if leaked := set(roles.labels).intersection(own.name for own in chosen):
             raise ConfigError(f"features names the label {min(leaked)!r}. Leave it out.")
         if not chosen:
-            raise DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
+            raise _nothing_left(source)
         return chosen, excluded
+
+    def _leaves(self, tree: ColumnTree, stream: RowStream) -> list[Node]:
+        if not (leaves := tree.leaves(*self.chosen_columns(tree, stream))):
+            raise _nothing_left(stream.source)
+        return leaves
 
     def _choice(self) -> PartitionChoice:
         return PartitionChoice(self.partitions, self.latest)
@@ -259,6 +266,10 @@ class Read(Stage):
         except DataError as error:
             raise DataError(f"{error} This is in the validation set {name!r}.") from error
         return replace(stream, nested=schema.nested)
+
+
+def _nothing_left(source: Source) -> DataError:
+    return DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
 
 
 def _is_names(value: Any) -> bool:

@@ -4,6 +4,7 @@ TREEMILL_FUZZ_CASES sets how many each test tries.
 """
 
 import hashlib
+import io
 import json
 import os
 import warnings
@@ -17,6 +18,7 @@ from tests.train.random_models import edge_rows, random_model
 from tests.train.tables import binned, table
 from treemill.archive import FileKind
 from treemill.ingest.binning.binned import BinnedDataset
+from treemill.ingest.binning.file import BINS_FILE
 
 CASES = int(os.environ.get("TREEMILL_FUZZ_CASES", 150))
 NONSENSE = [None, True, -1, 0, 1, 3, 2**31, 2**62, 2**70, 0.5, np.nan, "", "\ud800", [], {}, [[1]]]
@@ -92,11 +94,11 @@ def mutants(data, seed=0):
             yield body + hashlib.sha256(body).digest()
 
 
-def loadable(path, load):
+def loadable(path, load, rewrite=bytes):
     """Yield what `load` accepts of the file's mutants, which must be some and not all."""
     accepted = 0
     for data in mutants(path.read_bytes()):
-        path.write_bytes(data)
+        path.write_bytes(rewrite(data))
         try:
             loaded = load(path)
         except tm.DataError as error:
@@ -130,6 +132,27 @@ def test_saved_bins(objective, tmp_path):
     for data in loadable(tmp_path / "bins", lambda path: BinnedDataset.load(path, "cpu")):
         with suppress(tm.DataError, tm.ConfigError):  # The labels may no longer suit.
             train.run(data).validate()
+
+
+def with_bins_mapped(data):
+    """Return the same file as it would be written if its bins were large."""
+    with suppress(tm.DataError):
+        document, arrays = BINS_FILE.loads(data, "the mutant", lambda *parts: parts)
+        mapped = [name for name in arrays if str(name).endswith(".bins")]
+        BINS_FILE.write(file := io.BytesIO(), document, arrays, mapped)
+        return file.getvalue()
+    return data
+
+
+def test_mapped_bins(tmp_path):
+    rows = table("regression", 200, categories=(3, 20), columns=9)
+    binned(rows, rows[:60], max_bin=40).save(path := tmp_path / "bins")
+    train, mapped = tm.Train(num_iterations=2, min_data_in_leaf=2, num_leaves=8), 0
+    for data in loadable(path, lambda at: BinnedDataset.load(at, "cpu"), with_bins_mapped):
+        mapped += bool(data.train.bins.mapped)
+        with suppress(tm.DataError, tm.ConfigError):  # Wrong codes are found only now.
+            train.run(data).validate()
+    assert mapped
 
 
 class Kept:

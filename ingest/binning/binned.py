@@ -47,13 +47,15 @@ class BinnedDataset:
     @property
     def device(self) -> Device:
         """Where the bins are."""
-        return device_of(self.train.bins.data)
+        return device_of(self.train.bins.unchecked)
 
     @property
     def nbytes(self) -> int:
         """The memory that this worker's bins, labels, weights and offsets take."""
         sets = self.sets.values()
-        return sum(a.nbytes for rows in sets for a in (rows.bins.data, *rows.arrays().values()))
+        return sum(
+            a.nbytes for rows in sets for a in (rows.bins.unchecked, *rows.arrays().values())
+        )
 
     def __repr__(self) -> str:
         valid = "".join(f", {rows.total_rows:,} in {name!r}" for name, rows in self.valid.items())
@@ -139,10 +141,20 @@ class BinnedDataset:
 
     @classmethod
     def load(cls, path: FilePath, device: DeviceName = "auto") -> "BinnedDataset":
-        """Read what `save` wrote, on either device."""
+        """Read what `save` wrote, on either device.
+
+        On the CPU large bins stay in the file, and are checked when they are first used.
+        """
         target = choose_device(device)
         with CPU.active():
             return cls.of_sets(*load_bins(path))._on(target)
+
+    def check(self) -> Self:
+        """Check now the bins that lie in a file, which would otherwise wait until they are used."""
+        for rows in self.sets.values():
+            if rows.bins.mapped:
+                rows.bins.mapped.checked()
+        return self
 
     @classmethod
     def of_sets(cls, binning: Binning, sets: Sets, folds: int = 0, is_split: bool = False) -> Self:

@@ -1,20 +1,24 @@
 """Saved bins: writing them, and checking what is read, since kernels trust every size."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treemill.archive import Arrays, FileKind
-from treemill.device import Array, to_host
+from treemill.device import Array
 from treemill.ingest.binning.binning import Binning, require_fit
+from treemill.ingest.binning.packing import column_bytes
 from treemill.ingest.binning.rows import ROW_ARRAYS, BinMatrix, BinnedRows
 from treemill.ingest.dataset.stream import HELD_OUT, TRAINING, SetName
 from treemill.limits import MOST_FOLDS
 from treemill.paths import FilePath
 
 BINS_FILE = FileKind("binned data", version=3)
-
-
+LEAST_MAPPED = 16 << 20
+"""A set's bins of so many bytes stay in the file when it is loaded. Fewer take no time to read."""
 _COUNTS = ("first_row", "first_query", "total_rows")
 
 
@@ -27,13 +31,14 @@ def save_bins(path: FilePath, binning: Binning, sets: Sets, folds: int, is_split
     for number, (name, rows) in enumerate(sets.items()):
         counts = {key: int(getattr(rows, key)) for key in _COUNTS}
         entries.append({"name": name, "rows": int(rows.bins.rows), **counts})
-        arrays |= {f"{number}.{key}": to_host(array) for key, array in _stored(rows).items()}
+        arrays |= {f"{number}.{key}": array for key, array in _stored(rows).items()}
+    mapped = [n for n, a in arrays.items() if n.endswith(".bins") and a.nbytes >= LEAST_MAPPED]
     document = {"schema": binning.schema.to_json(), "sets": entries}
-    BINS_FILE.save(path, document | {"folds": folds, "is_split": is_split}, arrays)
+    BINS_FILE.save(path, document | {"folds": folds, "is_split": is_split}, arrays, mapped)
 
 
 def load_bins(path: FilePath) -> tuple[Binning, Sets, int, bool]:
-    """Return what `save_bins` was given, on the host, as read-only views of the file's bytes."""
+    """Return what `save_bins` was given, on the host, as read-only views of the file."""
 
     def build(document: Any, arrays: Arrays) -> tuple[Binning, Sets, int, bool]:
         binning = Binning.from_stored(document, arrays)
@@ -41,7 +46,7 @@ def load_bins(path: FilePath) -> tuple[Binning, Sets, int, bool]:
             entry["name"]: _restored(entry, _with_prefix(arrays, f"{number}."), binning)
             for number, entry in enumerate(document["sets"])
         }
-        require_fit(TRAINING in sets, "sets")
+        require_fit(TRAINING in sets and all(isinstance(n, str | None) for n in sets), "sets")
         folds, marks = document.get("folds", 0), sets[TRAINING].folds
         is_split = document.get("is_split") is True
         require_fit(type(folds) is int and 0 <= folds <= MOST_FOLDS, "folds")
@@ -69,9 +74,14 @@ def _restored(entry: dict[str, Any], arrays: Arrays, binning: Binning) -> Binned
     require_fit(entry["first_row"] + rows <= entry["total_rows"], "row counts")
     bins = BinMatrix(rows, arrays["bins"], arrays["columns"].copy(), arrays["features"].copy())
     require_fit(bins.columns.dtype == bins.features.dtype == np.int64, "layout's types")
-    bins.native()
+    require_fit(bins.unchecked.dtype == np.uint8 and bins.unchecked.ndim == 1, "bins")
+    replace(bins, data=bins.unchecked).native()
     require_fit(np.array_equal(bins.features[:, 1], binning.bin_counts), "bins")
-    require_fit(all(_codes_fit(bins, *column) for column in bins.columns.tolist()), "codes")
+    codes_fit = partial(_codes_fit, bins.columns, rows)
+    if bins.mapped:
+        bins.mapped.is_sound = codes_fit
+    else:
+        require_fit(codes_fit(bins.data, 0), "codes")
     if starts is not None:
         starts = starts.astype(np.int64)
         require_fit(
@@ -99,10 +109,20 @@ def _restored(entry: dict[str, Any], arrays: Arrays, binning: Binning) -> Binned
     return BinnedRows(bins=bins, query_starts=starts, **values, **counts)
 
 
-def _codes_fit(bins: BinMatrix, offset: int, bits: int, codes: int) -> bool:
-    """Say whether a column holds only its own codes, which kernels index with unchecked."""
-    words = bins.data[offset : offset + -(-bins.rows * bits // 16) * 2]
+def _codes_fit(columns: NDArray[np.int64], rows: int, chunk: Array, start: int) -> bool:
+    """Say whether the columns hold only their own codes, which kernels index with unchecked.
+
+    It looks at the bytes of `chunk`, which lies at the even offset `start` among the bins.
+    """
+    offsets, bits, codes = columns.T
+    firsts = np.clip(offsets - start, 0, len(chunk))
+    lasts = np.clip(offsets + column_bytes(rows, bits) - start, 0, len(chunk))
+    doubtful = np.column_stack([firsts, lasts, bits, codes])[(firsts < lasts) & (codes < 1 << bits)]
+    return all(_is_below(chunk[a:b], width, count) for a, b, width, count in doubtful.tolist())
+
+
+def _is_below(packed: Array, bits: int, codes: int) -> bool:
     if bits >= 8:
-        return bool(words.view(f"u{bits // 8}").max(initial=0) < codes)
+        return bool(packed.view(f"u{bits // 8}").max() < codes)
     mask = (1 << bits) - 1
-    return all((words & mask << at).max(initial=0) >> at < codes for at in range(0, 8, bits))
+    return all((packed & mask << at).max() >> at < codes for at in range(0, 8, bits))

@@ -20,12 +20,17 @@ def bits_for(codes: NDArray[np.int64]) -> NDArray[np.int64]:
     return 2 << np.searchsorted([4, 16, 256], codes)
 
 
+def column_bytes(rows: int, bits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the size of each column, with its padding."""
+    return -(-rows // _cpu.ROW_PADDING) * (_cpu.ROW_PADDING // 8) * bits
+
+
 def empty_matrix(
     device: Device, rows: int, codes: NDArray[np.int64], features: NDArray[np.int64]
 ) -> BinMatrix:
     """Return zeros, in columns with the given numbers of codes."""
     bits = bits_for(codes)
-    sizes = -(-rows // _cpu.ROW_PADDING) * (_cpu.ROW_PADDING // 8) * bits
+    sizes = column_bytes(rows, bits)
     columns = np.column_stack([sizes.cumsum() - sizes, bits, codes])
     return BinMatrix(rows, zeros(device, (int(sizes.sum()),), np.uint8), columns, features)
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill import _cpu
-from treemill.device import Array, Device, device_of
+from treemill.device import CPU, Array, Device, device_of
 from treemill.ingest.dataset.marks import Folds
 from treemill.ingest.encoding.allocation import moved
+from treemill.mapped_bytes import MappedBytes
 
 ROW_ARRAYS = ("labels", "weights", "offsets", "codes")
 """The arrays that lie beside the bins. Their last axis is the rows."""
@@ -17,16 +18,40 @@ HOST_ARRAYS = ("folds", "source_rows")
 """Likewise, but always on the host."""
 
 
+class _CheckedWhenRead:
+    """An attribute that may be set to `MappedBytes`, and always reads as a checked array."""
+
+    def __set__(self, matrix: "BinMatrix", data: Array | MappedBytes) -> None:
+        vars(matrix)["data"] = data
+
+    def __get__(self, matrix: "BinMatrix | None", owner: type | None = None) -> Array:
+        if matrix is None:
+            raise AttributeError("data")  # So that the field has no default.
+        return matrix.mapped.checked() if matrix.mapped else vars(matrix)["data"]
+
+
 @dataclass(frozen=True, eq=False)
 class BinMatrix:
     """Bins packed by column, as the backend's bin_matrix.hpp describes."""
 
     rows: int
-    data: Array
+    data: _CheckedWhenRead = _CheckedWhenRead()
+    """The bytes. Those of a mapped file are checked before anything can read them."""
     columns: NDArray[np.int64]
     """(offset, bits, codes) for each stored column; every worker has the same bits and codes."""
     features: NDArray[np.int64]
     """(column, bins, first_code, default_bin) for each feature; the same on every worker."""
+
+    @property
+    def mapped(self) -> MappedBytes | None:
+        """The file's bytes, if the bins lie in one."""
+        data = vars(self)["data"]
+        return data if isinstance(data, MappedBytes) else None
+
+    @property
+    def unchecked(self) -> Array:
+        """`data` with no wait for a file to be checked: for its size and its device only."""
+        return self.mapped.unchecked if self.mapped else self.data
 
     def native(self) -> _cpu.BinMatrix:
         """Return the backend's view of these bins."""
@@ -67,8 +92,11 @@ class BinnedRows:
         return {name: a for name in HOST_ARRAYS if (a := getattr(self, name)) is not None}
 
     def on(self, device: Device) -> Self:
-        """Return a copy on `device`."""
+        """Return a copy on `device`. On the host, bins that lie in a file stay there."""
         arrays: dict[str, Any] = {
             name: moved(array, device) for name, array in self.arrays().items()
         }
-        return replace(self, bins=replace(self.bins, data=moved(self.bins.data, device)), **arrays)
+        bins = self.bins
+        if not (bins.mapped and device == CPU):
+            bins = replace(bins, data=moved(bins.data, device))
+        return replace(self, bins=bins, **arrays)

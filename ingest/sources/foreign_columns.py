@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from treemill.device import Array
-from treemill.ingest.tables.arrow_types import TEXT, dtype_bytes, unify
+from treemill.ingest.tables.arrow_types import TEXT, unify
 from treemill.ingest.tables.frames import is_array, is_numeric, piece_rows, spans
+from treemill.ingest.tables.sizes import dtype_bytes
 
 UNCONVERTIBLE = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _WIDE = pa.decimal256(40, 0)

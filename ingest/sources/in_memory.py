@@ -19,7 +19,7 @@ from treemill.ingest.sources.foreign_columns import (
 from treemill.ingest.sources.shuffles import shuffles, unpaired
 from treemill.ingest.sources.source import HostTable, Source, check_width
 from treemill.ingest.tables.annotations import Annotations
-from treemill.ingest.tables.arrow_types import check_names, conform, row_bytes, select, unify
+from treemill.ingest.tables.arrow_types import check_names, conform, select, unify
 from treemill.ingest.tables.frames import (
     Frame,
     Matrix,
@@ -30,6 +30,7 @@ from treemill.ingest.tables.frames import (
     piece_rows,
     spans,
 )
+from treemill.ingest.tables.sizes import row_bytes
 from treemill.limits import MOST_OUTPUTS
 
 _SMALL_CELLS = 1 << 16

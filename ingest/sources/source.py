@@ -23,12 +23,12 @@ from treemill.ingest.tables.arrow_types import (
     convert,
     family,
     is_plain,
-    row_bytes,
     select,
     value_type,
     warn_of_absent_columns,
 )
 from treemill.ingest.tables.frames import Frame, Matrix, held_bytes, piece_rows, spans, to_table
+from treemill.ingest.tables.sizes import row_bytes
 from treemill.limits import MOST_COLUMNS
 from treemill.threads import default_threads
 

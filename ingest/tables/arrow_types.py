@@ -31,21 +31,12 @@ _TEXT_IDS = {
         *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)),
     )
 }
-_LIST_IDS = {
-    pa.list_(pa.null(), 1).id,
-    *(kind(pa.null()).id for kind in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)),
-}
-_PLAIN_BYTES = {pa.from_numpy_dtype(d).id: d.itemsize for d in map(np.dtype, "?bhiqBHIQefd")}
+_PLAIN_IDS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd"}
 
 
 def is_plain(dtype: pa.DataType) -> bool:
     """Say whether kernels read this type of number as it lies."""
-    return dtype.id in _PLAIN_BYTES
-
-
-def is_list(dtype: pa.DataType) -> bool:
-    """Say whether a type is one of Arrow's kinds of list."""
-    return dtype.id in _LIST_IDS
+    return dtype.id in _PLAIN_IDS
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:
@@ -69,24 +60,6 @@ def family(dtype: pa.DataType) -> Family:
     if pa.types.is_duration(dtype) or pa.types.is_time(dtype):
         return "duration"
     return "null" if pa.types.is_null(dtype) else "other"
-
-
-def row_bytes(schema: pa.Schema) -> int:
-    """Estimate the memory of one row."""
-    return sum(map(dtype_bytes, schema.types))
-
-
-def dtype_bytes(dtype: pa.DataType) -> int:
-    """Estimate the memory of one value."""
-    if size := _PLAIN_BYTES.get(dtype.id):
-        return size
-    if pa.types.is_fixed_size_list(dtype := value_type(dtype)):
-        return max(1, int(dtype.list_size) * dtype_bytes(dtype.value_type))
-    if pa.types.is_struct(dtype):
-        return max(1, sum(dtype_bytes(own.type) for own in dtype))
-    if family(dtype) in ("text", "other", "null") or is_period(dtype):
-        return 32
-    return max(1, int(dtype.bit_width) // 8)
 
 
 def is_all_missing(column: pa.Array | pa.ChunkedArray) -> bool:

@@ -11,11 +11,15 @@ from treemill.ingest.tables.arrow_types import (
     convert,
     family,
     is_all_missing,
-    is_list,
     unify,
     value_type,
 )
 from treemill.ingest.tables.buffers import arrow_numbers, numpy_flags, numpy_numbers
+
+_LIST_IDS = {
+    pa.list_(pa.null(), 1).id,
+    *(kind(pa.null()).id for kind in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)),
+}
 
 
 def field_types(dtype: pa.DataType) -> list[tuple[str, pa.DataType]]:
@@ -27,7 +31,8 @@ def field_types(dtype: pa.DataType) -> list[tuple[str, pa.DataType]]:
 def item_type(dtype: pa.DataType) -> pa.DataType | None:
     """Return the type of a list's items if they are single values, and otherwise None."""
     dtype = value_type(dtype)
-    return dtype.value_type if is_list(dtype) and family(dtype.value_type) != "other" else None
+    is_list = dtype.id in _LIST_IDS
+    return dtype.value_type if is_list and family(dtype.value_type) != "other" else None
 
 
 def common_type(dtype: pa.DataType) -> pa.DataType:

@@ -53,7 +53,7 @@ class Cache:
             return self._read_for_all(self._model(key), load)
         if issubclass(kind, BinnedDataset):
             device = self._context.device.name
-            bins = self._read(self._bins(key), lambda path: BinnedDataset.load(path, device=device))
+            bins = self._read(self._bins(key), lambda at: BinnedDataset.load(at, device).check())
             return bins if all(self._collective.gather(bins is not None)) else None
         return None
 
@@ -99,14 +99,14 @@ class Cache:
     def _read(self, path: Path, read: Callable[[Path], T]) -> T | None:
         if not os.path.exists(path):
             return None
+        with suppress(OSError):  # First, since mapped bins are checked again after any change.
+            os.utime(path)
         try:
             value = read(path)
         except DataError:
             fault = "damaged" if os.access(path, os.R_OK) else "unreadable"
             self._report(Notice(f"Rebuilding the {fault} cache entry {path}.", logging.WARNING))
             return None
-        with suppress(OSError):
-            path.touch()
         return value
 
     def _write(self, path: Path, write: Callable[[Path], None]) -> bool:

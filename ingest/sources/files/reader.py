@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.tables.annotations import Annotations
-from treemill.ingest.tables.arrow_types import dtype_bytes, family
+from treemill.ingest.tables.arrow_types import family
+from treemill.ingest.tables.sizes import dtype_bytes
 
 Map: TypeAlias = Callable[..., Iterator[Any]]
 _TEXT_BYTES = 8

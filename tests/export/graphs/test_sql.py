@@ -13,8 +13,8 @@ import treemill as tm
 from tests.export.graphs.client import run
 from tests.train.random_models import leaf, model_of
 from treemill.export.graphs.assembly import encoder_graph
-from treemill.ingest.dataset.expressions import define, evaluate
 from treemill.ingest.dataset.column_tree import Node
+from treemill.ingest.dataset.expressions import define, evaluate
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.schema import Schema
 
