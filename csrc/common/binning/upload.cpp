@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "common/backend.hpp"
 
@@ -41,7 +42,7 @@ void copy_past_cache(const uint8_t* from, int64_t size, uint8_t* to) {
 Upload::Upload(std::vector<ColumnView> columns, int64_t rows)
     : columns_(std::move(columns)), offsets_(columns_.size()) {
   if (columns_.empty()) return;
-  add_matrix(rows);
+  add_matrices(rows);
   for (size_t i = 0; i < columns_.size(); ++i) {
     ColumnView& column = columns_[i];
     const auto add_bits = [&](const uint8_t* bits) {
@@ -57,25 +58,41 @@ Upload::Upload(std::vector<ColumnView> columns, int64_t rows)
   }
 }
 
-// The columns of a row-major matrix travel together, as rows.
-void Upload::add_matrix(int64_t rows) {
-  const auto reach = [](const ColumnView& column) { return std::abs(column.stride); };
-  const int64_t stride = std::ranges::max(columns_, {}, reach).stride;
-  std::vector<size_t> members;
-  intptr_t low = INTPTR_MAX, high = 0, used = 0;
+// Finds the row-major matrices: columns of one stride whose cells lie within a row of each other.
+void Upload::add_matrices(int64_t rows) {
+  std::vector<size_t> strided;
   for (size_t i = 0; i < columns_.size(); ++i) {
     const int width = cell_bytes(columns_[i].storage);
-    if (columns_[i].stride != stride || width == 0 || width >= std::abs(stride)) continue;
-    const auto start = reinterpret_cast<intptr_t>(columns_[i].address);
-    low = lesser(low, start), high = greater(high, start + width), used += width;
-    members.push_back(i);
+    if (width > 0 && width < std::abs(columns_[i].stride)) strided.push_back(i);
+  }
+  const auto start = [&](size_t i) { return reinterpret_cast<intptr_t>(columns_[i].address); };
+  std::ranges::sort(strided, {}, [&](size_t i) { return std::pair(columns_[i].stride, start(i)); });
+  for (auto first = strided.begin(); first != strided.end();) {
+    const int64_t stride = columns_[*first].stride;
+    const auto last = std::find_if(first, strided.end(), [&](size_t i) {
+      const intptr_t end = start(i) + cell_bytes(columns_[i].storage);
+      return columns_[i].stride != stride || end - start(*first) > std::abs(stride);
+    });
+    add_matrix({first, last}, rows);
+    first = last;
+  }
+}
+
+// The columns of a row-major matrix travel together, as rows. `members` ascend by address.
+void Upload::add_matrix(const std::vector<size_t>& members, int64_t rows) {
+  const int64_t stride = columns_[members[0]].stride;
+  const auto low = reinterpret_cast<intptr_t>(columns_[members[0]].address);
+  intptr_t high = low, used = 0;
+  for (const size_t i : members) {
+    const int width = cell_bytes(columns_[i].storage);
+    high = greater(high, reinterpret_cast<intptr_t>(columns_[i].address) + width), used += width;
   }
   const auto place = [&](size_t i) { return intptr_t(columns_[i].address) - low; };
   const auto aligned = [&](size_t i) {
     return (place(i) | (high - low)) % cell_bytes(columns_[i].storage) == 0;
   };
   // Carrying a few unused cells along costs less than picking out the others.
-  if (members.empty() || high - low > lesser(std::abs(stride), 4 * used)) return;
+  if (high - low > 4 * used) return;
   if (!std::ranges::all_of(members, aligned)) return;
   const int64_t offset = add(reinterpret_cast<const uint8_t*>(low), stride, high - low, rows);
   for (const size_t i : members) {

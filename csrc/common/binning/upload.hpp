@@ -26,7 +26,8 @@ class Upload {
   };
 
   int64_t add(const uint8_t* address, int64_t stride, int64_t width, int64_t count);
-  void add_matrix(int64_t rows);
+  void add_matrices(int64_t rows);
+  void add_matrix(const std::vector<size_t>& members, int64_t rows);
 
   std::vector<ColumnView> columns_;
   std::vector<Offsets> offsets_;
