@@ -34,6 +34,11 @@ if _TYPE_CHECKING:
         verify,
     )
     from treemill.pipelines import Branch, Pipeline
+    from treemill.pipelines.fitting.callbacks import (
+        early_stopping,
+        log_evaluation,
+        record_evaluation,
+    )
     from treemill.train import Blend, Round, Rows, Train, Tune
     from treemill.train.model.findings import Evaluation
     from treemill.train.model.model import Model, load
@@ -69,7 +74,10 @@ __all__ = [
     "TreemillWarning",
     "Tune",
     "__version__",
+    "early_stopping",
     "load",
+    "log_evaluation",
+    "record_evaluation",
     "to_fil",
     "to_lightgbm",
     "to_onnx",
@@ -93,6 +101,8 @@ _LATER = {
         "verify",
     ),
     "pipelines": ("Branch", "Pipeline"),
+    "pipelines.fitting.callbacks": ("early_stopping", "log_evaluation", "record_evaluation"),
+    "mlflow": (),
 }
 """Every job reads rows, but few do all of the rest, which is imported when it is first named."""
 _ESTIMATORS = (

@@ -31,6 +31,18 @@ class Dictionary:
     ]: ...
     def size(self) -> int: ...
 
+class CellReader:
+    def __init__(
+        self,
+        names: Sequence[str],
+        views: typing.Annotated[ArrayLike, numpy.uint8],
+        dictionaries: Sequence[Dictionary | None],
+        ticks: Sequence[typing.Any],
+        refuses_unseen: bool,
+    ) -> None: ...
+    def read_matrix(self, matrix: numpy.ndarray) -> NDArray[numpy.float32] | None: ...
+    def read_rows(self, rows: list[typing.Any]) -> NDArray[numpy.float32] | None: ...
+
 class Batch:
     def __init__(
         self, views: typing.Annotated[ArrayLike, numpy.uint8], span: int, rows: int, kept: int

@@ -86,10 +86,10 @@ class MetricKind:
         return self.make(self, name, scope)
 
 
-NDCG = MetricKind("ndcg", setting="label_gain", make=_ndcg)
+NDCG = MetricKind("ndcg", setting="label_gain", other_names=("lambdarank",), make=_ndcg)
 OTHER_METRICS = (
-    MetricKind("rmse", make=_rmse),
-    MetricKind("mape", make=_mape),
+    MetricKind("rmse", other_names=("l2_root", "root_mean_squared_error"), make=_rmse),
+    MetricKind("mape", other_names=("mean_absolute_percentage_error",), make=_mape),
     MetricKind("r2", make=lambda _, name, scope: RSquared(scope.rows, scope.link)),
     MetricKind("auc", other_names=("roc_auc",), make=lambda _, name, scope: Auc(name, scope.rows)),
     MetricKind(
