@@ -16,6 +16,7 @@ from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.few_rows import FewRowsEncoder, as_table_if_row
 from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.encoding.nested_rows import NestedRows
 from treemill.ingest.encoding.presence import Onlooker
 from treemill.ingest.encoding.statistics import Statistic, StatisticsAppender
 from treemill.ingest.schema import Category, Feature, Schema
@@ -36,6 +37,7 @@ class Encoder:
         if unseen not in ("missing", "error"):
             raise ConfigError(f"unseen is {unseen!r}; choose 'missing' or 'error'.")
         self.schema, self._viewer = schema, FeatureViewer(schema.features, unseen)
+        self._nested = NestedRows(schema.nested)
         self._unseen, width = unseen, len(schema.features)
         in_order = schema.matrix_columns == width and schema.names == [
             f"f{i}" for i in range(width)
@@ -48,7 +50,7 @@ class Encoder:
 
     def open(self, data: Any, threads: int | None = None) -> Source:
         """Open anything that `Read` takes, or one row as a mapping of names to values."""
-        rows = as_table_if_row(data, self.schema.inputs)
+        rows = as_table_if_row(data, self.schema.inputs, self._nested)
         return open_source(rows, text=self.schema.text_columns, threads=threads)
 
     def encode_few(self, data: Any) -> Array | None:

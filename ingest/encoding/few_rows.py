@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from treemill.device import CPU
 from treemill.ingest.encoding.column_views import join
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
+from treemill.ingest.encoding.nested_rows import NestedRows
 from treemill.ingest.encoding.presence import FEWEST_JUDGED_ROWS
 from treemill.ingest.encoding.values import is_native_text
 from treemill.ingest.schema import Schema
@@ -20,21 +21,17 @@ _MOST_CELLS = 4096
 """In a frame. Beyond this, making Python's values of its cells costs more than it saves."""
 
 
-def as_table_if_row(data: Any, inputs: Sequence[str]) -> Any:
+def as_table_if_row(data: Any, inputs: Sequence[str], nested: NestedRows) -> Any:
     """Return a mapping of names to single values as a list of that one row, and others as they are.
 
     Only the `inputs` decide, so a row may have lists that the model does not read.
     """
     if not isinstance(data, Mapping):
         return data
-    single = {name: value for name, value in data.items() if _is_single(value)}
+    single = {name: value for name, value in data.items() if nested.is_one_value(name, value)}
     if single and all(name in single for name in inputs if name in data):
         return [single]
     return data
-
-
-def _is_single(value: object) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
 
 
 class FewRowsEncoder:
@@ -49,6 +46,7 @@ class FewRowsEncoder:
         rules = viewer.cell_rules()
         self._views = join([rule.views for rule in rules])  # They keep the lookups alive.
         self._names, self._takes_matrices = schema.names, takes_matrices
+        self._nested = NestedRows(schema.nested)
         self._has_times = any(rule.ticks for rule in rules)
         self._reader = CPU.native.CellReader(
             self._names,
@@ -61,7 +59,7 @@ class FewRowsEncoder:
     def encode(self, data: Any) -> NDArray[np.float32] | None:
         """Return the features of a few rows on the host, or None if `data` is anything else."""
         if type(data) is dict:
-            row = self._reader.read_rows([data])
+            row = self._read([data])
             return self._read(self._rows_of_columns(data)) if row is None else row
         if type(data) is np.ndarray:
             fits = self._takes_matrices and data.shape[1:] == (len(self._names),)
@@ -69,7 +67,10 @@ class FewRowsEncoder:
         return self._read(data if type(data) is list else self._rows_of_frame(data))
 
     def _read(self, rows: list[Any]) -> NDArray[np.float32] | None:
-        return self._reader.read_rows(rows) if _is_few(len(rows)) else None
+        if not _is_few(len(rows)):
+            return None
+        flat = list(map(self._nested.flattened, rows)) if self._nested.columns else rows
+        return self._reader.read_rows(flat)
 
     def _rows_of_columns(self, columns: dict[str, Any]) -> list[Any]:
         lengths = {len(own) if type(own) is list else 0 for own in columns.values()}
@@ -85,6 +86,8 @@ class FewRowsEncoder:
             return []
         names = frame.schema.names if is_arrow else list(frame.columns)
         if len(known := set(names)) < len(names) or not known.issuperset(self._names):
+            return []
+        if not known.isdisjoint(self._nested.columns):
             return []
         if library == "pandas":
             return [dict(zip(names, row, strict=True)) for row in frame.to_numpy(object).tolist()]

@@ -15,7 +15,10 @@ from pyarrow import feather
 from rich.console import Console
 
 import treemill as tm
+from tests.ingest.engine import on_workers
 from tests.ingest.reading import NAN, binned, contents
+from tests.test_costs import python_steps
+from treemill.ingest.binning.gathering import gathered
 from treemill.ingest.encoding.encoder import Encoder
 from treemill.ingest.inspection import inspect
 from treemill.ingest.sources.partitions import Partitions
@@ -99,7 +102,7 @@ def test_every_container_gives_the_bins_and_scores_of_flat_columns(container, tm
     data = CONTAINERS[container](tmp_path)
     bins = tm.Bin().run(tm.Read(data, label="y", valid=0.2).run(), device=device)
     assert bins.schema.names == flat().column_names[:-1]
-    assert contents(bins.to("cpu"))[1:] == contents(binned(flat(), label="y", valid=0.2))[1:]
+    assert contents(bins.to("cpu")) == contents(binned(flat(), label="y", valid=0.2))
     assert_array_equal(trained().encode(data), trained().encode(flat()))
     assert_array_equal(trained().predict(data, device=device), trained().predict(flat()))
 
@@ -126,7 +129,7 @@ def test_items_of_any_type_may_be_null(rows, expected):
     assert_array_equal(encoded(pa.array(rows[-1:] + rows)[1:]), expected)
 
 
-def test_two_lists_with_null_items_cross_to_the_device(device):
+def test_two_lists_with_null_items_cross_to_the_device(device, tmp_path):
     holed = pa.array(VALUES.ravel().astype("f4"), mask=VALUES.ravel() == 5)
     other = pa.FixedSizeListArray.from_arrays(holed, LENGTH, mask=pa.array(NO_USER))
     table = nested("f4").append_column("o", other)[3:]
@@ -134,8 +137,9 @@ def test_two_lists_with_null_items_cross_to_the_device(device):
     for i in range(LENGTH):
         item = pa.array(VALUES[:, i], mask=NO_USER | (VALUES[:, i] == 5))
         whole = whole.append_column(f"o[{i}]", item)
-    bins = tm.Bin().run(tm.Read(table, label="y").run(), device=device)
-    assert contents(bins.to("cpu"))[1:] == contents(binned(whole[3:], label="y"))[1:]
+    for data in table, in_parquet(table, tmp_path):  # The rows of files wait on the device.
+        bins = tm.Bin().run(tm.Read(data, label="y").run(), device=device)
+        assert contents(bins.to("cpu")) == contents(binned(whole[3:], label="y"))
 
 
 def test_a_tensor_and_a_named_matrix_are_lists():
@@ -160,7 +164,7 @@ def test_settings_name_a_whole_column_or_one_part():
     with pytest.raises(tm.DataError, match=r"'user.aeg' is not a column.*'user.age'"):
         features(exclude="user.aeg")
     chosen = {"label": "y", "features": ["e[4]", "user.age", "e[1]", "e[2]"], "categorical": "e[1]"}
-    assert contents(binned(nested(), **chosen))[1:] == contents(binned(flat(), **chosen))[1:]
+    assert contents(binned(nested(), **chosen)) == contents(binned(flat(), **chosen))
 
 
 def test_what_is_left_out_may_hold_anything():
@@ -234,6 +238,44 @@ def test_a_stored_model_explains_evaluates_and_scores_the_same_columns(tmp_path)
     scores = pq.read_table(stage.run(model, device="cpu"))
     assert scores.select(["e", "user"]).to_pylist() == table.select(["e", "user"]).to_pylist()
     assert_array_equal(scores["prediction"], model.predict(flat()))
+
+
+def test_one_row_may_be_a_dict_of_lists_and_dicts():
+    encoder, expected = Encoder(trained().schema), trained().encode(flat())
+    for number, row in enumerate(nested("f4")[:5].to_pylist()):
+        vector = row["e"] and np.float16(row["e"])
+        for own in row, row | {"e": vector}, {name: [value] for name, value in row.items()}:
+            assert_array_equal(encoder.encode_few(own), expected[[number]])
+            assert_array_equal(encoder.encode(own), expected[[number]])
+    for change, message in (
+        ({"e": [1, 2]}, "list of 2 values in row 0"),
+        ({"e[0]": 1}, "names both"),
+        ({"user": {"age": 1}}, "needs one field named 'city'"),
+    ):
+        with pytest.raises(tm.DataError, match=message):
+            trained().predict(row | change)
+
+
+def test_a_longer_list_takes_no_more_python_for_each_batch():
+    def steps(length, batches):
+        table = pa.table({"x": lists_of(np.ones((1100, length), "f2")), "y": np.arange(1100)})
+        rows = pa.concat_tables([table] * batches)
+        encoder = Encoder(tm.Read(rows, label="y").run().schema)
+        return python_steps(lambda: encoder.encode(rows))
+
+    short, long = (steps(length, 6) - steps(length, 2) for length in (2, 500))
+    assert 0 < long < 1.2 * short
+
+
+def test_workers_agree_on_the_length_and_the_bins():
+    table = with_lists(nested(), pa.list_)
+
+    def work(collective):
+        context = tm.Context(requested_device="cpu", collective=collective)
+        bins = tm.Bin().run_in(context, tm.Read(table, label="y").run_in(context, None))
+        return contents(gathered(bins, collective))
+
+    assert on_workers(3, work) == [contents(binned(flat()))] * 3
 
 
 def test_later_stages_keep_the_places():
