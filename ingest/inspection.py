@@ -30,7 +30,7 @@ from treemill.ingest.read import Read
 from treemill.ingest.schema import Feature
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import has_conflict, select
-from treemill.ingest.tables.frames import Piece, pieces, to_arrow
+from treemill.ingest.tables.frames import Piece, pieces, to_arrow, to_batch
 
 _SAMPLE_CELLS = 1 << 24
 _MOST_SAMPLED = 1 << 18
@@ -183,7 +183,9 @@ def _judge_column(
     def opened(first: int, frame: Piece) -> Piece:
         if not features[0].place:
             return frame
-        return unnester.apply(frame, lambda row: source.locate(first + row))
+        return unnester.apply(
+            to_batch(frame, unnester.columns), lambda row: source.locate(first + row)
+        )
 
     unnester = Unnester((own for own in features if own.place), keeps_lists=False)
     try:

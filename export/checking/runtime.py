@@ -28,7 +28,7 @@ def feed_of(schema: Schema, table: pa.Table) -> dict[str, NDArray[Any]]:
     def tensor(name: str, own: GraphInput) -> NDArray[Any]:
         if not own.widths:
             return own.form.tensor(table[name].combine_chunks())
-        lists = np.full((len(table), *own.widths), own.form.null, own.form.dtype)
+        lists: NDArray[Any] = np.full((len(table), *own.widths), own.form.null, own.form.dtype)
         for item, column in own.items.items():
             lists[:, item] = own.form.tensor(table[column].combine_chunks())
         return lists

@@ -37,9 +37,9 @@ class BinMatrix:
     rows: int
     data: _CheckedWhenRead = _CheckedWhenRead()
     """The bytes. Those of a mapped file are checked before anything can read them."""
-    columns: NDArray[np.int64]
+    columns: NDArray[np.int64]  # type: ignore[misc]  # mypy takes the descriptor for a default.
     """(offset, bits, codes) for each stored column; every worker has the same bits and codes."""
-    features: NDArray[np.int64]
+    features: NDArray[np.int64]  # type: ignore[misc]
     """(column, bins, first_code, default_bin) for each feature; the same on every worker."""
 
     @property

@@ -107,7 +107,7 @@ class ColumnTree:
         if not length:
             raise DataError(
                 f"Column {node.name!r} holds lists, which become features if they have one length, "
-                f"but {'all are null' if length is None else 'the first is empty'}. Make empty "
+                f"but {'no row has one' if length is None else 'the first is empty'}. Make empty "
                 f"lists null, or leave it out with exclude=[{node.name!r}]."
             )
         check_width(length, f"The list {node.name!r}")
@@ -157,8 +157,9 @@ def _fields_in(schema: pa.Schema, fields: dict[str, tuple[str, ...]]) -> pa.Sche
         for name in path[1:]:
             if not (inner := dict(field_types(dtype))):
                 break
-            if (dtype := inner.get(name)) is None:
+            if name not in inner:
                 return False
+            dtype = inner[name]
         return True
 
     return pa.schema([(name, pa.null()) for name, path in fields.items() if has(path)])

@@ -10,7 +10,7 @@ import pyarrow as pa
 from treemill.collective import Collective
 from treemill.device import Device, to_host
 from treemill.errors import ConfigError, DataError, suggestion, warn
-from treemill.ingest.dataset.column_tree import ColumnTree, Node
+from treemill.ingest.dataset.column_tree import ColumnTree, Node, check_places
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns, typed_like
 from treemill.ingest.dataset.queries import Queries
@@ -135,6 +135,7 @@ class Dataset:
                     for f in schema.features
                 )
                 require_columns(wanted, columns, "The feature", stream.source.name)
+                check_places(((own.name, own.place) for own in schema.nested), stream.source)
         else:
             streams = tuple(
                 replace(

@@ -185,7 +185,9 @@ class RowStream:
                 mine = (own.queries >= queries.start) & (own.queries < queries.stop)
                 mask = None if mine.all() else own.per_row(mine)
             if inner:
-                frame = unnester.apply(frame, lambda row: self.source.locate(first + row))
+                frame = unnester.apply(
+                    to_batch(frame, needed), lambda row: self.source.locate(first + row)
+                )
             for step in steps:
                 frame, mask = self._apply(step, Batch(first, frame, self.arrays, {}), mask, needed)
             masks = self._masks(frame, first, own, mask)

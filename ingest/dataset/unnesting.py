@@ -69,7 +69,7 @@ class Unnester:
                 columns[name] = _as_matrix(lists)
             if copied:
                 columns.update(zip(copied, item_columns(lists, [*copied.values()]), strict=True))
-        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+        return pa.record_batch(list(columns.values()), list(columns))
 
 
 def _as_matrix(lists: pa.FixedSizeListArray) -> pa.FixedSizeListArray:

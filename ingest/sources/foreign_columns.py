@@ -153,7 +153,7 @@ def _matrix_column(values: Any) -> LazyColumn:
     if values.dtype.kind == "O":  # Any object may decide the type.
         return _object_column(np.fromiter(values.tolist(), object, len(values)))
 
-    def convert(rows: slice) -> pa.Array:
+    def convert(rows: slice) -> pa.FixedSizeListArray:
         items = _numpy_column(values[rows].reshape(-1)).convert(slice(None))
         return pa.FixedSizeListArray.from_arrays(items, length)
 

@@ -25,7 +25,7 @@ _LIST_IDS = {
 def field_types(dtype: pa.DataType) -> list[tuple[str, pa.DataType]]:
     """Return the names and types of a struct's fields; nothing for any other type."""
     dtype = value_type(dtype)
-    return [(own.name, own.type) for own in dtype] if pa.types.is_struct(dtype) else []
+    return [(own.name, own.type) for own in dtype.fields] if pa.types.is_struct(dtype) else []
 
 
 def item_type(dtype: pa.DataType) -> pa.DataType | None:
@@ -47,7 +47,7 @@ def field_at(column: pa.Array, path: Sequence[str]) -> pa.Array:
         if not pa.types.is_struct(column.type):
             return _missing_or_refused(column, outer, f"a struct with the field {name!r}")
         if (index := column.type.get_field_index(name)) < 0:
-            known = [own.name for own in column.type]
+            known = [own.name for own in column.type.fields]
             raise DataError(
                 f"Column {outer!r} needs one field named {name!r}, as in training."
                 f"{suggestion(name, known)} Its fields are: {', '.join(map(repr, known)):.300}."
@@ -95,7 +95,8 @@ def fixed_lists(
 def all_items(lists: pa.FixedSizeListArray) -> pa.Array:
     """Return the items of all rows end to end, including whatever lies under a null list."""
     length = lists.type.list_size
-    return lists.values.slice(lists.offset * length, len(lists) * length)
+    items: pa.Array = lists.values
+    return items[lists.offset * length : (lists.offset + len(lists)) * length]
 
 
 def with_items(

@@ -18,7 +18,7 @@ def dtype_bytes(dtype: pa.DataType) -> int:
     if pa.types.is_fixed_size_list(dtype := value_type(dtype)):
         return max(1, int(dtype.list_size) * dtype_bytes(dtype.value_type))
     if pa.types.is_struct(dtype):
-        return max(1, sum(dtype_bytes(own.type) for own in dtype))
+        return max(1, sum(dtype_bytes(own.type) for own in dtype.fields))
     if family(dtype) in ("text", "other", "null") or is_period(dtype):
         return 32
     return max(1, int(dtype.bit_width) // 8)
