@@ -247,6 +247,7 @@ def test_one_row_may_be_a_dict_of_lists_and_dicts():
         for own in row, row | {"e": vector}, {name: [value] for name, value in row.items()}:
             assert_array_equal(encoder.encode_few(own), expected[[number]])
             assert_array_equal(encoder.encode(own), expected[[number]])
+            assert_array_equal(trained().predict(own), trained().predict(flat())[[number]])
     for change, message in (
         ({"e": [1, 2]}, "list of 2 values in row 0"),
         ({"e[0]": 1}, "names both"),
