@@ -16,6 +16,7 @@ from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.features import FeatureViewer, Unseen
 from treemill.ingest.encoding.few_rows import FewRowsEncoder, as_table_if_row
 from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.encoding.nested_rows import NestedRows
 from treemill.ingest.encoding.presence import Onlooker
 from treemill.ingest.encoding.statistics import Statistic, StatisticsAppender
 from treemill.ingest.schema import Category, Feature, Schema
@@ -36,6 +37,7 @@ class Encoder:
         if unseen not in ("missing", "error"):
             raise ConfigError(f"unseen is {unseen!r}; choose 'missing' or 'error'.")
         self.schema, self._viewer = schema, FeatureViewer(schema.features, unseen)
+        self._nested = NestedRows(schema.nested)
         self._unseen, width = unseen, len(schema.features)
         in_order = schema.matrix_columns == width and schema.names == [
             f"f{i}" for i in range(width)
@@ -48,7 +50,7 @@ class Encoder:
 
     def open(self, data: Any, threads: int | None = None) -> Source:
         """Open anything that `Read` takes, or one row as a mapping of names to values."""
-        rows = as_table_if_row(data, self.schema.inputs)
+        rows = as_table_if_row(data, self.schema.inputs, self._nested)
         return open_source(rows, text=self.schema.text_columns, threads=threads)
 
     def encode_few(self, data: Any) -> Array | None:
@@ -78,7 +80,8 @@ class Encoder:
 
     def stream(self, source: Source) -> RowStream:
         """Return the stream whose batches `pieces` takes."""
-        return RowStream(match_columns(self.schema, source), steps=self.schema.derived)
+        schema = self.schema
+        return RowStream(match_columns(schema, source), steps=schema.derived, nested=schema.nested)
 
     def encode(self, data: object) -> Array:
         """Return every row of `data`, on the device that holds it."""
@@ -155,7 +158,7 @@ def unseen_values(schema: Schema, source: Source, feature: Feature) -> list[Cate
     """Return the values in a source's first rows that are none of a feature's categories."""
     if not feature.categories:
         return []
-    stream = RowStream(match_columns(schema, source), steps=schema.derived)
+    stream = RowStream(match_columns(schema, source), steps=schema.derived, nested=schema.nested)
     for batch in stream.batches([feature.name], 0, min(source.rows, _FIRST_ROWS)):
         codes = to_floats(FeatureViewer([feature]).view(batch.frame), CPU)[:, 0]
         values = compress(to_arrow(batch.column(feature.name)).to_pylist(), np.isnan(codes))

@@ -31,12 +31,12 @@ _TEXT_IDS = {
         *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)),
     )
 }
-_PLAIN_BYTES = {pa.from_numpy_dtype(d).id: d.itemsize for d in map(np.dtype, "?bhiqBHIQefd")}
+_PLAIN_IDS = {pa.from_numpy_dtype(np.dtype(code)).id for code in "?bhiqBHIQefd"}
 
 
 def is_plain(dtype: pa.DataType) -> bool:
     """Say whether kernels read this type of number as it lies."""
-    return dtype.id in _PLAIN_BYTES
+    return dtype.id in _PLAIN_IDS
 
 
 def value_type(dtype: pa.DataType) -> pa.DataType:
@@ -60,20 +60,6 @@ def family(dtype: pa.DataType) -> Family:
     if pa.types.is_duration(dtype) or pa.types.is_time(dtype):
         return "duration"
     return "null" if pa.types.is_null(dtype) else "other"
-
-
-def row_bytes(schema: pa.Schema) -> int:
-    """Estimate the memory of one row."""
-    return sum(map(dtype_bytes, schema.types))
-
-
-def dtype_bytes(dtype: pa.DataType) -> int:
-    """Estimate the memory of one value."""
-    if size := _PLAIN_BYTES.get(dtype.id):
-        return size
-    if family(dtype) in ("text", "other", "null") or is_period(dtype):
-        return 32
-    return max(1, int(value_type(dtype).bit_width) // 8)
 
 
 def is_all_missing(column: pa.Array | pa.ChunkedArray) -> bool:

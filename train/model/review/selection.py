@@ -61,7 +61,7 @@ class Selection:
         if self.by is not None:
             known = [*source.types, *(column.name for column in schema.derived)]
             require_columns([self.by], known, "In by,", source.name)
-        return replace(stream, steps=self._steps(stream, schema))
+        return replace(stream, steps=self._steps(stream, schema), nested=schema.nested)
 
     def _roles(self, schema: Schema) -> dict[str, Any]:
         trained = {
