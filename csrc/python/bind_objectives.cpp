@@ -109,9 +109,10 @@ void bind_separation(py::module_& module) {
 
 void bind_gradient_sample(py::module_& module) {
   bind_record<GradientSample, int64_t, int64_t, int64_t, uint64_t, double, double, GradientArrays,
-              Floats, Queries, Span<uint8_t>>(
+              Floats, Queries, Span<uint8_t>, ReadFloats, Floats>(
       module, "GradientSample", "rows"_a, "first_row"_a, "total_rows"_a, "seed"_a, "top_rate"_a,
-      "other_rate"_a, "gradients"_a, "sizes"_a, "sorted"_a, "chosen"_a);
+      "other_rate"_a, "gradients"_a, "sizes"_a, "sorted"_a, "chosen"_a, "weights"_a,
+      "sampled_weights"_a);
   module.def("probe_sizes", probe_sizes, ReleaseGil(), "task"_a, "round"_a);
   module.def("sample_by_size", sample_by_size, ReleaseGil(), "task"_a, "round"_a);
 }

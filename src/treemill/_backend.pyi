@@ -24,6 +24,7 @@ class Backend:
     LabelledRows = _cpu.LabelledRows
     LambdaRank = _cpu.LambdaRank
     Ledger = _cpu.Ledger
+    Lifetimes = _cpu.Lifetimes
     Loss = _cpu.Loss
     LossTask = _cpu.LossTask
     MOST_LEAVES = _cpu.MOST_LEAVES
@@ -38,6 +39,7 @@ class Backend:
     READ_INDEX = _cpu.READ_INDEX
     READ_TIME = _cpu.READ_TIME
     ROW_PADDING = _cpu.ROW_PADDING
+    RiskSets = _cpu.RiskSets
     Scratch = _cpu.Scratch
     SortedClass = _cpu.SortedClass
     StoredTrees = _cpu.StoredTrees
@@ -60,11 +62,14 @@ class Backend:
     describe_arrow = staticmethod(_cpu.describe_arrow)
     device_count = staticmethod(_cpu.device_count)
     exact_log = staticmethod(_cpu.exact_log)
+    fill_cox_gradients = staticmethod(_cpu.fill_cox_gradients)
     fill_gradients = staticmethod(_cpu.fill_gradients)
     fill_lambdas = staticmethod(_cpu.fill_lambdas)
+    fill_lifetime_gradients = staticmethod(_cpu.fill_lifetime_gradients)
     fill_sample = staticmethod(_cpu.fill_sample)
     find_columns = staticmethod(_cpu.find_columns)
     find_conflicts = staticmethod(_cpu.find_conflicts)
+    find_highest_score = staticmethod(_cpu.find_highest_score)
     from_sortable_bits = staticmethod(_cpu.from_sortable_bits)
     hold_out = staticmethod(_cpu.hold_out)
     invert_ideal_dcg = staticmethod(_cpu.invert_ideal_dcg)
@@ -90,11 +95,14 @@ class Backend:
     start_scores = staticmethod(_cpu.start_scores)
     storage_names = staticmethod(_cpu.storage_names)
     sum_by_line = staticmethod(_cpu.sum_by_line)
+    sum_cox_losses = staticmethod(_cpu.sum_cox_losses)
     sum_labels = staticmethod(_cpu.sum_labels)
+    sum_lifetime_losses = staticmethod(_cpu.sum_lifetime_losses)
     sum_losses = staticmethod(_cpu.sum_losses)
     sum_ndcg = staticmethod(_cpu.sum_ndcg)
     sum_outscoring = staticmethod(_cpu.sum_outscoring)
     sum_precisions = staticmethod(_cpu.sum_precisions)
+    sum_risks = staticmethod(_cpu.sum_risks)
     sum_values = staticmethod(_cpu.sum_values)
     survey_values = staticmethod(_cpu.survey_values)
     synchronize = staticmethod(_cpu.synchronize)

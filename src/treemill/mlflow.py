@@ -99,7 +99,7 @@ def model_signature(model: Model, input_example: Any = None) -> Any:
     """
     schema = model.schema
     if schema.matrix_columns is not None:
-        inputs = [ColSpec("double") for _ in range(schema.matrix_columns)]
+        inputs = [ColSpec(AnyType()) for _ in range(schema.matrix_columns)]
     else:
         given = getattr(input_example, "dtypes", {})
         coded = {name for name in getattr(given, "index", ()) if given[name] == "category"}

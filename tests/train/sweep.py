@@ -19,6 +19,13 @@ def squared_class_error(scores, data):
     return gradient, scores * 0 + 1
 
 
+def mean_and_double(scores, data):
+    error = scores - (
+        data.labels if scores.ndim == 1 else data.labels[:, None].repeat(2, 1).cumsum(1)
+    )
+    return error, 0 * error + 1
+
+
 def two_columns(gradient, hessian, round):
     first = round % (gradient.shape[1] - 1)
     return gradient[:, first : first + 2], hessian[:, first : first + 2]
@@ -86,16 +93,23 @@ ALONE = {
     "data_sample_strategy": ("goss", {"learning_rate": 0.6}),
     "top_rate": (0.5, GOSS),
     "other_rate": (0.3, GOSS),
+    "positive_class": (0, {"objective": "binary"}),
+    "class_weight": ("balanced", {"objective": "binary"}),
+    "aft_loss_distribution": ("extreme", {"objective": "aft"}),
+    "aft_loss_distribution_scale": (0.4, {"objective": "aft"}),
+    "num_outputs": (2, {"objective": mean_and_double}),
 }
 
 METRICS = {
     "binary": ["auc", "binary_logloss", "binary_error", "rmse", "average_precision", "ks"],
     "multiclass": ["multi_logloss", "multi_error", "brier"],
     "lambdarank": ["ndcg@10", "ndcg", "auc"],
+    "cox": ["cox", "concordance"],
+    "aft": ["aft", "concordance"],
     "regression": ["rmse", "l1", worst_score, "r2"],
 }
 OBJECTIVES = [*METRICS, "regression_l1", "quantile", "huber", "poisson", "gamma", "tweedie"]
-OBJECTIVES += ["regression", "binary", clipped_error]
+OBJECTIVES += ["regression", "binary", clipped_error, "cross_entropy", "quantile"]
 
 
 @dataclass
@@ -128,7 +142,10 @@ def combination(seed, most_rows=30_000):
     objective = OBJECTIVES[seed % len(OBJECTIVES)]
     kind = objective if isinstance(objective, str) else "regression"
     rows = int(np.geomspace(150, most_rows, 50)[rng.integers(50)])
-    several = kind not in ("regression_l1", "quantile", "lambdarank") and rng.random() < 0.45
+    several = (
+        kind not in ("regression_l1", "quantile", "lambdarank", "cox", "aft")
+        and rng.random() < 0.45
+    )
     outputs = pick(2, 3, 5, 9) if several else 1
     columns = pick(1, 5, 5, 7, 13, 33, 70)
     categories = pick((), (), (2,), (4, 5), (30,), (255, 3), (256,), (257, 12), (300, 1200))
@@ -142,7 +159,7 @@ def combination(seed, most_rows=30_000):
         whole.weight[3] *= pick(1, 1, 1e7)
     if rng.random() < 0.2:
         whole = whole.but(offset=rng.normal(0, 0.3, rows + 300))
-    if whole.y.ndim == 2 and objective is not clipped_error and rng.random() < 0.4:
+    if several and whole.y.ndim == 2 and objective is not clipped_error and rng.random() < 0.4:
         whole.y[rng.random(whole.y.shape) < 0.2] = np.nan
 
     settings = {
@@ -167,6 +184,13 @@ def combination(seed, most_rows=30_000):
         settings |= GOSS
     else:
         settings = {name: own for name, own in settings.items() if name not in ONLY_FOR_GOSS}
+    if several and kind == "binary":
+        settings = {
+            n: own for n, own in settings.items() if n not in ("positive_class", "class_weight")
+        }
+    has_quantiles = seed % len(OBJECTIVES) == len(OBJECTIVES) - 1
+    if has_quantiles:
+        settings["alpha"] = (0.1, 0.5, 0.8)
     features = columns + len(categories)
     if "monotone_constraints" in settings:
         settings["monotone_constraints"] = {i: pick(-1, 0, 1) for i in range(columns)}
@@ -174,7 +198,11 @@ def combination(seed, most_rows=30_000):
         groups = [rng.integers(features, size=4).tolist() for _ in range(pick(2, 5, 40))]
         settings["interaction_constraints"] = groups
     settings["multi_strategy"] = "one_output_per_tree"
-    if classes_or_labels and "monotone_constraints" not in settings and rng.random() < 0.75:
+    if (
+        (classes_or_labels or has_quantiles)
+        and "monotone_constraints" not in settings
+        and rng.random() < 0.75
+    ):
         settings["multi_strategy"] = "multi_output_tree"
         settings |= pick({}, {"split_outputs": pick(1, 2, 4)}, {"split_gradients": two_columns})
     if objective in METRICS or objective is clipped_error:

@@ -72,6 +72,14 @@ def table(objective="regression", rows=600, *, outputs=1, categories=(), columns
         score = rng.poisson(np.exp(score / 2))
     elif objective == "gamma":
         score = np.exp(score / 2)
+    elif objective == "cross_entropy":
+        score = 1 / (1 + np.exp(-score))
+    elif objective in ("cox", "aft"):
+        time, last_seen = np.ceil(10 * np.exp(score[:, 0])), np.ceil(rng.exponential(30, rows))
+        second = (
+            time <= last_seen if objective == "cox" else np.where(time <= last_seen, time, np.inf)
+        )
+        score = np.column_stack([np.minimum(time, last_seen), second])
     elif objective == "lambdarank":
         score, query = np.floor(score + 0.7).clip(0, 4), np.cumsum(rng.random(rows) < 1 / 25)
         query -= query[0]

@@ -43,7 +43,7 @@ from treemill.device import device_of, to_host
         ({"metric": "mae"}, "no metric 'mae'. Did you mean 'l1'"),
         ({"metric": "ndcg@0"}, "no metric 'ndcg@0'"),
         ({"metric": "binary_logloss"}, "cannot judge 'regression'; choose among l2"),
-        ({"objective": "multiclass", "metric": "auc"}, "among multi_logloss, multi_error"),
+        ({"objective": "multiclass", "metric": "auc"}, "among multi_logloss, brier, multi_e"),
         ({"metric": [lambda s, d: 0, lambda s, d: 1]}, "two metrics are called '<lambda>'"),
         ({"objective": "quantile", "alpha": 1}, "between 0 and 1"),
         ({"scale_pos_weight": 2}, "no effect, since only binary"),

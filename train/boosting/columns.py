@@ -65,7 +65,7 @@ class TrainedColumns:
         if not (sources := statistic_sources(settings, data.schema, rules)):
             return cls(data, rules, data.binning)
         labels = Labels(None, data.train, data.schema, Worker(data.device, collective))
-        labels.require_finite()
+        labels.require_finite(unless_bounds=settings.make_objective().takes_bounds)
         rows = Problem.pose(settings, labels, None, classes).scored(labels)
         fitter = StatisticFitter(rows, settings.statistics_smoothing)
         sifts = settings.category_statistics == "pairs"

@@ -113,7 +113,9 @@ def check_continuation(start: Model, problem: Problem, data: BinnedDataset) -> N
             "objective and labels."
         )
     if start.link == "sort" and tuple(start.metric_settings["alpha"]) != problem.settings.alpha:
-        raise ConfigError(f"init_model has the quantiles {start.metric_settings['alpha']}. Give alpha those.")
+        raise ConfigError(
+            f"init_model has the quantiles {start.metric_settings['alpha']}. Give alpha those."
+        )
     before, now = start.schema.labels, data.schema.labels
     if any(old != new and new in before for old, new in zip(before, now, strict=False)):
         raise ConfigError(

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from typing import Any
-from treemill.train.sets.class_weights import position_of
 
 from treemill import _cpu
 from treemill.errors import ConfigError, DataError
 from treemill.train.objectives.metric_kinds import MetricKind
 from treemill.train.objectives.objective import Objective
+from treemill.train.sets.class_weights import position_of
 from treemill.train.sets.labels import Classes, Labels, Outputs, listing
 
 _LEAST_CHANCE = 1e-15

@@ -105,7 +105,9 @@ class RSquared(Metric):
         return max(ledger.take()[0] - weight * (float(near) - total / weight) ** 2, 0.0)
 
     def measure(self, ledger: _cpu.Ledger, slot: int) -> None:
-        tasks = [self._native.LossTask(self._loss, self._rows.alone(k), ledger) for k in self._outputs]
+        tasks = [
+            self._native.LossTask(self._loss, self._rows.alone(k), ledger) for k in self._outputs
+        ]
         self._native.sum_losses(tasks, list(range(slot, slot + self.slots)))
 
     def value(self, sums: Sequence[float]) -> float:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
-from treemill.errors import ConfigError
-from treemill.train.links import Link
-from treemill.train.objectives.metrics import MeanLoss, Metric, QuantileLosses
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treemill.device import to_host
+from treemill.errors import ConfigError
+from treemill.train.links import Link
 from treemill.train.objectives.metric_kinds import ONE_SCORE_EACH, MetricKind, MetricScope
+from treemill.train.objectives.metrics import MeanLoss, Metric, QuantileLosses
 from treemill.train.objectives.objective import GradientFiller, Objective, Refit
 from treemill.train.sets.labels import Classes, Labels, Outputs
 from treemill.train.sets.quantiles import Quantiles
@@ -72,7 +72,8 @@ def _pinball(kind: MetricKind, name: str, scope: MetricScope) -> Metric:
     if len(rows.labels) > 1 or len(quantiles) != rows.outputs.count:
         raise ConfigError(
             f"alpha lists {len(quantiles)} quantile(s), and the model has {rows.outputs.count} "
-            f"output(s) of {len(rows.labels)} label(s). Give one label, and a quantile for each output."
+            f"output(s) of {len(rows.labels)} label(s). Give one label, and a quantile for each "
+            "output."
         )
     return QuantileLosses(rows, quantiles)
 

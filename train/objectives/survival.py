@@ -1,6 +1,5 @@
 """Objectives for the time until an event, which for some rows has not happened yet."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -58,18 +57,19 @@ class _RiskSets:
         self.events = int(by_time.sum()) / rows.weight_scale
         if not self.events:
             raise _no_event(rows)
-        unweighted = math.ldexp(1, 61 - rows.binned.total_rows.bit_length())
         self._highest = worker.xp.empty(1, np.int64)
         self._risks, self._at_risk = worker.xp.empty((2, count), np.int64)
         self._task = worker.native.RiskSets(
             rows=rows.native,
             time_of_row=worker.device.put(numbered.numbers, np.int32),
             events=worker.device.put(by_time / rows.weight_scale),
-            scale=unweighted if weights is None else rows.weight_scale,
+            scale=rows.finest_scale,
             highest=self._highest,
             risks=self._risks,
             at_risk=self._at_risk,
-            hazards=worker.xp.empty(2 * (count + count // worker.native.RiskSets.CHUNK + 1), np.float64),
+            hazards=worker.xp.empty(
+                2 * (count + count // worker.native.RiskSets.CHUNK + 1), np.float64
+            ),
         )
 
     def fill(self, out: GradientPair) -> None:
@@ -163,7 +163,9 @@ class FailureTime(_Survival):
     """A row's typical time, from label=[lower, upper]."""
 
     name = "aft"
-    loss = _kind("aft", objectives=("aft",), other_names=("aft-nloglik",), make=_lifetime_likelihood)
+    loss = _kind(
+        "aft", objectives=("aft",), other_names=("aft-nloglik",), make=_lifetime_likelihood
+    )
     other_names = ("survival:aft",)
     takes_bounds = True
 

@@ -34,7 +34,10 @@ _OBJECTIVES: tuple[type[Objective], ...] = (
 )
 OBJECTIVES = MappingProxyType({kind.name: kind for kind in _OBJECTIVES})
 METRICS = MappingProxyType(
-    {kind.name: kind for kind in (*(o.loss for o in _OBJECTIVES if o.loss), *OTHER_METRICS, survival.CONCORDANCE)}
+    {
+        kind.name: kind
+        for kind in (*(o.loss for o in _OBJECTIVES if o.loss), *OTHER_METRICS, survival.CONCORDANCE)
+    }
 )
 
 _NDCG_AT = re.compile(r"ndcg@[1-9][0-9]{0,8}")

@@ -64,7 +64,9 @@ class Labels:
         if not self.binned.total_rows:
             raise DataError(f"There are no rows in {self.where}. Check the source and any filter.")
         found, single = self.value_range, len(self.schema.labels) == 1
-        if (np.isinf([found.lowest, found.highest]).any() and not unless_bounds) or (single and found.missing):
+        if (np.isinf([found.lowest, found.highest]).any() and not unless_bounds) or (
+            single and found.missing
+        ):
             self._refuse(
                 lambda y: np.isinf(y) | (np.isnan(y) & single),
                 "Labels must be finite; correct such rows or filter them out.",

@@ -1,6 +1,8 @@
 // The accelerated failure time model: log(time) = score + scale * z, where z has a standard
 // distribution, and a row's time is known only to lie between two bounds.
 #pragma once
+#include <limits>
+
 #include "common/math.hpp"
 
 namespace treemill {
@@ -75,7 +77,8 @@ struct Lifetimes {
   }
 
   TREEMILL_INLINE double log_above(double z) const {
-    if (noise != Noise::kNormal) return noise == Noise::kLogistic ? -softplus(z) : -summed_hazard(z);
+    if (noise != Noise::kNormal)
+      return noise == Noise::kLogistic ? -softplus(z) : -summed_hazard(z);
     const double size = greater(z, -z);
     double term = 0;
     if (size < 3) {  // The power series of the area from 0, over the density.

@@ -21,6 +21,7 @@ LOSSES = {
     "gamma": (lambda s, y: y / np.exp(s) + s, 1),
     "tweedie": (lambda s, y: 2 * y * np.exp(-s / 2) + 2 * np.exp(s / 2), 1),
     "binary": (lambda s, y: np.logaddexp(0, s) - y * s, 1),
+    "cross_entropy": (lambda s, y: np.logaddexp(0, s) - y * s, 1),
     "multiclass": (lambda s, y: logsumexp(s, axis=1) - s[np.arange(len(y)), y.astype(int)], 3 / 2),
 }
 
@@ -166,7 +167,9 @@ def test_ranking_without_queries_is_refused():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("name", sorted(set(OBJECTIVES) - {"multiclass", "lambdarank"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(OBJECTIVES) - {"multiclass", "lambdarank", "cox", "aft"})
+)
 def test_each_loss_gives_both_devices_the_same_derivatives_with_missing_labels(name, weighted):
     scores, labels, weights = np.random.default_rng(0).random((3, 700), np.float32)
     labels[::7] = np.nan

@@ -165,7 +165,9 @@ def _on_the_labels_of(model: ModelContents, baseline: ModelContents, quiet: bool
     if len(ours.labels) > 1 and set(ours.labels) == set(theirs.labels):
         ours = replace(ours, labels=theirs.labels)
     is_numbered = classes is None or classes == tuple(range(len(classes)))
-    if model.classes and isinstance(model.classes[0], str) and is_numbered:
+    # Another library's classes are always numbered from 0. One of ours may lack a class.
+    is_unnamed = "library" in baseline.parameters or isinstance((model.classes or [0])[0], str)
+    if model.classes and is_numbered and is_unnamed and set(model.classes) != set(classes or ()):
         classes = tuple(sorted(model.classes))
         if baseline.outputs != model.outputs:
             raise DataError(f"It has {baseline.outputs} outputs, and the model {model.outputs}.")

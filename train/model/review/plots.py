@@ -176,7 +176,7 @@ def _coverage(wanted: Sequence[float], predicted: Vector, labels: Vector, weight
 
 
 def _survival(lower: Vector, upper: Vector, scores: Vector, weights: Vector) -> Plot:
-    """Kaplan and Meier's curve for each third of the scores. An interval ends at its upper bound."""
+    """A Kaplan-Meier curve for each third of the scores. An interval ends at its upper bound."""
     has_ended, series = upper < np.inf, []
     times = np.where(has_ended, upper, lower)
     shown = np.linspace(0, _quantiles(times, np.ones(len(times)), [0.95])[0], 2 * _GROUPS)
