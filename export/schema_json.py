@@ -102,7 +102,9 @@ def render(model: Model) -> str:
         "derived": schema["derived"],
     }
     if model.link == "sort":
-        document["encoding"] = _ENCODING | {"sort": "The link 'sort' puts a row's scores in rising order."}
+        document["encoding"] = _ENCODING | {
+            "sort": "The link 'sort' puts a row's scores in rising order."
+        }
     if model.statistics:
         # A client of version 1 would send rows that are too short, so this is another version.
         document |= {"version": 2, "encoding": document["encoding"] | _STATISTICS}

@@ -110,7 +110,7 @@ class _Estimator(PickledByExportedName, Fitted):
     def _stages(self, settings: dict[str, Any], binning: dict[str, Any]) -> tuple[Bin, Stage]:
         stage = Train(**settings)
         whole = bool(stage.category_statistics)
-        return Bin(like=self.init_model, all_categories=whole, **binning), stage
+        return Bin(like=stage.initial_model(), all_categories=whole, **binning), stage
 
 
 class TreemillRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]

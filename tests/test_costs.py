@@ -17,7 +17,7 @@ import treemill as tm
 from tests.ingest.engine import assert_same_bins, mixed_table
 from tests.train.random_models import leaf, model_of, split
 from treemill.export.formats import table as formats
-from treemill.export.report import charts
+from treemill.export.report import judging
 from treemill.ingest.schema import Feature
 from treemill.ingest.tables.frames import PIECE_BYTES
 
@@ -116,7 +116,7 @@ def test_any_number_of_threads_gives_the_same_bins_and_files(tmp_path, monkeypat
 
 
 def test_export_checks_like_bytes_once_and_while_the_report_is_drawn(tmp_path, monkeypatch):
-    meeting, paths, bars = threading.Barrier(2, timeout=60), [], charts.bars
+    meeting, paths, shap = threading.Barrier(2, timeout=60), [], judging.shap
     checker = formats.FORMATS["treelite"].files[0].checkers[0]
 
     def read(module, path, probes):
@@ -130,7 +130,7 @@ def test_export_checks_like_bytes_once_and_while_the_report_is_drawn(tmp_path, m
         files = tuple(replace(f, checkers=watched if f.checkers else ()) for f in own.files)
         table[name] = replace(own, files=files)
     monkeypatch.setattr(formats, "FORMATS", table)
-    monkeypatch.setattr(charts, "bars", lambda *given: (meeting.wait(), bars(*given))[1])
+    monkeypatch.setattr(judging, "shap", lambda *given: (meeting.wait(), shap(*given))[1])
     model = model_of(["x"], [split(0, leaf(1), leaf(2), threshold=0.5)])
     stage = tm.Export(tmp_path / "out", formats=["treelite", "triton", "report"])
     checks = stage.run(model, device="cpu").checks

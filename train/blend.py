@@ -40,7 +40,9 @@ class Blend(Stage):
         if fault := self.branches_fault({name: type(own) for name, own in value.items()}):
             raise ConfigError(fault)
         alphas = {
-            own.metric_settings["alpha"] for own in value.values() if (own.objective, own.outputs) == ("quantile", 1)
+            own.metric_settings["alpha"]
+            for own in value.values()
+            if (own.objective, own.outputs) == ("quantile", 1)
         }
         if len(alphas) > 1 and context.collective.rank == 0:
             warn(

@@ -117,7 +117,9 @@ class Translation:
         kept = []
         for metric in metric_names(metrics, by_class=link == "softmax"):
             try:
-                fits = callable(metric) or not link or can_judge(metric_kind(metric), objective, link)
+                fits = (
+                    callable(metric) or not link or can_judge(metric_kind(metric), objective, link)
+                )
             except ValueError:
                 fits = False
             if fits:

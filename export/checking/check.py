@@ -181,7 +181,9 @@ class Probes:
             row, tree = astray[0]
             raise self._mismatch(where, f"gives probe row {row} another leaf in tree {tree}")
         theirs, allowed = answer.scores.reshape(ours.shape), self.slack
-        if link != "identity":
+        if link == "sort":
+            allowed = self.slack.max(axis=1, keepdims=True)
+        elif link != "identity":
             theirs = np.minimum(theirs, np.exp(LARGEST_EXPONENT))
             allowed = ours * (2 * self.slack.max(axis=1, keepdims=True) + 1e-4) + 1e-30
         difference = np.abs(theirs - ours)

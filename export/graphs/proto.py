@@ -54,7 +54,7 @@ def model_proto(
                 domain="ai.onnx.ml" * (tensor.op in _ML_OPERATORS),
                 name=f"{own} {tensor.label}".rstrip(),
                 input=[names[source] for source in tensor.inputs],
-                output=[own, *[f"{own} counts"] * (tensor.op == "StringSplit")],
+                output=[own, *[f"{own} unused"] * (tensor.op in ("StringSplit", "TopK"))],
             )
             for key, value in tensor.attributes.items():
                 _add_attribute(onnx, node, key, value)

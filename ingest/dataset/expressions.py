@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -196,8 +196,10 @@ def _as_type(name: str, column: pa.Array, spelled: str, derived: Derived) -> pa.
         if is_period(column.type) and dtype == pa.int64():  # As models of format 1 read it.
             return convert(column, dtype)
         is_iso = family(column.type) == "text" and (family(dtype) == "time" or is_clock(spelled))
-        if is_iso and not _only_casts(derived.expression, name):
-            column = read_iso_column(name, column, is_time=family(dtype) == "time")
+        if is_iso:
+            # Other text than ISO's may still suit the expression's own cast.
+            with suppress(DataError) if _only_casts(derived.expression, name) else nullcontext():
+                column = read_iso_column(name, column, is_time=family(dtype) == "time")
         if family(column.type) != family(dtype):
             if not _only_casts(derived.expression, name):
                 raise ValueError("they are different kinds of value")

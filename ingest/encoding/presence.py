@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill.device import Array, to_host
-from treemill.ingest.encoding.column_views import ColumnViews
+from treemill.ingest.encoding.column_views import ColumnViews, view_matrix
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Category, Feature
 
@@ -57,9 +57,7 @@ class Presence:
 
     def add_encoded(self, matrix: Array) -> None:
         """Take note of a sample of encoded rows, on either device."""
-        # An odd step keeps clear of the commonest period.
-        sample = to_host(matrix[:: len(matrix) // _SAMPLED_FROM_A_PIECE | 1])
-        self.add(np.count_nonzero(sample == sample, axis=0), len(sample), len(matrix))
+        self.add_columns(view_matrix(matrix))
 
     def include(self, other: "Presence") -> None:
         """Take note of the rows that another has seen."""

@@ -8,7 +8,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from treemill.archive import replacing
 from treemill.device import CUDA, Array, device_of
+from treemill.errors import warn
 from treemill.export.formats.lightgbm import to_lightgbm
+from treemill.markup import first_few
 from treemill.paths import FilePath
 from treemill.pipelines.fitting.inputs import as_value_errors
 from treemill.pipelines.fitting.parameters import Parameterised
@@ -29,6 +31,14 @@ class BoosterView:
         """Return each feature's number of splits, or its total gain."""
         return np.array(list(self._model.feature_importance(importance_type).values()))
 
+    def predict(
+        self, data: Any, *, raw_score: bool = False, num_iteration: int | None = None
+    ) -> Array:
+        """Return what `Model.predict` does."""
+        return self._model.predict(
+            data, raw=raw_score, rounds=_rounds_within(self._model, num_iteration)
+        )
+
     def num_trees(self) -> int:
         """Return how many trees the model has."""
         return self._model.forest.trees
@@ -36,8 +46,21 @@ class BoosterView:
     def save_model(self, filename: FilePath, num_iteration: int | None = None) -> None:
         """Write LightGBM's text, of all rounds or of the first."""
         model = self._model.first_rounds(_rounds_within(self._model, num_iteration))
+        if recoded := _recoded_columns(model):
+            warn(
+                f"The file takes {first_few(recoded)} as treemill's codes, so LightGBM scores it "
+                "rightly only on model_.encode(X), or on a frame in which every categorical "
+                "column is a pandas category. To keep the model, use model_.save."
+            )
         with replacing(filename) as file:
             file.write(to_lightgbm(model).encode())
+
+
+def _recoded_columns(model: Model) -> list[str]:
+    """Name the columns that LightGBM would take as they come, although the file holds others."""
+    features = (f for f in model.schema.features if not f.is_text)
+    coded = [f.name for f in features if f.categories != tuple(range(len(f.categories)))]
+    return coded + [column.name for column in model.columns[len(model.cuts) :]]
 
 
 def _rounds_within(model: Model, num_iteration: int | None) -> int:
@@ -92,6 +115,11 @@ class Fitted(Parameterised):
         return self._model().schema.names
 
     @property
+    def objective_(self) -> str:
+        """The objective's name."""
+        return self._model().objective
+
+    @property
     def n_features_(self) -> int:
         """How many features there are."""
         return len(self.feature_name_)
@@ -115,6 +143,7 @@ class Fitted(Parameterised):
         X: Any,
         *,
         raw_score: bool = False,
+        start_iteration: int = 0,
         num_iteration: int | None = None,
         pred_leaf: bool = False,
         pred_contrib: bool = False,
@@ -122,7 +151,8 @@ class Fitted(Parameterised):
         """The options have LightGBM's names, and give its shapes."""
         model = self._model()
         with as_value_errors():
-            rows, rounds = self._features(X), _rounds_within(model, num_iteration)
+            rows, first = self._features(X), min(max(start_iteration, 0), model.rounds)
+            rounds = first, min(first + _rounds_within(model, num_iteration), model.rounds)
             if pred_leaf:
                 return model.leaf_indices(rows, rounds=rounds, threads=self._thread_cap())
             if pred_contrib:

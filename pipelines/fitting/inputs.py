@@ -85,6 +85,17 @@ def query_ids(sizes: Any, rows: int) -> NDArray[np.int64]:
     return np.repeat(np.arange(len(counts)), counts.astype(np.int64))
 
 
+def _are_same_rows(one: Any, other: Any) -> bool:
+    """Say whether a matrix or a frame is another, or a copy of it."""
+    if one is other:
+        return True
+    if type(one) is not type(other) or getattr(one, "shape", 0) != getattr(other, "shape", 1):
+        return False
+    if isinstance(one, np.ndarray):
+        return bool(((one == other) | ((one != one) & (other != other))).all())
+    return hasattr(one, "equals") and bool(one.equals(other))
+
+
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
     """The options of `fit` that have LightGBM's names and meanings."""
@@ -115,6 +126,7 @@ class FitOptions:
     def validation_sets(self, training: Any) -> dict[str, RowSet]:
         """Return the sets by name, led by the last that is not `training`: stopping watches it."""
         pairs = self._pairs()
+        is_trained = [_are_same_rows(x, training) for x, _ in pairs]
         extras = {
             "eval_names": self.eval_names,
             "eval_sample_weight": self.eval_sample_weight,
@@ -125,11 +137,11 @@ class FitOptions:
                 raise ConfigError(f"{name} needs one entry for each of {len(pairs)} eval_set.")
         names, weights, groups = ([None] * len(pairs) if v is None else v for v in extras.values())
         sets = {}
-        for number in sorted(reversed(range(len(pairs))), key=lambda at: pairs[at][0] is training):
+        for number in sorted(reversed(range(len(pairs))), key=is_trained.__getitem__):
             x, y = pairs[number]
             labels, sizes = host_labels(y), groups[number]
             query = None if sizes is None else query_ids(sizes, len(labels))
-            name = names[number] or ("training" if x is training else f"valid_{number}")
+            name = names[number] or ("training" if is_trained[number] else f"valid_{number}")
             sets[name] = {"source": x, "label": labels, "weight": weights[number], "query": query}
         return sets
 

@@ -213,3 +213,14 @@ def test_a_row_alone_is_derived_as_it_is_among_others(dtype):
     model = tm.Pipeline(tm.Read(rows, label="y"), *stages).run(device="cpu")
     alone = np.concatenate([model.encode(row) for row in rows.to_pylist()])
     np.testing.assert_array_equal(alone, model.encode(rows))
+
+
+@pytest.mark.parametrize(
+    "cast", ["TRY_CAST(w AS DATE)", "CAST(w AS DATE)", "TRY_CAST(w AS BIGINT)"]
+)
+def test_iso_text_is_cast_as_the_time_that_it_spells(cast):
+    times = np.datetime64("2024-01-01T08:30", "us") + np.arange(40) * np.timedelta64(25, "h")
+    stages = tm.Transform(columns={"w": cast}), tm.Bin(), tm.Train(min_data_in_leaf=1)
+    model = tm.Pipeline(tm.Read({"w": times, "y": np.arange(40.0)}, label="y"), *stages).run()
+    texts = [own.isoformat() + "+00:00" for own in times.tolist()]
+    np.testing.assert_array_equal(model.encode({"w": texts}), model.encode({"w": times}))

@@ -67,7 +67,8 @@ def test_a_typical_script_runs_with_only_its_import_and_class_changed(tmp_path, 
     their_auc, theirs = typical_script(lightgbm, lightgbm.LGBMClassifier, tmp_path)
     for callbacks in (tm, lightgbm):
         capsys.readouterr()
-        auc, ours = typical_script(callbacks, tm.TreemillClassifier, tmp_path)
+        with pytest.warns(tm.TreemillWarning, match='takes "shop" as treemill'):
+            auc, ours = typical_script(callbacks, tm.TreemillClassifier, tmp_path)
         assert ours == theirs and auc == pytest.approx(their_auc, abs=0.02)
         assert capsys.readouterr().out.startswith("[4]\tvalid_1's auc: ")
 
@@ -129,3 +130,22 @@ def test_mistakes_are_named(settings, options, named):
     rows = table()
     with pytest.raises((ValueError, TypeError), match=named):
         tm.TreemillRegressor(**settings).fit(rows.x, rows.y, **options)
+
+
+def test_a_copy_of_the_training_rows_is_not_what_early_stopping_watches():
+    x, y = np.random.default_rng(0).normal(size=(2, 400, 3))
+    x[0, 0] = np.nan
+    sets = [(x[200:], y[200:, 0]), (x[:200].copy(), y[:200, 0])]
+    fitted = tm.TreemillRegressor().fit(x[:200], y[:200, 0], eval_set=sets, early_stopping_rounds=3)
+    assert list(fitted.evals_result_) == ["valid_0", "training"] and fitted.best_iteration_ < 20
+
+
+def test_a_saved_booster_warns_if_lightgbm_would_misread_its_categories(tmp_path):
+    x = np.repeat([3.0, 2, 1, 0], [80, 60, 40, 20])[:, None]
+    fitted = tm.TreemillRegressor(n_estimators=4).fit(x, x[:, 0], categorical_feature=[0])
+    with pytest.warns(tm.TreemillWarning, match="as treemill's codes"):
+        fitted.booster_.save_model(tmp_path / "model.txt")
+    later = fitted.predict(x, start_iteration=1)
+    np.testing.assert_allclose(
+        fitted.booster_.predict(x, num_iteration=1) + later, fitted.predict(x), 1e-6
+    )

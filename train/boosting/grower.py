@@ -79,7 +79,8 @@ class Grower:
     def _make_grower(self) -> _cpu.Grower:
         train, worker, settings = self._train, self._train.worker, self._problem.settings
         binned, values, splits = train.binned, self.gradients.values, self.gradients.splits
-        query_of_row = None
+        sampler, query_of_row = self.gradients.sampler, None
+        trees = train.outputs.count // self._problem.leaf_width
         if binned.query_starts is not None and settings.bagging_fraction < 1:
             query_of_row = number_queries(worker, binned.query_starts, binned.first_query)
         return worker.native.Grower(
@@ -92,11 +93,13 @@ class Grower:
             values=(values.gradient, values.hessian),
             splits=(splits.gradient, splits.hessian) if splits else None,
             query_of_row=query_of_row,
-            chosen_rows=self.gradients.sampler.chosen if self.gradients.sampler else None,
+            chosen_rows=sampler.chosen if sampler else None,
             first_row=binned.first_row,
             total_rows=binned.total_rows,
             all_reduce=worker.reduce_in_place if worker.collective.size > 1 else None,
-            refit=self._problem.objective.refit(train, min(settings.num_leaves, MOST_LEAVES), train.outputs.count // self._problem.leaf_width),
+            refit=self._problem.objective.refit(
+                sampler.weighted if sampler else train, min(settings.num_leaves, MOST_LEAVES), trees
+            ),
         )
 
 

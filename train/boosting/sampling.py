@@ -1,5 +1,8 @@
 """Choosing each round's rows by the size of their gradients; see gradient_sample.hpp."""
 
+import math
+from copy import copy
+
 import numpy as np
 
 from treemill.train.sets.queries import sortable_queries
@@ -19,6 +22,12 @@ class GradientSampler:
         self._sizes = worker.xp.empty(probes, np.float32)
         self.chosen = worker.xp.empty(rows.rows, np.uint8)
         self.chosen.fill(1)
+        self.weighted = weighted = copy(rows)
+        """The same rows and scores, with the weights that the latest round gave them."""
+        weighted.weights = worker.xp.empty(rows.rows, np.float32)
+        weighted.weights[...] = 1 if rows.weights is None else rows.weights
+        heaviest = max((1 - settings.top_rate) / settings.other_rate, 1)
+        weighted.weight_scale = math.ldexp(rows.finest_scale, -math.frexp(heaviest)[1])
         # Until the scores have moved, the gradients say little about which rows are hard.
         self._first_round = int(1 / max(settings.learning_rate, 2**-31))
         self._task = worker.native.GradientSample(
@@ -32,6 +41,8 @@ class GradientSampler:
             sizes=self._sizes,
             sorted=sortable_queries(worker, np.array([0, probes])),
             chosen=self.chosen,
+            weights=rows.weights,
+            sampled_weights=weighted.weights,
         )
 
     def sample(self, round: int) -> None:

@@ -84,9 +84,13 @@ class Model(PickledByExportedName, ModelContents):
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ConfigError(f"engine is {engine!r}; choose {' or '.join(map(repr, ENGINES))}.")
         is_one_row = type(data) is dict or (type(data) is np.ndarray and data.shape[:1] == (1,))
-        if is_one_row and engine == "native" and rounds is device is threads is None:
+        is_plain = rounds is None and device is None and threads is None
+        if is_one_row and is_plain and engine == "native":
             is_without_offsets = offset is False or (offset is None and not self.schema.offsets)
-            if is_without_offsets and (row := self._row_scorer(bool(raw), str(unseen))(data)) is not None:
+            if (
+                is_without_offsets
+                and (row := self._row_scorer(bool(raw), str(unseen))(data)) is not None
+            ):
                 return row
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
         if offsets is not None:
@@ -227,11 +231,13 @@ def load(
     *,
     names: Iterable[str] | None = None,
     categories: Mapping[str, Iterable[Any]] | None = None,
+    classes: Iterable[Any] | None = None,
 ) -> Model:
     """Read what `Model.save` or `Export` wrote, LightGBM's text, or XGBoost's JSON or UBJ.
 
     Args:
         names: For another library's model, its features' names in order, in place of the file's.
         categories: Likewise, by feature, the values that its codes stand for, from code 0 up.
+        classes: Likewise, the labels that its classes 0, 1 and so on stand for.
     """
-    return Model(**vars(load_any(path, ColumnHints(names, categories))))
+    return Model(**vars(load_any(path, ColumnHints(names, categories, classes))))

@@ -98,7 +98,8 @@ struct TreeRecord {
   }
 
   TREEMILL_INLINE void set_leaf(const Setup& setup, int32_t leaf, int32_t node,
-                                const LeafSums& sums, const double* refitted, int32_t output) const {
+                                const LeafSums& sums, const double* refitted,
+                                int32_t output) const {
     const Judge<double> judge(setup, sums.nodes[node].low, sums.nodes[node].high);
     const int64_t* const line = sums.by_leaf + leaf * int64_t{setup.values.size() + 1};
     double hessian_total = 0;

@@ -17,6 +17,8 @@ struct GradientSample {
   Span<float> sizes;            // The probes'. If they are as many as the rows, they are the rows.
   Queries sorted;               // One query of as many.
   Span<uint8_t> chosen;
+  Span<const float> weights;    // The rows' own. Empty if all are 1.
+  Span<float> sampled_weights;  // With what chance adds, for leaves that are refitted.
 
   TREEMILL_INLINE float size(int64_t row) const {
     float total = 0;

@@ -195,7 +195,8 @@ struct LossList {
   }
 };
 
-using PointLosses = LossList<SquaredLoss, AbsoluteLoss, QuantileLoss, HuberLoss, PoissonLoss,
-                             GammaLoss, TweedieLoss, LogisticLoss, CrossEntropy, BinaryError, PercentageError>;
+using PointLosses =
+    LossList<SquaredLoss, AbsoluteLoss, QuantileLoss, HuberLoss, PoissonLoss, GammaLoss,
+             TweedieLoss, LogisticLoss, CrossEntropy, BinaryError, PercentageError>;
 
 }  // namespace treemill

@@ -30,6 +30,8 @@ void sample_by_size(const GradientSample& task, int32_t round) {
     }
     const bool is_drawn = !is_top && double(uint32_t(random)) * 0x1p-32 < chance;
     task.chosen[row] = is_top || is_drawn;
+    const float weight = task.weights.empty() ? 1 : task.weights[row];
+    task.sampled_weights[row] = is_drawn ? weight * factor : weight;
     for (int64_t i = row; is_drawn && i < task.gradients.gradient.size; i += task.rows) {
       task.gradients.gradient[i] *= factor;
       task.gradients.hessian[i] *= factor;

@@ -7,7 +7,8 @@ namespace treemill {
 void fill_lifetime_gradients(const Lifetimes& model, const LabelledRows& rows,
                              const GradientArrays& out) {
   for_each(rows.rows, [=] TREEMILL_HOST_DEVICE(int64_t row) {
-    const Likelihood at = model.of(rows.scores[row], rows.labels[row], rows.labels[rows.rows + row]);
+    const Likelihood at =
+        model.of(rows.scores[row], rows.labels[row], rows.labels[rows.rows + row]);
     // Without a floor, rows far out in a flat tail could never weigh enough to get a leaf.
     out.gradient[row] = float(at.gradient) * rows.weight(row);
     out.hessian[row] = greater(float(at.hessian), 1e-4f) * rows.weight(row);
@@ -16,10 +17,12 @@ void fill_lifetime_gradients(const Lifetimes& model, const LabelledRows& rows,
 
 void sum_lifetime_losses(const Lifetimes& model, const LabelledRows& rows, const Ledger& ledger,
                          int64_t slot) {
-  sum_each<kLimbs>(rows.rows, ledger.slot(slot), [=] TREEMILL_HOST_DEVICE(int64_t row, int64_t* limbs) {
-    const Likelihood at = model.of(rows.scores[row], rows.labels[row], rows.labels[rows.rows + row]);
-    add_exactly(at.value * rows.weight(row), limbs);
-  });
+  sum_each<kLimbs>(rows.rows, ledger.slot(slot),
+                   [=] TREEMILL_HOST_DEVICE(int64_t row, int64_t* limbs) {
+                     const Likelihood at =
+                         model.of(rows.scores[row], rows.labels[row], rows.labels[rows.rows + row]);
+                     add_exactly(at.value * rows.weight(row), limbs);
+                   });
 }
 
 void find_highest_score(const RiskSets& task) {
@@ -68,11 +71,12 @@ void fill_cox_gradients(const RiskSets& task, const GradientArrays& out) {
 }
 
 void sum_cox_losses(const RiskSets& task, const Ledger& ledger, int64_t slot) {
-  sum_each<kLimbs>(task.rows.rows, ledger.slot(slot), [=] TREEMILL_HOST_DEVICE(int64_t row, int64_t* limbs) {
-    if (!(task.event(row) > 0)) return;
-    const double at_risk = double(task.at_risk[task.time_of_row[row]]) / task.scale;
-    add_exactly(task.event(row) * (exact_log(at_risk) + task.below_highest(row)), limbs);
-  });
+  sum_each<kLimbs>(
+      task.rows.rows, ledger.slot(slot), [=] TREEMILL_HOST_DEVICE(int64_t row, int64_t* limbs) {
+        if (!(task.event(row) > 0)) return;
+        const double at_risk = double(task.at_risk[task.time_of_row[row]]) / task.scale;
+        add_exactly(task.event(row) * (exact_log(at_risk) + task.below_highest(row)), limbs);
+      });
 }
 
 }  // namespace treemill

@@ -129,3 +129,12 @@ def test_a_model_that_recorded_no_shares_warns_only_where_no_category_matches(mo
     older.predict(people().assign(age=np.nan))
     with pytest.warns(tm.TreemillWarning, match="'job' in 100%"):
         older.predict(people().assign(job="pilot"))
+
+
+def test_values_that_are_missing_at_regular_steps_are_no_loss(recwarn):
+    x = np.random.default_rng(0).normal(size=(1500, 1)).astype(np.float32)
+    x[::11] = np.nan
+    tm.Train(num_iterations=1).run(tm.Bin().run(tm.Read(x, label=np.isnan(x[:, 0])).run())).predict(
+        x
+    )
+    assert not recwarn.list

@@ -83,3 +83,11 @@ def test_tune_leaves_the_sampling_to_it():
 def test_settings_that_contradict_it_are_refused(settings, message):
     with pytest.raises(tm.ConfigError, match=message):
         tm.Train(**settings)
+
+
+@pytest.mark.parametrize("alpha", [0.9, [0.1, 0.9]], ids=str)
+def test_quantiles_stay_those_of_all_rows(alpha, device):
+    rows = table(rows=6000)
+    settings = {"objective": "quantile", "alpha": alpha, "num_leaves": 3, "num_iterations": 12}
+    predicted = fit(rows, device=device, **GOSS, **settings).predict(rows.x).reshape(6000, -1)
+    assert (rows.y[:, None] <= predicted).mean(axis=0) == pytest.approx(np.ravel(alpha), abs=0.02)

@@ -41,6 +41,18 @@ class ColumnHints:
 
     names: Iterable[str] | None = None
     categories: Mapping[str, Iterable[Any]] | None = None
+    classes: Iterable[Any] | None = None
+
+    def chosen_classes(self, count: int) -> tuple[Any, ...] | None:
+        """Return the user's names for so many classes, or else their numbers."""
+        if self.classes is None:
+            return tuple(range(count)) or None
+        classes = () if isinstance(self.classes, str) else np.array(list(self.classes)).tolist()
+        if not len(set(classes)) == len(classes) == count:
+            raise ConfigError(
+                f"classes must list the model's {count} classes, in training's order."
+            )
+        return tuple(classes) or None
 
     def chosen_names(self, stored: Sequence[str], width: int) -> list[str]:
         """Return the user's names, or else the file's, or else those of a matrix's columns."""

@@ -27,7 +27,8 @@ _OBJECTIVES: dict[str, tuple[str, Link]] = {
     **dict.fromkeys(("lambdarank", "rank_xendcg"), ("lambdarank", "identity")),
     **dict.fromkeys(("custom", "fair", "mape"), ("custom", "identity")),
     **{name: (name, "exp") for name in ("poisson", "gamma", "tweedie")},
-    **dict.fromkeys(("binary", "cross_entropy", "multiclassova"), ("binary", "sigmoid")),
+    **dict.fromkeys(("binary", "multiclassova"), ("binary", "sigmoid")),
+    "cross_entropy": ("cross_entropy", "sigmoid"),
     "multiclass": ("multiclass", "softmax"),
 }
 _LOSS_SETTINGS = {"quantile": "alpha", "huber": "alpha", "tweedie": "tweedie_variance_power"}

@@ -45,7 +45,7 @@ def load_any(path: FilePath, hints: ColumnHints) -> ModelContents:
     if start:
         return _imported(str(start.lastgroup), data, str(path), hints)
     model = load_model(path)
-    if hints.names is not None or hints.categories is not None:
+    if any(own is not None for own in vars(hints).values()):
         raise ConfigError(f"{path} is treemill's, and knows its names and categories; give none.")
     return model
 
@@ -57,11 +57,11 @@ def _imported(kind: str, data: bytes, where: str, hints: ColumnHints) -> ModelCo
         raise DataError(f"{where} is not a treemill model, but a pickle or an old binary. {_SAVE}")
     try:
         if kind == "text":
-            return _assembled(read_lightgbm(data, hints))
+            return _assembled(read_lightgbm(data, hints), hints)
         document = json.loads(data) if kind == "json" else parse_ubjson(data)
         if "learner" not in document:
             raise Unrepresentable(f"is not a treemill model, nor one that XGBoost saved. {_SAVE}")
-        return _assembled(read_xgboost(document, hints))
+        return _assembled(read_xgboost(document, hints), hints)
     except Unrepresentable as error:
         raise DataError(f"{where} {error}") from None
     except (*_MALFORMED, TreeliteError) as error:
@@ -72,7 +72,7 @@ def _imported(kind: str, data: bytes, where: str, hints: ColumnHints) -> ModelCo
         ) from error
 
 
-def _assembled(foreign: ForeignModel) -> ModelContents:
+def _assembled(foreign: ForeignModel, hints: ColumnHints) -> ModelContents:
     forest = to_forest(foreign.nodes, foreign.features, foreign.codes)
     cuts = _cuts(forest, len(foreign.features))
     features = list(foreign.features)
@@ -96,7 +96,7 @@ def _assembled(foreign: ForeignModel) -> ModelContents:
         base_scores=foreign.base_scores,
         objective=foreign.objective,
         link=foreign.link,
-        classes=tuple(range(classes)) or None,
+        classes=hints.chosen_classes(classes),
         parameters=foreign.parameters,
     )
     model.validate()

@@ -34,7 +34,8 @@ _OBJECTIVES: dict[str, tuple[str, Link]] = {
     "reg:gamma": ("gamma", "exp"),
     "reg:tweedie": ("tweedie", "exp"),
     **dict.fromkeys(("survival:cox", "survival:aft"), ("custom", "exp")),
-    **dict.fromkeys(("binary:logistic", "reg:logistic"), ("binary", "sigmoid")),
+    "binary:logistic": ("binary", "sigmoid"),
+    "reg:logistic": ("cross_entropy", "sigmoid"),
     **dict.fromkeys(("multi:softprob", "multi:softmax"), ("multiclass", "softmax")),
 }
 _SPARE_CODES = 256

@@ -1,10 +1,12 @@
 import pickle
 import re
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import log_loss
 
 import treemill as tm
 from tests.train.model.importing.peers import (
@@ -43,7 +45,7 @@ def booster():
         ("real", {"min_data_in_leaf": 1000}, "regression"),
         ("positive", {"objective": "tweedie"}, "tweedie"),
         ("binary", {"objective": "binary", "sigmoid": 0.4}, "binary"),
-        ("binary", {"objective": "cross_entropy"}, "binary"),
+        ("binary", {"objective": "cross_entropy"}, "cross_entropy"),
         ("binary", {"objective": "binary", **FOREST}, "binary"),
         ("classes", {"objective": "multiclass", "num_class": 3}, "multiclass"),
         ("classes", {"objective": "multiclass", "num_class": 3, **FOREST}, "multiclass"),
@@ -112,12 +114,14 @@ def test_a_list_that_two_features_could_own_is_asked_for(path):
     assert_close(model.predict(rows), booster.predict(rows))
 
 
-def test_categorical_integers_do_not_take_another_column_s_list(path):
+def test_a_list_of_numbers_that_may_be_another_column_s_is_pointed_out(path):
     rows = pd.DataFrame({"id": np.arange(600) % 3, "year": np.arange(600) % 7 + 2020})
     rows["year"] = pd.Categorical(rows["year"], ordered=True)
     booster = fit_lightgbm(rows, np.arange(600) % 21, dataset={"categorical_feature": ["id"]})
-    with pytest.raises(tm.DataError, match="does not say whether"):
+    with pytest.warns(tm.TreemillWarning, match=r"\[2020, 2021.*ordered category"):
         loaded(booster, path)
+    model = tm.load(path, categories={"year": rows["year"].cat.categories})
+    assert_close(model.predict(rows), booster.predict(rows))
 
 
 def test_names_restore_the_spaces_that_lightgbm_replaced(path):
@@ -230,3 +234,42 @@ def test_a_pickle_and_a_dump_are_told_how_to_save(booster, path):
         path.write_bytes(content)
         with pytest.raises(tm.DataError, match="save_model"):
             tm.load(path)
+
+
+def test_an_ordered_category_of_numbers_is_never_given_to_another_column_in_silence(tmp_path):
+    stars, plain = np.random.default_rng(0).integers(0, 5, (2, 500))
+
+    def saved(stars, **options):
+        x = pd.DataFrame(
+            {"stars": pd.Categorical(stars, range(1, 6), ordered=True), "plain": plain}
+        )
+        fitted = lightgbm.LGBMRegressor(n_estimators=3, verbose=-1, n_jobs=1)
+        fitted.fit(x, stars + plain, **options).booster_.save_model(tmp_path / "model.txt")
+        return tmp_path / "model.txt", x, fitted.predict(x)
+
+    path, x, wanted = saved(np.minimum(stars + 1, 4))
+    with pytest.raises(tm.DataError, match="does not say whether"):
+        tm.load(path)
+    np.testing.assert_allclose(
+        tm.load(path, categories={"stars": range(1, 6)}).predict(x), wanted, 1e-6
+    )
+    with pytest.warns(tm.TreemillWarning, match="ordered category"):
+        tm.load(saved(stars + 1, categorical_feature=["plain"])[0])
+
+
+@pytest.mark.parametrize("classes", [(-1, 1), (1, 2), (1, 2, 3), ("no", "yes")], ids=str)
+def test_classes_can_be_named_and_a_baselines_are_taken_in_order(classes, tmp_path):
+    x = np.random.default_rng(0).random((300, 2))
+    y = np.array(classes)[(x[:, 0] * len(classes)).astype(int)]
+    fitted = lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1).fit(x, y)
+    fitted.booster_.save_model(path := tmp_path / "model.txt")
+    found = tm.load(path, classes=fitted.classes_).evaluate(x, label=y)
+    assert list(found.values()) == pytest.approx([log_loss(y, fitted.predict_proba(x))])
+    model = tm.TreemillClassifier(n_estimators=2).fit(x, y).model_
+    with pytest.warns(tm.TreemillWarning, match="no names for its classes"):
+        assert (
+            tm.Evaluate(x, label=y, baseline=path, tolerance=9).run(model).evaluation.baseline
+            == found
+        )
+    with pytest.raises(tm.ConfigError, match="classes must list"):
+        tm.load(path, classes=["one"])
