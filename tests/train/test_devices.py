@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import treemill as tm
-from tests.train.sweep import ALONE, alone, assert_same_model, combination
+from tests.train.sweep import ALONE, OBJECTIVES, alone, assert_same_model, combination
 from tests.train.tables import binned, fit, fit_on_workers, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:No tree has a split")
@@ -67,7 +67,7 @@ def test_the_gpu_equals_the_cpu_on_two_rounds_that_suit_the_emulator(seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(1000, 1013))
+@pytest.mark.parametrize("seed", range(1000, 1000 + len(OBJECTIVES)))
 def test_the_gpu_equals_the_cpu_on_tiny_tables(seed):
     run = combination(seed, most_rows=400)
     small = {"num_iterations": 2, "num_leaves": min(run.settings["num_leaves"], 12)}
@@ -92,7 +92,7 @@ def test_the_gpu_equals_the_cpu_at_the_most_bins_and_categories(outputs):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(13))
+@pytest.mark.parametrize("seed", range(len(OBJECTIVES)))
 def test_the_gpu_continues_a_model_from_the_cpu(seed):
     run = combination(seed, most_rows=2000)
     run.settings.pop("category_statistics", None)
@@ -100,7 +100,7 @@ def test_the_gpu_continues_a_model_from_the_cpu(seed):
     assert_same_on_both(run.train, run.valid, run.settings | {"init_model": start})
 
 
-@pytest.mark.parametrize("seed", range(13))
+@pytest.mark.parametrize("seed", range(len(OBJECTIVES)))
 def test_threads_change_nothing(seed):
     run = combination(seed, most_rows=12_000)
     data = binned(run.train, run.valid, max_bin=run.settings.pop("max_bin"))
