@@ -19,7 +19,7 @@ from treemill.ingest.binning.passes import ClassesHeldOut, Passes
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.survey import Survey
 from treemill.ingest.binning.whole_codes import WholeCodes
-from treemill.ingest.dataset.dataset import Dataset
+from treemill.ingest.dataset.dataset import Dataset, require_features
 from treemill.ingest.schema import Schema
 from treemill.limits import MOST_BINS
 from treemill.model_format import MODEL_FILE, model_path
@@ -114,7 +114,7 @@ class Bin(Stage):
         if dataset and not dataset.schema.labels:
             raise ConfigError("There is no label to learn. Name one in read's label.")
         if self.like is None:
-            return dataset
+            return dataset and require_features(dataset)
         schema = self.reused().schema
         return dataset and dataset.like(schema)
 

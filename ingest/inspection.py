@@ -19,10 +19,8 @@ from treemill.errors import DataError, TreemillWarning
 from treemill.ingest.binning.categories import ValueCounter, ValueCounts, most_frequent
 from treemill.ingest.binning.packing import bits_for
 from treemill.ingest.binning.text_checks import check_text
-from treemill.ingest.dataset.column_tree import ColumnTree, Node
+from treemill.ingest.dataset.column_tree import Node
 from treemill.ingest.dataset.features import draft_features, spell
-from treemill.ingest.dataset.roles import ROLES, resolve_roles
-from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.dataset.unnesting import Unnester
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.encoding.values import time_ticks, view_numbers
@@ -110,17 +108,17 @@ def _folded(columns: Sequence[ColumnReport]) -> Iterator[ColumnReport]:
 def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspection:
     """Describe `read`'s source. A column that training would refuse is reported, not raised."""
     source = read.open(Context())
-    roles, arrays = resolve_roles({role: getattr(read, role) for role in ROLES}, source)
-    played = dict.fromkeys(roles.offsets, "offset") | {roles.query: "query", roles.weight: "weight"}
+    choice, _ = read.column_choice(source)
+    roles, tree, declared = choice.roles, choice.tree, choice.declared()
+    played = dict.fromkeys(roles.kept, "kept") | dict.fromkeys(roles.offsets, "offset")
+    played |= {name: role for role in ("query", "weight") if (name := getattr(roles, role))}
     played |= dict.fromkeys(roles.labels, "label")
-    tree = ColumnTree(source)
-    declared = {own.name for own in tree.named(read.categorical, "categorical")}
     reports = {}
     for name, dtype in source.types.items():
         spelled = "mixed" if source.file_schemas and has_conflict(source.schema.field(name)) else ""
         spelled = spelled or f"{spell(dtype):.24}"
         reports[name] = ColumnReport(name, spelled, played.get(name, "left out"))
-    chosen, left_out = read.chosen_columns(tree, RowStream(source, roles=roles, arrays=arrays))
+    chosen, left_out = choice.chosen()
     features: dict[str, dict[str, Feature]] = {}
     for node in chosen:
         name = node.path[0]

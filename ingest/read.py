@@ -10,27 +10,28 @@ import pyarrow as pa
 from pydantic import field_validator, model_validator
 
 from treemill.context import Context
-from treemill.errors import ConfigError, DataError, warn
+from treemill.errors import DataError, warn
 from treemill.ingest.dataset.checks import (
     check_kinds,
     check_leaks,
     check_roles,
     warn_of_repeated_files,
 )
-from treemill.ingest.dataset.column_tree import ColumnTree, Node, column_names
+from treemill.ingest.dataset.column_choice import ColumnChoice, expanded, with_labels_expanded
+from treemill.ingest.dataset.column_tree import ColumnTree
 from treemill.ingest.dataset.dataset import Dataset, make_stream
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.partition_choice import Condition, Latest, PartitionChoice
-from treemill.ingest.dataset.roles import ROLES, resolve_roles
+from treemill.ingest.dataset.roles import ROLES, Names, Roles, is_names, resolve_roles
 from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources.files.listing import source_stamps
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
-from treemill.ingest.tables.annotations import is_unnamed_index
 from treemill.ingest.tables.arrow_types import family
+from treemill.ingest.tables.frames import WholeColumn
 from treemill.paths import rebased
 from treemill.stage import Stage
 from treemill.version import __version__
@@ -41,7 +42,7 @@ class Read(Stage):
 
     gives: ClassVar[type] = Dataset
     code_version: ClassVar[str] = __version__
-    name_settings: ClassVar[tuple[str, ...]] = ("source", *ROLES)
+    name_settings: ClassVar[tuple[str, ...]] = ("source", *ROLES, "keep")
     per_row_settings: ClassVar[tuple[str, ...]] = ROLES
     advice: ClassVar[Mapping[str, str]] = {
         "group": "Use query, with an id for each row in place of the queries' sizes.",
@@ -53,7 +54,7 @@ class Read(Stage):
     source: Any
     """Paths, folders, globs or URLs of Parquet, Arrow or CSV; or a table, stream or matrix."""
     label: Any = None
-    """A column's name or an array. Several names, or a 2-D array, mean several targets."""
+    """A column's name or an array. Several names, a pattern or a 2-D array mean several targets."""
     weight: Any = None
     """Each row's weight: a column's name or an array."""
     query: Any = None
@@ -61,9 +62,10 @@ class Read(Stage):
     offset: Any = None
     """What each row's raw score starts from: a name or an array, or one for each output."""
     features: tuple[str | int, ...] | None = None
-    """The columns to learn from, by name or position. By default, all that have no other role."""
+    """The columns to learn from, by name, position or a pattern such as `feature_*`. By default,
+    all that have no other role. Give an empty list if `Transform` derives them all."""
     exclude: tuple[str | int, ...] = ()
-    """Columns not to learn from."""
+    """Columns not to learn from, given in the same ways."""
     categorical: tuple[str | int, ...] = ()
     """Columns whose values name categories. Text and dictionary columns do so anyway."""
     valid: Any = None
@@ -78,8 +80,10 @@ class Read(Stage):
     """A Polars SQL condition on the partitions' keys. The files of the others are not opened."""
     latest: Latest = None
     """For a partition key, how many of its last values to read, among those in `partitions`."""
+    keep: tuple[str, ...] = ()
+    """Columns, such as an era, that your own metric or objective gets in `data.columns`."""
 
-    @field_validator("features", "exclude", "categorical", mode="before")
+    @field_validator("features", "exclude", "categorical", "keep", mode="before")
     @classmethod
     def _columns(cls, value: Any, info: Any) -> Any:
         if value is None:
@@ -149,20 +153,20 @@ class Read(Stage):
 
     def apply(self, value: None, context: Context) -> Dataset:
         source = self.open(context)
-        roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
+        choice, arrays = self.column_choice(source)
+        roles, declared, listed = choice.roles, choice.declared(), choice.listed()
         stream = make_stream(source, TRAINING, roles, arrays, self._fractions(), context.collective)
-        tree = ColumnTree(source)
-        declared = frozenset(own.name for own in tree.named(self.categorical, "categorical"))
-        leaves = self._leaves(tree, stream)
+        leaves = choice.leaves()
         declared |= {leaf.name for leaf in leaves if leaf.is_among(declared)}
         names = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
         source.check_columns(names + [name for name in roles.names if name not in arrays])
-        if self.features is None:
-            named = {*names, *(leaf.name for leaf in leaves)}
-            check_leaks({role: getattr(self, role) for role in ROLES}, named if arrays else ())
-            doubtful = source.guessed_columns([name for name in names if name not in declared])
-            for doubt in doubtful if context.collective.rank == 0 else ():
-                warn(doubt)
+        unasked = [leaf for leaf in leaves if not leaf.is_among(listed)]
+        columns = dict.fromkeys(leaf.path[0] for leaf in unasked)
+        named = {*columns, *(leaf.name for leaf in unasked)}
+        check_leaks({role: getattr(self, role) for role in ROLES}, named if arrays else ())
+        doubtful = source.guessed_columns([name for name in columns if name not in declared])
+        for doubt in doubtful if context.collective.rank == 0 else ():
+            warn(doubt)
         schema = Schema(
             draft_features(leaves, declared),
             roles.labels,
@@ -170,12 +174,16 @@ class Read(Stage):
             offsets=roles.offsets,
             weight=None if roles.weight in arrays else roles.weight,
             query=None if roles.query in arrays else roles.query,
+            kept=roles.kept,
         )
-        stream, reads = replace(stream, nested=schema.nested), self._validation_reads()
+        stream = replace(stream, nested=schema.nested)
+        # A pattern means for every set the columns that it found for training.
+        label = list(roles.labels) if is_names(self.label, source) else self.label
+        reads = self.model_copy(update={"label": label})._validation_reads()
         others = [read._validation_stream(n, schema, stream, context) for n, read in reads.items()]
         warn_of_repeated_files(source, others)
-        sets = tuple(self._sets())
-        return Dataset(schema, (stream, *others), sets, declared, {}, context.collective)
+        streams, sets = (stream, *others), tuple(self._sets())
+        return Dataset(schema, streams, sets, declared, {}, context.collective, listed=listed)
 
     def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset:
         return self.apply(None, context)
@@ -193,41 +201,28 @@ class Read(Stage):
             choose=self._choice(),
         )
         roles = [getattr(self, role) for role in ROLES if _is_names(getattr(self, role))]
-        named = [name for own in roles for name in ([own] if isinstance(own, str) else own)]
-        named += [*(self.features or ()), *self.exclude, *self.categorical]
+        played = [name for own in roles for name in ([own] if isinstance(own, str) else own)]
+        named = [*played, *self.keep, *(self.features or ()), *self.exclude, *self.categorical]
         source = source.with_hidden_columns([name for name in named if isinstance(name, str)])
-        codes = column_names(
-            [c for c in self.categorical if isinstance(c, int)], "categorical", source
-        )
-        codes += [c for c in (*self.categorical, self.query) if isinstance(c, str)]
+        codes = expanded(self.categorical, "categorical", ColumnTree(source), played)
+        codes += [self.query] if isinstance(self.query, str) else []
         codes += [name for name, dtype in source.types.items() if pa.types.is_dictionary(dtype)]
         return source.with_codes(codes).with_exact_ids(codes)
 
     def feature_names(self, stream: RowStream) -> list[str]:
         """Return the names of an opened source's features."""
-        return [leaf.name for leaf in self._leaves(ColumnTree(stream.source), stream)]
+        return [leaf.name for leaf in self._choose(stream.source, stream.roles).leaves()]
 
-    def chosen_columns(self, tree: ColumnTree, stream: RowStream) -> tuple[list[Node], set[str]]:
-        """Return the columns of an opened source to learn from, and the parts to leave out."""
-        source, roles = stream.source, stream.roles
-        excluded = {own.name for own in tree.named(self.exclude, "exclude")}
-        if self.features is None:
-            index = {*source.index_columns, *filter(is_unnamed_index, source.types)}
-            others = {*roles.names, *index.difference(self.categorical)}
-            chosen = tree.roots(name for name in source.types if name not in others)
-        else:
-            chosen = tree.named(self.features, "features")
-        chosen = [own for own in chosen if not own.is_among(excluded)]
-        if leaked := set(roles.labels).intersection(own.name for own in chosen):
-            raise ConfigError(f"features names the label {min(leaked)!r}. Leave it out.")
-        if not chosen:
-            raise _nothing_left(source)
-        return chosen, excluded
+    def column_choice(self, source: Source) -> tuple[ColumnChoice, dict[str, WholeColumn]]:
+        """Return what an opened source's columns are for, and the roles that came as arrays."""
+        given = {role: getattr(self, role) for role in ROLES} | {"keep": Names(self.keep)}
+        roles, arrays = resolve_roles(with_labels_expanded(given, source), source)
+        return self._choose(source, roles), arrays
 
-    def _leaves(self, tree: ColumnTree, stream: RowStream) -> list[Node]:
-        if not (leaves := tree.leaves(*self.chosen_columns(tree, stream))):
-            raise _nothing_left(stream.source)
-        return leaves
+    def _choose(self, source: Source, roles: Roles) -> ColumnChoice:
+        return ColumnChoice(
+            ColumnTree(source), roles, self.features, self.exclude, self.categorical
+        )
 
     def _choice(self) -> PartitionChoice:
         return PartitionChoice(self.partitions, self.latest)
@@ -249,7 +244,8 @@ class Read(Stage):
             if not isinstance(value, Real):
                 read = value if isinstance(value, Read) else Read(source=value)
                 own = read.model_fields_set
-                reads[name] = read.model_copy(update={k: shared[k] for k in shared.keys() - own})
+                update = {k: shared[k] for k in shared.keys() - own} | {"keep": self.keep}
+                reads[name] = read.model_copy(update=update)
         return reads
 
     def _validation_stream(
@@ -258,18 +254,14 @@ class Read(Stage):
         text = frozenset(n for n, dtype in train.types.items() if family(dtype) == "text")
         try:
             source = match_columns(schema, self.open(context, text))
-            roles, arrays = resolve_roles({role: getattr(self, role) for role in ROLES}, source)
-            stream = make_stream(source, name, roles, arrays, {}, context.collective)
-            source.check_columns([name for name in roles.names if name not in arrays])
+            choice, arrays = self.column_choice(source)
+            stream = make_stream(source, name, choice.roles, arrays, {}, context.collective)
+            source.check_columns([name for name in choice.roles.names if name not in arrays])
             check_roles(stream, train)
             check_kinds(source, train.source, [f.name for f in schema.features if not f.place])
         except DataError as error:
             raise DataError(f"{error} This is in the validation set {name!r}.") from error
         return replace(stream, nested=schema.nested)
-
-
-def _nothing_left(source: Source) -> DataError:
-    return DataError(f"No column of {source.name} is left to learn from. Exclude fewer.")
 
 
 def _is_names(value: Any) -> bool:

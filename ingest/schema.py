@@ -1,7 +1,7 @@
 """What a model knows of its columns: enough to encode new data as training did."""
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Literal, Self, TypeAlias, get_args
 
@@ -111,6 +111,10 @@ class Schema:
     """The column of the source that weighed the training rows, for evaluating new ones alike."""
     query: str | None = field(default=None, compare=False)
     """Likewise, that of their queries."""
+    kept: tuple[str, ...] = field(default=(), compare=False)
+    """Likewise, the columns that users' own functions could see."""
+    derived_roles: tuple[Derived, ...] = field(default=(), compare=False)
+    """Likewise, the labels and the weight that were computed, in order. `predict` needs none."""
 
     @property
     def names(self) -> list[str]:
@@ -165,15 +169,17 @@ class Schema:
         coded = (f for f in self.features if f.kind == "category" and f.exact and not f.is_text)
         return [feature.name for feature in coded if feature.name not in derived]
 
+    def with_roles_of(self, other: "Schema") -> Self:
+        """Return these features with the columns on which a model of `other` is judged."""
+        roles = ("labels", "weight", "query", "kept", "derived_roles")
+        return replace(self, **{role: getattr(other, role) for role in roles})
+
     def to_json(self) -> dict[str, Any]:
         """Return plain values that `from_json` turns back into an equal schema."""
         expressions = {column.name: column.expression for column in self.derived}
         return {
             "features": [_feature_to_json(f, expressions.get(f.name)) for f in self.features],
-            "derived": [
-                {"name": d.name, "expression": d.expression, "inputs": dict(d.inputs)}
-                for d in self.derived
-            ],
+            "derived": list(map(_derived_to_json, self.derived)),
             "labels": list(self.labels),
             "label_values": None if self.label_values is None else list(self.label_values),
             "matrix_columns": self.matrix_columns,
@@ -181,6 +187,8 @@ class Schema:
             "losses": list(self.losses),
             "weight": self.weight,
             "query": self.query,
+            "kept": list(self.kept),
+            "derived_roles": list(map(_derived_to_json, self.derived_roles)),
         }
 
     @classmethod
@@ -191,6 +199,7 @@ class Schema:
         shapes = {(own.path, own.length) for own in (f.place for f in features) if own}
         if len(dict(shapes)) < len(shapes):
             raise ValueError("the features disagree about the length of a list")
+        weight, query = _all_of(map(document.get, ("weight", "query")), str, type(None))
         return cls(
             features,
             _all_of(document["labels"], str),
@@ -199,7 +208,10 @@ class Schema:
             None if width is None else _all_of([width], int)[0],
             _all_of(document.get("offsets", ()), str),
             _all_of(document.get("losses", ()), str),
-            *_all_of(map(document.get, ("weight", "query")), str, type(None)),
+            weight,
+            query,
+            _all_of(document.get("kept", ()), str),
+            tuple(map(_derived_from_json, document.get("derived_roles", ()))),
         )
 
     def identity(self) -> list[Any]:
@@ -261,6 +273,10 @@ def _place_from_json(document: dict[str, Any]) -> Place:
     if not is_sound or document["name"] != place.holder + ending:
         raise ValueError(f"feature {document['name']!r} has an impossible place")
     return place
+
+
+def _derived_to_json(column: Derived) -> dict[str, Any]:
+    return {"name": column.name, "expression": column.expression, "inputs": dict(column.inputs)}
 
 
 def _derived_from_json(document: dict[str, Any]) -> Derived:

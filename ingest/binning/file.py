@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from treemill.archive import Arrays, FileKind
 from treemill.device import Array
 from treemill.ingest.binning.binning import Binning, require_fit
+from treemill.ingest.binning.kept import KeptColumns
 from treemill.ingest.binning.packing import column_bytes
 from treemill.ingest.binning.rows import ROW_ARRAYS, BinMatrix, BinnedRows
 from treemill.ingest.dataset.stream import HELD_OUT, TRAINING, SetName
@@ -30,7 +31,8 @@ def save_bins(path: FilePath, binning: Binning, sets: Sets, folds: int, is_split
     arrays, entries = binning.cut_arrays(), []
     for number, (name, rows) in enumerate(sets.items()):
         counts = {key: int(getattr(rows, key)) for key in _COUNTS}
-        entries.append({"name": name, "rows": int(rows.bins.rows), **counts})
+        kept = {"kept": rows.kept.forms} if rows.kept else {}
+        entries.append({"name": name, "rows": int(rows.bins.rows), **counts, **kept})
         arrays |= {f"{number}.{key}": array for key, array in _stored(rows).items()}
     mapped = [n for n, a in arrays.items() if n.endswith(".bins") and a.nbytes >= LEAST_MAPPED]
     document = {"schema": binning.schema.to_json(), "sets": entries}
@@ -60,7 +62,8 @@ def _stored(rows: BinnedRows) -> dict[str, Array]:
     bins = rows.bins
     queries = {} if rows.query_starts is None else {"query_starts": rows.query_starts}
     layout = {"bins": bins.data, "columns": bins.columns, "features": bins.features}
-    return layout | rows.arrays() | rows.host_arrays() | queries
+    kept = {"kept": rows.kept.cells} if rows.kept else {}
+    return layout | rows.arrays() | rows.host_arrays() | queries | kept
 
 
 def _with_prefix(arrays: Arrays, prefix: str) -> Arrays:
@@ -105,6 +108,8 @@ def _restored(entry: dict[str, Any], arrays: Arrays, binning: Binning) -> Binned
         if name in arrays:
             require_fit(arrays[name].dtype == dtype and arrays[name].shape == shape, name)
             values[name] = arrays[name].copy()
+    if "kept" in entry:
+        values["kept"] = KeptColumns.from_stored(entry["kept"], arrays["kept"], rows)
     counts = {key: entry[key] for key in _COUNTS}
     return BinnedRows(bins=bins, query_starts=starts, **values, **counts)
 

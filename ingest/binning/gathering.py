@@ -31,6 +31,7 @@ def _gathered(rows: BinnedRows, collective: Collective) -> BinnedRows:
         name: np.concatenate(collective.gather(to_host(array)), axis=-1)
         for name, array in (rows.arrays() | rows.host_arrays()).items()
     }
+    arrays["kept"] = rows.kept and rows.kept.gathered(collective)
     if rows.query_starts is not None:
         ends = collective.gather(rows.query_starts[1:] + rows.first_row)
         arrays["query_starts"] = np.concatenate([[0], *ends])

@@ -23,7 +23,7 @@ from treemill.ingest.binning.losses import dropped_categories, share_beyond
 from treemill.ingest.binning.rare_classes import held_out_classes, rows_to_spare
 from treemill.ingest.binning.targets import BatchTargets, TargetCollector, Targets
 from treemill.ingest.binning.text_checks import check_text
-from treemill.ingest.dataset.dataset import Dataset
+from treemill.ingest.dataset.dataset import Dataset, require_features
 from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName, positions_of
 from treemill.ingest.encoding.column_views import ColumnViews, Lookups, join
 from treemill.ingest.encoding.features import FeatureViewer
@@ -79,7 +79,7 @@ class Passes:
     ) -> None:
         if not dataset.schema.labels:
             raise ConfigError("There is no label to learn. Name one with Read(..., label=...).")
-        self._dataset = dataset if like is None else dataset.like(like)
+        self._dataset = require_features(dataset) if like is None else dataset.like(like)
         self._context, self._max_categories, self._like = context, max_categories, like
         self._most_kept = MOST_CATEGORIES if all_categories else max_categories
         self._features = list(self._dataset.schema.features)

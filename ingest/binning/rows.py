@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.device import CPU, Array, Device, device_of
+from treemill.ingest.binning.kept import KeptColumns
 from treemill.ingest.dataset.marks import Folds
 from treemill.ingest.encoding.allocation import moved
 from treemill.mapped_bytes import MappedBytes
@@ -75,6 +76,7 @@ class BinnedRows:
     folds: Folds | None = None
     source_rows: NDArray[np.int64] | None = None
     """Numbers that rise in the source's order, if grouping by query may have changed that."""
+    kept: KeptColumns | None = None
     query_starts: NDArray[np.int64] | None = None
     """Where each query's contiguous rows start, then the row count. No query spans workers."""
     first_row: int = 0

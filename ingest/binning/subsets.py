@@ -38,6 +38,7 @@ def subset(
         **arrays,
         folds=rows.folds.take(own, axis=1) if folds and rows.folds is not None else None,
         source_rows=None if source_rows is None else source_rows[own],
+        kept=rows.kept and rows.kept.take(own),
         query_starts=starts,
         first_row=first_row,
         first_query=first_query,

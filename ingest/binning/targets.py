@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from treemill.collective import Collective
 from treemill.device import Array, Device, copy_into, device_of, to_host
 from treemill.errors import DataError
+from treemill.ingest.binning.kept import KeptColumns, plain_values
 from treemill.ingest.dataset.marks import Folds
 from treemill.ingest.dataset.queries import Runs, group
 from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
@@ -19,7 +20,7 @@ from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.encoding.values import text_dictionary
 from treemill.ingest.schema import Category
 from treemill.ingest.tables.arrow_types import TEXT, convert, family
-from treemill.ingest.tables.buffers import numpy_numbers
+from treemill.ingest.tables.buffers import arrow_numbers, numpy_numbers
 from treemill.ingest.tables.frames import Column, to_arrow
 from treemill.limits import MOST_OUTPUTS
 
@@ -38,6 +39,7 @@ class Targets:
     offsets: Array | None
     folds: Folds | None
     source_rows: NDArray[np.int64] | None
+    kept: KeptColumns | None
     query_starts: NDArray[np.int64] | None
     first_row: int
     first_query: int
@@ -57,6 +59,7 @@ class BatchTargets(NamedTuple):
     runs: Runs | None
     folds: Folds | None
     source_rows: NDArray[np.int64] | None
+    kept: list[pa.Array]
 
 
 class TargetCollector:
@@ -73,6 +76,7 @@ class TargetCollector:
         self._runs: list[Runs] = []
         self._folds = [np.zeros((2, 0), np.int16)]
         self._source_rows = [np.zeros(0, np.int64)]
+        self._kept = [[plain_values(n, pa.nulls(0, stream.types[n])) for n in stream.roles.kept]]
         self._marks = stream.folds if name is TRAINING else None
 
     def read(self, batch: Batch, kept: Array | None) -> BatchTargets:
@@ -95,12 +99,17 @@ class TargetCollector:
                 self._marks.between(batch.first_row, batch.stop)[:, own] if self._marks else None
             )
             source_rows = None if runs is None else own + batch.first_row
-        return BatchTargets(labels, weights, offsets, runs, folds, source_rows)
+        columns = [to_arrow(batch.column(name)) for name in roles.kept]
+        columns = list(map(plain_values, roles.kept, columns))
+        if kept is not None:
+            columns = [column.take(arrow_numbers(to_host(kept))) for column in columns]
+        return BatchTargets(labels, weights, offsets, runs, folds, source_rows, columns)
 
     def add(self, targets: BatchTargets) -> None:
         """Keep what `read` made of the next batch."""
         self.rows += targets.labels.shape[1]
         self._labels.append(targets.labels)
+        self._kept.append(targets.kept)
         if targets.weights is not None:
             self._weights.append(targets.weights)
         if targets.offsets is not None:
@@ -147,7 +156,10 @@ class TargetCollector:
         folds = np.concatenate(self._folds, axis=1) if self._marks else None
         is_reordered = order is not None or (starts is not None and collective.size > 1)
         source_rows = np.concatenate(self._source_rows) if is_reordered else None
+        columns = dict(zip(roles.kept, zip(*self._kept, strict=True), strict=True))
+        kept = KeptColumns.of(columns, collective) if columns else None
         if order is not None:
+            kept = kept and kept.take(order)
             folds = None if folds is None else folds.take(order, axis=1)
             source_rows = None if source_rows is None else source_rows[order]
             at = device.put(order)
@@ -167,6 +179,7 @@ class TargetCollector:
             offsets=offsets,
             folds=folds,
             source_rows=source_rows,
+            kept=kept,
             query_starts=starts,
             first_row=first_row,
             first_query=first_query,

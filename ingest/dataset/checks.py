@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from treemill.errors import DataError, warn
+from treemill.errors import ConfigError, DataError, warn
 from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import family, is_all_missing
@@ -23,6 +23,15 @@ def check_leaks(given: Mapping[str, Any], features: Collection[str]) -> None:
             if role == "label":
                 raise DataError(message)
             warn(message)
+
+
+def leak_error(name: str, use: str) -> ConfigError:
+    """Return the error for a column that feeds both the label and a feature."""
+    return ConfigError(
+        f"The label is computed from {name!r}, which {use} too, so the model could read the label "
+        f"off its input. If {name!r} is known when predicting, name it in Read's features, as in "
+        f"features=['*', {name!r}]."
+    )
 
 
 def warn_of_repeated_files(train: Source, others: Sequence[RowStream]) -> None:

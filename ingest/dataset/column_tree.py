@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from treemill.cached import cached_property
 from treemill.errors import DataError
 from treemill.ingest.schema import Place
 from treemill.ingest.sources.source import Source, check_width
@@ -47,28 +48,36 @@ class ColumnTree:
     """Looks inside a column only when asked to, since learning a list's length reads rows."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self.source = source
         self._children: dict[Place | str, list[Node]] = {}
 
     def named(self, columns: Sequence[str | int], setting: str) -> list[Node]:
         """Return what a setting lists, by name or by position. A column comes before a part."""
-        source, names = self._source, column_names(columns, setting, self._source)
-        inner: dict[str, Node] = {}
-        if wanted := {name for name in names if name not in source.types}:
-            # A name such as a.b[0] may lie in whatever is called a or a.b.
-            outer = {own[:at] for own in wanted for at, sign in enumerate(own) if sign in ".["}
-            pending = self.roots(name for name in source.types if name in outer)
-            while pending:
-                children = self._inside(pending.pop())
-                inner |= {child.name: child for child in children}
-                pending += [child for child in children if child.name in outer]
-            known = {**source.types, **inner}
-            require_columns(names, known, f"In {setting},", source.name)
-        return [inner[name] if name in wanted else Node(name, source.types[name]) for name in names]
+        names = column_names(columns, setting, self.source)
+        known = self.within_reach(names) if names else {}
+        require_columns(names, known, f"In {setting},", self.source.name)
+        return [known[name] for name in names]
+
+    def within_reach(self, names: Iterable[str]) -> dict[str, Node]:
+        """Return the source's columns, and the parts of whatever one of `names` points into."""
+        types, inner = self.source.types, {}
+        # A name such as a.b[0] may lie in whatever is called a or a.b.
+        wanted = {name for name in names if name not in types}
+        outer = {own[:at] for own in wanted for at, sign in enumerate(own) if sign in ".["}
+        pending = self.roots(name for name in types if name in outer)
+        while pending:
+            children = self._inside(pending.pop())
+            inner |= {child.name: child for child in children if child.name not in types}
+            pending += [child for child in children if child.name in outer]
+        return self._columns | inner
+
+    @cached_property
+    def _columns(self) -> dict[str, Node]:
+        return {own.name: own for own in self.roots(self.source.types)}
 
     def roots(self, names: Iterable[str]) -> list[Node]:
         """Return some of the source's own columns."""
-        return [Node(name, self._source.types[name]) for name in names]
+        return [Node(name, self.source.types[name]) for name in names]
 
     def leaves(self, nodes: Iterable[Node], left_out: Collection[str] = ()) -> list[Node]:
         """Return, in order and once each, all in `nodes` that has no parts and is not left out."""
@@ -76,9 +85,9 @@ class ColumnTree:
         for leaf in self._walk(nodes, left_out):
             if found.setdefault(leaf.name, leaf).place != leaf.place:
                 part = leaf if leaf.place else found[leaf.name]
-                raise _clash(leaf.name, part.path[0], self._source)
+                raise _clash(leaf.name, part.path[0], self.source)
         check_width(len(found), "With its lists and structs opened, the source")
-        check_places(((leaf.name, leaf.place) for leaf in found.values()), self._source)
+        check_places(((leaf.name, leaf.place) for leaf in found.values()), self.source)
         return list(found.values())
 
     def _walk(self, nodes: Iterable[Node], left_out: Collection[str]) -> Iterator[Node]:
@@ -120,9 +129,9 @@ class ColumnTree:
     def _first_length(self, node: Node) -> int | None:
         """Every worker reads the same first rows, and few of them unless they are null."""
         start, column = 0, node.path[0]
-        while start < self._source.rows:
-            stop = min(16 * start + 64, self._source.rows)
-            for table in self._source.tables(start, stop, [column]):
+        while start < self.source.rows:
+            stop = min(16 * start + 64, self.source.rows)
+            for table in self.source.tables(start, stop, [column]):
                 length = first_length(field_at(to_arrow(table[column]), node.path))
                 if length is not None:
                     return length

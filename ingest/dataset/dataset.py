@@ -10,6 +10,7 @@ import pyarrow as pa
 from treemill.collective import Collective
 from treemill.device import Device, to_host
 from treemill.errors import ConfigError, DataError, suggestion, warn
+from treemill.ingest.dataset.checks import leak_error
 from treemill.ingest.dataset.column_tree import ColumnTree, Node, check_places
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns, typed_like
@@ -39,6 +40,10 @@ class Dataset:
     collective: Collective
     is_split: bool = False
     """Whether `Split` has made the validation set 'valid'."""
+    listed: frozenset[str] = frozenset()
+    """The features that the user named one by one."""
+    label_inputs: frozenset[str] = frozenset()
+    """The columns that a derived label is computed from, and that no feature may read."""
 
     def __repr__(self) -> str:
         source, kinds = self.streams[0].source, [feature.kind for feature in self.schema.features]
@@ -69,7 +74,7 @@ class Dataset:
     def tables(self, name: SetName = TRAINING) -> Iterator[pa.Table]:
         """Yield this worker's training rows, or those of a validation set, in small tables.
 
-        The columns are the features, then the labels, weight, query and offsets.
+        The columns are the features, then the labels, weight, query, offsets and kept ones.
         """
         stream = replace(self._stream(name), keeps_lists=False)
         columns = self._columns(stream)
@@ -96,7 +101,8 @@ class Dataset:
             )
         streams = tuple(self._mapped(name, function) for name in (TRAINING, *self.valid))
         source, roles = streams[0].source, streams[0].roles.names
-        names = [name for name in source.types if name not in roles]
+        both = set(self.schema.kept).intersection(self.schema.names)
+        names = [name for name in source.types if name not in roles or name in both]
         if not names:
             raise DataError("The function given to map_batches returned no features. Keep some.")
         select(source.schema, names)
@@ -148,15 +154,15 @@ class Dataset:
         streams = tuple(replace(stream, nested=schema.nested) for stream in streams)
         if taken := set(streams[0].roles.names).intersection(schema.inputs) & set(own.labels):
             raise DataError(f"The label {min(taken)!r} is a feature in like. Choose another label.")
+        if leaked := self.label_inputs.intersection(schema.inputs):
+            raise leak_error(min(leaked), "the bins given in like read")
         unused = set(own.names).difference(schema.names, schema.inputs)
         if unused and own.matrix_columns is None:
             warn(
                 f"Leaving out {len(unused)} column(s) that the bins given in like do not have, "
                 f"such as {min(unused)!r}. To learn from them, bin without like."
             )
-        schema = replace(
-            schema, labels=own.labels, offsets=own.offsets, weight=own.weight, query=own.query
-        )
+        schema = replace(schema.with_roles_of(own), offsets=own.offsets)
         return replace(self, schema=schema, streams=streams)
 
     def _stream(self, name: SetName) -> RowStream:
@@ -190,6 +196,16 @@ class Dataset:
         return make_stream(source, name, stream.roles, {}, {}, self.collective)
 
 
+def require_features(dataset: Dataset) -> Dataset:
+    """Return `dataset`, unless it has nothing to learn from."""
+    if not dataset.schema.features:
+        raise DataError(
+            "There is no feature to learn from. Name some in Read's features, or derive them with "
+            "Transform(columns=...). The columns that a derived label reads count only if named."
+        )
+    return dataset
+
+
 def make_stream(
     source: Source,
     name: SetName,
@@ -197,9 +213,10 @@ def make_stream(
     arrays: Mapping[str, WholeColumn],
     fractions: Mapping[str, float],
     collective: Collective,
+    role_types: Mapping[str, pa.DataType] | None = None,
 ) -> RowStream:
     """Check the roles' types, and return a stream that numbers its queries if it has any."""
-    stream = RowStream(source, name, roles, arrays, fractions)
+    stream = RowStream(source, name, roles, arrays, fractions, role_types=role_types or {})
     check_role_types(roles, stream.types)
     if roles.query is None:
         return stream

@@ -122,6 +122,11 @@ def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.
         return _to_arrow(result[_RESULT])[:rows]
 
 
+def result_type(derived: Derived) -> pa.DataType:
+    """Return the type of an expression's values."""
+    return evaluate(derived, {name: pa.nulls(0) for name, _ in derived.inputs}, 0).type
+
+
 def _query(frame: Any, expression: str) -> Any:
     # Beside a plain column, SQL itself refuses an aggregate.
     words(expression)

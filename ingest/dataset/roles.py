@@ -1,6 +1,6 @@
-"""The columns that are not features: labels, weight, query and offsets, by name or as arrays."""
+"""The columns that are not features: labels, weight, query, offsets and kept columns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,10 @@ from treemill.ingest.tables.frames import WholeColumn
 ROLES = ("label", "weight", "query", "offset")
 
 
+class Names(tuple[str, ...]):
+    """Columns' names, which cannot be mistaken for a value for each row as a list can."""
+
+
 @dataclass(frozen=True)
 class Roles:
     """The columns that are not features."""
@@ -23,24 +27,32 @@ class Roles:
     weight: str | None = None
     query: str | None = None
     offsets: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
         """All of them."""
-        every = (*self.labels, self.weight, self.query, *self.offsets)
+        every = (*self.labels, self.weight, self.query, *self.offsets, *self.kept)
         return [name for name in dict.fromkeys(every) if name is not None]
 
 
-def resolve_roles(given: Mapping[str, Any], source: Source) -> tuple[Roles, dict[str, WholeColumn]]:
-    """Return the roles' column names, and the arrays that some of those names stand for."""
+def resolve_roles(
+    given: Mapping[str, Any], source: Source, computed: Collection[str] = ()
+) -> tuple[Roles, dict[str, WholeColumn]]:
+    """Return the roles' column names, and the arrays that some of those names stand for.
+
+    A name may be a column of the source, or one of those in `computed`.
+    """
+    known = {**source.types, **dict.fromkeys(computed)}
     names: dict[str, tuple[str, ...]] = {}
     arrays: dict[str, WholeColumn] = {}
     for role, value in given.items():
         if value is None:
             names[role] = ()
-        elif _is_names(value, source):
+        elif is_names(value, source):
             names[role] = (value,) if isinstance(value, str) else tuple(value)
-            require_columns(names[role], source.types, f"The {role}", source.name)
+            what = "In keep," if role == "keep" else f"The {role}"
+            require_columns(names[role], known, what, source.name)
             check_outputs(len(names[role]), role)
             if len(set(names[role])) < len(names[role]):
                 raise DataError(f"{role} names a column twice. Name each once.")
@@ -51,7 +63,7 @@ def resolve_roles(given: Mapping[str, Any], source: Source) -> tuple[Roles, dict
         if role in ("weight", "query") and len(names[role]) > 1:
             raise DataError(f"{role} has {len(names[role])} columns. Give one value for each row.")
     weight, query = (next(iter(names[role]), None) for role in ("weight", "query"))
-    return Roles(names["label"], weight, query, names["offset"]), arrays
+    return Roles(names["label"], weight, query, names["offset"], names.get("keep", ())), arrays
 
 
 def array_names(role: str, count: int) -> list[str]:
@@ -59,11 +71,11 @@ def array_names(role: str, count: int) -> list[str]:
     return [role] if count == 1 else [f"{role}_{k}" for k in range(count)]
 
 
-def _is_names(value: Any, source: Source) -> bool:
+def is_names(value: Any, source: Source) -> bool:
     """A list of text is column names, unless it has a value for each row and names none."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return len(value) != source.rows or any(item in source.types for item in value)
-    return isinstance(value, str)
+    return isinstance(value, str | Names)
 
 
 def _name_arrays(
@@ -95,6 +107,7 @@ def check_role_types(roles: Roles, types: Mapping[str, pa.DataType]) -> None:
         ("weight", [roles.weight], numbers, "numbers"),
         ("query", [roles.query], (*numbers, "text", "time"), "numbers, text or times"),
         ("offset", roles.offsets, numbers, "numbers"),
+        ("kept column", roles.kept, (*numbers, "text", "time", "duration"), "single values"),
     ):
         for name in names:
             if name is not None and family(types[name]) not in allowed:

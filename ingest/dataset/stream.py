@@ -21,6 +21,7 @@ from treemill.ingest.dataset.unnesting import Unnester
 from treemill.ingest.schema import Derived, Feature
 from treemill.ingest.sources.lanes import in_order
 from treemill.ingest.sources.source import Part, Parts, Source, own_rows
+from treemill.ingest.tables.arrow_types import require_columns, select
 from treemill.ingest.tables.frames import (
     Column,
     Matrix,
@@ -57,18 +58,24 @@ class Batch:
     runs: Runs | None = None
     stored: Piece | None = None
     """The frame as the source gave it, before derived columns took their namesakes' places."""
+    computed: Mapping[str, pa.Array] = field(default_factory=dict)
+    """Derived columns that stay beside a frame as it was stored."""
 
     @property
     def stop(self) -> int:
         """The number of the row after the last."""
         return self.first_row + int(self.frame.num_rows)
 
-    def as_stored(self) -> "Batch":
-        """Return the same rows without their derived columns."""
-        return self if self.stored is None else replace(self, frame=self.stored)
+    def as_stored(self, but: Iterable[str] = ()) -> "Batch":
+        """Return the same rows without their derived columns, apart from those named."""
+        if self.stored is None:
+            return self
+        return replace(self, frame=self.stored, computed={name: self.column(name) for name in but})
 
     def column(self, name: str) -> Column:
         """Return a column of the frame, or the same rows of an array that came beside it."""
+        if name in self.computed:
+            return self.computed[name]
         if name not in self.arrays:
             return self.frame.column(name)
         rows = self.arrays[name][self.first_row : self.first_row + self.frame.num_rows]
@@ -104,6 +111,8 @@ class RowStream:
     """The features that lie in structs or lists, unless the source has them as columns."""
     keeps_lists: bool = True
     """Whether a list's numbers stay in one column, as `Unnester` describes."""
+    role_types: Mapping[str, pa.DataType] = field(default_factory=dict)
+    """The types of the labels and the weight that steps compute."""
 
     @property
     def sets(self) -> list[SetName]:
@@ -117,12 +126,21 @@ class RowStream:
 
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
-        """The types of the source's columns and of the arrays."""
+        """The types of the source's columns, of the arrays and of the computed roles."""
         given = {
             name: c.type if isinstance(c, pa.ChunkedArray) else pa.from_numpy_dtype(c.dtype)
             for name, c in self.arrays.items()
         }
-        return self.source.types | given
+        return self.source.types | given | dict(self.role_types)
+
+    def require_inputs(self, steps: Iterable[Derived], derived: Iterable[str] = ()) -> None:
+        """Refuse further steps that read what is not there, or among the `derived` columns."""
+        known = {*derived, *self.arrays, *self.role_types}
+        for step in steps:
+            stored = [name for name, _ in step.inputs if name not in known]
+            require_columns(stored, self.types, f"In {step.expression!r},", self.source.name)
+            select(self.source.schema, stored)
+            known.add(step.name)
 
     def own_span(self, collective: Collective) -> tuple[int, int]:
         """Return where the rows that this worker reads start and stop."""

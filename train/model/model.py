@@ -1,6 +1,6 @@
 """A trained model."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from types import MappingProxyType
@@ -86,7 +86,10 @@ class Model(PickledByExportedName, ModelContents):
         is_one_row = type(data) is dict or (type(data) is np.ndarray and data.shape[:1] == (1,))
         if is_one_row and engine == "native" and rounds is device is threads is None:
             is_without_offsets = offset is False or (offset is None and not self.schema.offsets)
-            if is_without_offsets and (row := self._row_scorer(bool(raw), str(unseen))(data)) is not None:
+            if (
+                is_without_offsets
+                and (row := self._row_scorer(bool(raw), str(unseen))(data)) is not None
+            ):
                 return row
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
         if offsets is not None:
@@ -133,6 +136,7 @@ class Model(PickledByExportedName, ModelContents):
         weight: Any = None,
         query: Any = None,
         offset: Any = None,
+        keep: str | Sequence[str] | None = None,
         filter: str | None = None,
         unseen: Unseen = "missing",
         device: DeviceName | None = None,
@@ -145,12 +149,13 @@ class Model(PickledByExportedName, ModelContents):
             by: A column for each of whose values the result's `groups` has the metrics too.
             label, weight, query, offset: As in `Read`. By default the columns that training had.
                 False does without one.
+            keep: The columns that a metric of your own gets. By default those that `Read` kept.
             filter: A Polars SQL condition that the rows must meet.
         """
         yardstick, source = Yardstick(self, metric), open_source(data, threads=threads)
         context = Context(requested_device=device or source.device.name, threads=threads)
         roles = {"label": label, "weight": weight, "query": query, "offset": offset}
-        selection = Selection(**roles, by=by, filter=filter)
+        selection = Selection(**roles, keep=keep, by=by, filter=filter)
         return Evaluation(
             review(self._predictor, source, selection, yardstick, context, unseen=unseen)
         )

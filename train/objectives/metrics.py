@@ -15,7 +15,12 @@ from treemill.errors import ConfigError, DataError
 from treemill.train.links import Link
 from treemill.train.sets.queries import GradedSet
 from treemill.train.sets.scored import ScoredSet
-from treemill.train.sets.user_functions import by_row, function_name, rows_for_users
+from treemill.train.sets.user_functions import (
+    by_row,
+    columns_for_users,
+    function_name,
+    rows_for_users,
+)
 from treemill.train.sets.worker import Ledger
 
 
@@ -134,7 +139,7 @@ class CustomMetric(Metric):
         self.higher_is_better = bool(getattr(function, "higher_is_better", False))
         self._rows, self._function, self._values = rows, function, deque[float]()
         self._collective = rows.worker.collective
-        starts = rows.binned.query_starts
+        starts, kept = rows.binned.query_starts, rows.binned.kept
         if starts is not None:
             ends = self._collective.gather(starts[1:] + rows.binned.first_row)
             starts = np.concatenate([[0], *ends])
@@ -144,6 +149,7 @@ class CustomMetric(Metric):
             weights=None if rows.weights is None else self._whole(rows.weights[None]),
             query_starts=starts,
             first_row=0,
+            columns=columns_for_users(kept and kept.gathered(self._collective)),
         )
 
     def _whole(self, array: Array) -> Array:

@@ -1,14 +1,15 @@
 """What users' objectives and metrics are given, and the checks of what they return."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treemill.device import CPU, Array, Device, to_host
-from treemill.errors import ConfigError
+from treemill.errors import ConfigError, suggestion
+from treemill.ingest.binning.kept import KeptColumns
 from treemill.train.sets.scored import ScoredSet
 
 
@@ -29,6 +30,21 @@ class Rows:
     """On the host: where each query's rows start, then the number of rows."""
     first_row: int
     """On a cluster, how many rows come before these."""
+    columns: Mapping[str, NDArray[Any]] = field(default_factory=lambda: columns_for_users(None))
+    """On the host: the columns in `Read`'s `keep`, by name and in the order of `labels`."""
+
+
+class _NamedColumns(dict[str, NDArray[Any]]):
+    def __missing__(self, name: str) -> NDArray[Any]:
+        raise ConfigError(
+            f"A function of yours asked for the column {name!r}, which these rows do not have."
+            f"{suggestion(str(name), self)} Name it in Read's keep, and give it in every source."
+        )
+
+
+def columns_for_users(kept: KeptColumns | None) -> Mapping[str, NDArray[Any]]:
+    """Return what `Rows.columns` holds."""
+    return _NamedColumns(kept.values if kept else {})
 
 
 def rows_for_users(rows: ScoredSet) -> Rows:
@@ -39,6 +55,7 @@ def rows_for_users(rows: ScoredSet) -> Rows:
         weights=None if rows.weights is None else by_row(rows.weights[None]),
         query_starts=rows.binned.query_starts,
         first_row=rows.binned.first_row,
+        columns=columns_for_users(rows.binned.kept),
     )
 
 

@@ -170,7 +170,7 @@ def _on_the_labels_of(model: ModelContents, baseline: ModelContents, quiet: bool
             warn(f"The baseline has no names for its classes; taking them as {listing(classes)}.")
     if len(ours.labels) != len(theirs.labels):
         raise DataError(f"It has {len(theirs.labels)} label(s), and the model {len(ours.labels)}.")
-    schema = replace(theirs, labels=ours.labels, weight=ours.weight, query=ours.query)
+    schema = theirs.with_roles_of(ours)
     return replace(baseline, schema=schema, classes=classes)
 
 

@@ -60,6 +60,7 @@ def score_rows(
     sampler = RowSampler(model.schema, stream.source.rows)
     first, end = stream.own_span(collective)
     chosen = np.zeros(end - first, np.bool_)
+    computed = set(stream.role_types).intersection(stream.roles.names)
 
     def read(batch: Batch) -> tuple[Any, ...]:
         span = slice(batch.first_row - first, batch.stop - first)
@@ -69,7 +70,7 @@ def score_rows(
         own = slice(None) if kept is None else to_host(kept)
         scores = job.results(batch.frame, None, watcher, None)[own]
         codes = np.zeros(0, np.int32) if by is None else coder.codes(batch.column(by), own)
-        targets = collector.read(batch.as_stored(), kept)
+        targets = collector.read(batch.as_stored(but=computed), kept)
         return batch.stop, targets, scores, codes, sampler.part(batch, watcher)
 
     columns = [*model.schema.names, *stream.roles.names, *[by or ""] * (by is not None)]
