@@ -20,6 +20,7 @@ from treemill.ingest import Bin, Read
 from treemill.ingest.inspection import inspect
 from treemill.pipelines.cache.store import prune
 from treemill.pipelines.cli.info import describe_installation
+from treemill.pipelines.cli.model_view import describe_model
 from treemill.pipelines.cli.options import (
     ColumnNames,
     DecimalMark,
@@ -51,6 +52,8 @@ from treemill.pipelines.pipeline import RESTARTS, plan, run_job
 from treemill.pipelines.run.display import is_interactive, print_rows
 from treemill.pipelines.run.execution import TIMEOUT
 from treemill.pipelines.validation import check_outputs, rehearse
+from treemill.train.model.importing.loading import holds_model
+from treemill.train.model.model import load
 from treemill.version import __version__
 
 EXIT_CODES = {
@@ -62,7 +65,13 @@ EXIT_CODES = {
     errors.EvaluationError: 7,
 }
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Typer's help in Rich's panels shows a flag as if it took a value.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 cache_app = typer.Typer(no_args_is_help=True, help="Look after a cache folder.")
 app.add_typer(cache_app, name="cache")
 
@@ -124,7 +133,7 @@ def _schema() -> None:
 
 @app.command("inspect")
 def _inspect(
-    source: SourcePath,
+    source: Annotated[str, Argument(help="A source, a model file or an export folder.")],
     label: ColumnNames = None,
     exclude: ColumnNames = None,
     categorical: ColumnNames = None,
@@ -132,7 +141,7 @@ def _inspect(
     decimal: Annotated[str | None, Option(help="A CSV file's decimal mark.")] = None,
     max_bin: Annotated[int, Option(help="As in Bin.")] = Bin().max_bin,
 ) -> None:
-    """Show a source's columns, how each will be treated, and the memory that training needs."""
+    """Describe a model, or how a source's columns will be treated and the memory needed."""
     settings: dict[str, Any] = {
         "label": one_or_all(label),
         "exclude": exclude,
@@ -140,8 +149,13 @@ def _inspect(
         "delimiter": delimiter,
         "decimal": decimal,
     }
-    read = Read(source, **{name: value for name, value in settings.items() if value})
-    Console().print(inspect(read, max_bin))
+    given = {name: value for name, value in settings.items() if value}
+    if not holds_model(source):
+        Console().print(inspect(Read(source, **given), max_bin))
+    elif given or max_bin != Bin().max_bin:
+        raise errors.ConfigError(f"{source} is a model. Leave out the options, which are for data.")
+    else:
+        Console().print(describe_model(load(source)))
 
 
 @app.command("predict")

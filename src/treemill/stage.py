@@ -201,7 +201,8 @@ class SettingError(ConfigError):
             else:
                 text = f"{name} is {problem['input']!r:.80}: {reason}." if name else f"{reason}."
             problems.setdefault(name, text)
-        super().__init__(f"{stage.__name__}: {' '.join(problems.values())}")
+        start = "\n  " if len(problems) > 1 else " "
+        super().__init__(f"{stage.__name__}:{start}{start.join(problems.values())}")
         self.setting = next(iter(problems))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -246,6 +246,28 @@ def test_inspect_shows_each_column(treemill):
     assert re.search(r"colour .*categor", output)
 
 
+def test_inspect_describes_a_model_an_export_and_another_librarys_file(treemill):
+    treemill("run job.yaml --set export.formats=[lightgbm]")
+    for path in ("out", "out/model.treemill", "out/model.txt"):
+        code, output, _ = treemill(f"inspect {path}")
+        assert code == 0 and "3 rounds" in output
+        assert re.search(r"colour .* 3 categories +\d+\.\d%", output)
+    code, _, errors = treemill("inspect out --label y")
+    assert code == 2 and "out is a model" in errors
+    Path("a.csv").write_text("tree\n1\n")
+    assert "1 rows" in treemill("inspect a.csv")[1]
+
+
+def test_the_help_shows_that_a_flag_takes_no_value(treemill):
+    output = treemill("predict --help")[1]
+    assert re.search(r"--raw +Leave out", output) and re.search(r"--help +Show", output)
+
+
+def test_several_setting_errors_get_a_line_each(treemill):
+    errors = treemill("check job.yaml --set train.num_leaves=0 --set train.colour=1")[2]
+    assert re.search(r"Train:\n  num_leaves is 0.*\n  there is no setting 'colour'", errors)
+
+
 def test_evaluate_prints_its_findings_and_a_failed_gate_exits_with_7(treemill):
     treemill("run job.yaml")
     code, summary, _ = treemill("evaluate out data --metric auc --by colour --baseline out")

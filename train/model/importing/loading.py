@@ -1,7 +1,9 @@
 """Recognising another library's file, and making a model of what its reader found."""
 
 import json
+import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +13,8 @@ from numpy.typing import NDArray
 from treemill.errors import ConfigError, DataError, warn
 from treemill.ingest.dataset.roles import array_names
 from treemill.ingest.schema import Schema
-from treemill.model_format import model_path
+from treemill.ingest.sources.files.names import named_format
+from treemill.model_format import MODEL_FILE, model_path
 from treemill.paths import FilePath
 from treemill.train.model.contents import ModelContents
 from treemill.train.model.file import load_model
@@ -30,6 +33,16 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, Type
 _SAVE = (
     "Write it with its library's save_model: as text from LightGBM, as JSON or UBJ from XGBoost."
 )
+
+
+def holds_model(path: FilePath) -> bool:
+    """Say whether `path` is an export, or a file that starts as those of `load_any` do."""
+    if named_format(str(path)) or not os.path.isfile(place := model_path(path)):
+        return False
+    with suppress(OSError), open(place, "rb") as file:
+        start = _START.match(file.peek())
+        return MODEL_FILE.is_kind_of(place) or bool(start and start.lastgroup != "other")
+    return False
 
 
 def load_any(path: FilePath, hints: ColumnHints) -> ModelContents:
