@@ -178,7 +178,7 @@ class Read(Stage):
         )
         stream = replace(stream, nested=schema.nested)
         # A pattern means for every set the columns that it found for training.
-        label = list(roles.labels) if is_names(self.label, source) else self.label
+        label = Names(roles.labels) if is_names(self.label, source) else self.label
         reads = self.model_copy(update={"label": label})._validation_reads()
         others = [read._validation_stream(n, schema, stream, context) for n, read in reads.items()]
         warn_of_repeated_files(source, others)
@@ -265,7 +265,7 @@ class Read(Stage):
 
 
 def _is_names(value: Any) -> bool:
-    return isinstance(value, str) or (
+    return isinstance(value, str | Names) or (
         isinstance(value, list)
         and all(isinstance(item, str) for item in value)
         and len(set(value)) == len(value)

@@ -40,13 +40,12 @@ from treemill.pipelines.cli.options import (
     UnseenOption,
     Variables,
     Workers,
+    defined,
     latest_counts,
     one_or_all,
     pairs,
 )
 from treemill.pipelines.cli.running import client_for, reporting, run_alone
-from treemill.pipelines.definition.definition import Definition
-from treemill.pipelines.definition.document import Document
 from treemill.pipelines.definition.json_schema import pipeline_schema
 from treemill.pipelines.pipeline import RESTARTS, plan, run_job
 from treemill.pipelines.run.display import is_interactive, print_rows
@@ -106,7 +105,7 @@ def _run(
 ) -> None:
     """Run a pipeline."""
     try:
-        stages = _define(file, variables, overrides).stages
+        stages = defined(file, variables, overrides).stages
     except Exception:
         with reporting(record):
             raise
@@ -120,7 +119,7 @@ def _run(
 @app.command("check")
 def _check(file: PipelineFile, variables: Variables = None, overrides: Overrides = None) -> None:
     """Check a pipeline's settings, stage order and columns, without training."""
-    definition = _define(file, variables, overrides)
+    definition = defined(file, variables, overrides)
     rehearse(definition.stages, definition.locate)
     print(f"{file} is valid: {', '.join(type(stage).__name__ for stage in definition.stages)}.")
 
@@ -284,20 +283,6 @@ def _prune(
     days = 30 if older_than is None and max_size is None else older_than
     deleted, kept = prune(folder, days=days, max_bytes=max_bytes)
     print(f"Deleted {len(deleted)} file(s), {decimal(sum(deleted))}. Kept {decimal(kept)}.")
-
-
-def _define(file: Path, variables: list[str] | None, overrides: list[str] | None) -> Definition:
-    values = pairs("--var", variables)
-    settings, unused = {}, set(values)
-    for target, text in pairs("--set", overrides).items():
-        document = Document(f"--set {target}", values)
-        settings[target] = document.parse(text)
-        unused -= document.used
-    definition = Definition(file, values, settings)
-    if name := min(unused - definition.variables, default=None):
-        hint = errors.suggestion(name, definition.variables)
-        raise errors.ConfigError(f"{file} has no ${{{name}}}.{hint} Correct or drop --var {name}.")
-    return definition
 
 
 def _terminate(number: int, frame: object) -> None:

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from treemill import errors
+from treemill.pipelines.definition.definition import Definition
+from treemill.pipelines.definition.document import Document
 
 PipelineFile = Annotated[Path, Argument(help="The pipeline's YAML file.")]
 SourcePath = Annotated[str, Argument(help="A file, a folder, a glob or a URL.")]
@@ -51,3 +53,18 @@ def latest_counts(items: list[str] | None) -> Any:
 def one_or_all(names: list[str] | None) -> str | list[str] | None:
     """Read --label."""
     return names[0] if names and len(names) == 1 else names or None
+
+
+def defined(file: Path, variables: list[str] | None, overrides: list[str] | None) -> Definition:
+    """Read a pipeline's file under --var and --set."""
+    values = pairs("--var", variables)
+    settings, unused = {}, set(values)
+    for target, text in pairs("--set", overrides).items():
+        document = Document(f"--set {target}", values)
+        settings[target] = document.parse(text)
+        unused -= document.used
+    definition = Definition(file, values, settings)
+    if name := min(unused - definition.variables, default=None):
+        hint = errors.suggestion(name, definition.variables)
+        raise errors.ConfigError(f"{file} has no ${{{name}}}.{hint} Correct or drop --var {name}.")
+    return definition

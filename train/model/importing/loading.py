@@ -37,7 +37,8 @@ _SAVE = (
 
 def holds_model(path: FilePath) -> bool:
     """Say whether `path` is an export, or a file that starts as those of `load_any` do."""
-    if named_format(str(path)) or not os.path.isfile(place := model_path(path)):
+    is_local = os.path.exists(os.path.expanduser(path))
+    if not is_local or named_format(str(path)) or not os.path.isfile(place := model_path(path)):
         return False
     with suppress(OSError), open(place, "rb") as file:
         start = _START.match(file.peek())

@@ -129,7 +129,8 @@ class Selection:
             names = given[role] if isinstance(given[role], list) else [given[role]]
             own = {name for name in names if isinstance(name, str)}
             is_trained = getattr(self, role) is None or getattr(self, role) is True
-            wanted |= own if is_trained else own.difference(source.types)
+            if is_trained or own <= {*source.types, *(step.name for step in schema.derived_roles)}:
+                wanted |= own if is_trained else own.difference(source.types)
         recipes: list[Derived] = []
         for step in reversed(schema.derived_roles):
             if step.name in wanted:
