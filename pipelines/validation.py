@@ -41,7 +41,10 @@ def check_ahead(steps: Sequence[Step], first: int, dataset: Dataset, context: Co
 
     Every worker must call this.
     """
-    schemas = dict.fromkeys(steps[first].inputs, dataset.schema)
+    # Without features, they come from Bin's like, or else binning refuses the rows.
+    schemas = dict.fromkeys(
+        steps[first].inputs, dataset.schema if dataset.schema.features else None
+    )
     for index, step in list(enumerate(steps))[first:]:
         # A subclass may do more than the class whose hook it inherits, such as write those files.
         if "check_ahead" not in vars(type(step.stage)):

@@ -154,7 +154,7 @@ def _inspect(
     elif given or max_bin != Bin().max_bin:
         raise errors.ConfigError(f"{source} is a model. Leave out the options, which are for data.")
     else:
-        Console().print(describe_model(load(source)))
+        Console().print(describe_model(load(source)), crop=False)
 
 
 @app.command("predict")

@@ -27,4 +27,5 @@ def describe_model(model: Model) -> Group:
         if own.name != own.expression
     ]
     notes += [f"Training weighed its rows by {schema.weight!r}."] * (schema.weight is not None)
-    return Group(Text(f"{model}\n"), table, *(Text(f"- {own}") for own in (*notes, *schema.losses)))
+    summary = Text(f"{model}\n", no_wrap=True, overflow="ignore")
+    return Group(summary, table, *(Text(f"- {own}") for own in (*notes, *schema.losses)))

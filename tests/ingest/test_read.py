@@ -227,7 +227,7 @@ def test_validation_sets_of_every_kind_keep_their_order(tmp_path):
         ({"label": ["y", "absent"]}, "'absent' is not a column"),
         ({"exclude": ["aa"]}, "'aa' is not a column.*Did you mean 'a'"),
         ({"categorical": [5]}, "position 5"),
-        ({"features": []}, "No column"),
+        ({"exclude": "*"}, "No column"),
         ({"label": [1, 2]}, "2 values, but the table has 3 rows"),
         ({"query": [2, 1]}, "not the queries' sizes"),
         ({"weight": "b"}, "weight 'b' is string"),

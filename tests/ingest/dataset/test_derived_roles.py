@@ -81,8 +81,12 @@ def test_several_targets_and_features_may_all_be_derived():
     model = trained(bins)
     error = model.predict(TABLE[:2].select(["x"])) - np.c_[DELAY + 1, 2 * DELAY + 2][:2]
     assert model.evaluate(TABLE[:2])["l2"] == pytest.approx((error**2).mean())
+
+
+def test_no_features_at_all_are_refused(tmp_path):
+    stages = tm.Read(TABLE, label="delay", features=[]), tm.Bin(), tm.Train()
     with pytest.raises(tm.DataError, match="no feature to learn from"):
-        binned(TABLE, label="delay", features=[])
+        tm.Pipeline(*stages, tm.Export(tmp_path / "out", formats=["onnx"])).run()
 
 
 def test_a_text_label_from_csv_is_derived_from_text_again(tmp_path):
