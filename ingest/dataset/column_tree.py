@@ -60,7 +60,8 @@ class ColumnTree:
 
     def within_reach(self, names: Iterable[str]) -> dict[str, Node]:
         """Return the source's columns, and the parts of whatever one of `names` points into."""
-        types, inner = self.source.types, {}
+        types = self.source.types
+        inner: dict[str, Node] = {}
         # A name such as a.b[0] may lie in whatever is called a or a.b.
         wanted = {name for name in names if name not in types}
         outer = {own[:at] for own in wanted for at, sign in enumerate(own) if sign in ".["}

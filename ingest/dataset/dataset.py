@@ -200,7 +200,7 @@ def require_features(dataset: Dataset) -> Dataset:
     """Return `dataset`, unless it has nothing to learn from."""
     if not dataset.schema.features:
         raise DataError(
-            "There is no feature to learn from. Name some in Read's features, or derive them with "
+            "No column is left to learn from. Name some in Read's features, or derive them with "
             "Transform(columns=...). The columns that a derived label reads count only if named."
         )
     return dataset

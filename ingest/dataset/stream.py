@@ -58,7 +58,7 @@ class Batch:
     runs: Runs | None = None
     stored: Piece | None = None
     """The frame as the source gave it, before derived columns took their namesakes' places."""
-    computed: Mapping[str, pa.Array] = field(default_factory=dict)
+    computed: Mapping[str, Column] = field(default_factory=dict)
     """Derived columns that stay beside a frame as it was stored."""
 
     @property

@@ -85,7 +85,7 @@ def test_several_targets_and_features_may_all_be_derived():
 
 def test_no_features_at_all_are_refused(tmp_path):
     stages = tm.Read(TABLE, label="delay", features=[]), tm.Bin(), tm.Train()
-    with pytest.raises(tm.DataError, match="no feature to learn from"):
+    with pytest.raises(tm.DataError, match="No column is left to learn from"):
         tm.Pipeline(*stages, tm.Export(tmp_path / "out", formats=["onnx"])).run()
 
 
