@@ -20,6 +20,7 @@ from treemill.ingest import Bin, Read
 from treemill.ingest.inspection import inspect
 from treemill.pipelines.cache.store import prune
 from treemill.pipelines.cli.info import describe_installation
+from treemill.pipelines.cli.model_view import describe_model
 from treemill.pipelines.cli.options import (
     ColumnNames,
     DecimalMark,
@@ -39,18 +40,19 @@ from treemill.pipelines.cli.options import (
     UnseenOption,
     Variables,
     Workers,
+    defined,
     latest_counts,
     one_or_all,
     pairs,
 )
 from treemill.pipelines.cli.running import client_for, reporting, run_alone
-from treemill.pipelines.definition.definition import Definition
-from treemill.pipelines.definition.document import Document
 from treemill.pipelines.definition.json_schema import pipeline_schema
 from treemill.pipelines.pipeline import RESTARTS, plan, run_job
 from treemill.pipelines.run.display import is_interactive, print_rows
 from treemill.pipelines.run.execution import TIMEOUT
 from treemill.pipelines.validation import check_outputs, rehearse
+from treemill.train.model.importing.loading import holds_model
+from treemill.train.model.model import load
 from treemill.version import __version__
 
 EXIT_CODES = {
@@ -62,7 +64,13 @@ EXIT_CODES = {
     errors.EvaluationError: 7,
 }
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Typer's help in Rich's panels shows a flag as if it took a value.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 cache_app = typer.Typer(no_args_is_help=True, help="Look after a cache folder.")
 app.add_typer(cache_app, name="cache")
 
@@ -97,7 +105,7 @@ def _run(
 ) -> None:
     """Run a pipeline."""
     try:
-        stages = _define(file, variables, overrides).stages
+        stages = defined(file, variables, overrides).stages
     except Exception:
         with reporting(record):
             raise
@@ -111,7 +119,7 @@ def _run(
 @app.command("check")
 def _check(file: PipelineFile, variables: Variables = None, overrides: Overrides = None) -> None:
     """Check a pipeline's settings, stage order and columns, without training."""
-    definition = _define(file, variables, overrides)
+    definition = defined(file, variables, overrides)
     rehearse(definition.stages, definition.locate)
     print(f"{file} is valid: {', '.join(type(stage).__name__ for stage in definition.stages)}.")
 
@@ -124,7 +132,7 @@ def _schema() -> None:
 
 @app.command("inspect")
 def _inspect(
-    source: SourcePath,
+    source: Annotated[str, Argument(help="A source, a model file or an export folder.")],
     label: ColumnNames = None,
     exclude: ColumnNames = None,
     categorical: ColumnNames = None,
@@ -132,7 +140,7 @@ def _inspect(
     decimal: Annotated[str | None, Option(help="A CSV file's decimal mark.")] = None,
     max_bin: Annotated[int, Option(help="As in Bin.")] = Bin().max_bin,
 ) -> None:
-    """Show a source's columns, how each will be treated, and the memory that training needs."""
+    """Describe a model, or how a source's columns will be treated and the memory needed."""
     settings: dict[str, Any] = {
         "label": one_or_all(label),
         "exclude": exclude,
@@ -140,8 +148,13 @@ def _inspect(
         "delimiter": delimiter,
         "decimal": decimal,
     }
-    read = Read(source, **{name: value for name, value in settings.items() if value})
-    Console().print(inspect(read, max_bin))
+    given = {name: value for name, value in settings.items() if value}
+    if not holds_model(source):
+        Console().print(inspect(Read(source, **given), max_bin))
+    elif given or max_bin != Bin().max_bin:
+        raise errors.ConfigError(f"{source} is a model. Leave out the options, which are for data.")
+    else:
+        Console().print(describe_model(load(source)), crop=False)
 
 
 @app.command("predict")
@@ -270,20 +283,6 @@ def _prune(
     days = 30 if older_than is None and max_size is None else older_than
     deleted, kept = prune(folder, days=days, max_bytes=max_bytes)
     print(f"Deleted {len(deleted)} file(s), {decimal(sum(deleted))}. Kept {decimal(kept)}.")
-
-
-def _define(file: Path, variables: list[str] | None, overrides: list[str] | None) -> Definition:
-    values = pairs("--var", variables)
-    settings, unused = {}, set(values)
-    for target, text in pairs("--set", overrides).items():
-        document = Document(f"--set {target}", values)
-        settings[target] = document.parse(text)
-        unused -= document.used
-    definition = Definition(file, values, settings)
-    if name := min(unused - definition.variables, default=None):
-        hint = errors.suggestion(name, definition.variables)
-        raise errors.ConfigError(f"{file} has no ${{{name}}}.{hint} Correct or drop --var {name}.")
-    return definition
 
 
 def _terminate(number: int, frame: object) -> None:

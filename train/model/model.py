@@ -1,6 +1,6 @@
 """A trained model."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from types import MappingProxyType
@@ -137,6 +137,7 @@ class Model(PickledByExportedName, ModelContents):
         weight: Any = None,
         query: Any = None,
         offset: Any = None,
+        keep: str | Sequence[str] | None = None,
         filter: str | None = None,
         unseen: Unseen = "missing",
         device: DeviceName | None = None,
@@ -149,12 +150,13 @@ class Model(PickledByExportedName, ModelContents):
             by: A column for each of whose values the result's `groups` has the metrics too.
             label, weight, query, offset: As in `Read`. By default the columns that training had.
                 False does without one.
+            keep: The columns that a metric of your own gets. By default those that `Read` kept.
             filter: A Polars SQL condition that the rows must meet.
         """
         yardstick, source = Yardstick(self, metric), open_source(data, threads=threads)
         context = Context(requested_device=device or source.device.name, threads=threads)
         roles = {"label": label, "weight": weight, "query": query, "offset": offset}
-        selection = Selection(**roles, by=by, filter=filter)
+        selection = Selection(**roles, keep=keep, by=by, filter=filter)
         return Evaluation(
             review(self._predictor, source, selection, yardstick, context, unseen=unseen)
         )

@@ -177,7 +177,7 @@ def _on_the_labels_of(model: ModelContents, baseline: ModelContents, quiet: bool
         raise DataError(f"Its outputs are not the model's, {listing(model.output_names)}.")
     if len(ours.labels) != len(theirs.labels):
         raise DataError(f"It has {len(theirs.labels)} label(s), and the model {len(ours.labels)}.")
-    schema = replace(theirs, labels=ours.labels, weight=ours.weight, query=ours.query)
+    schema = theirs.with_roles_of(ours)
     return replace(baseline, schema=schema, classes=classes)
 
 
