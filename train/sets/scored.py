@@ -39,16 +39,15 @@ class ScoredSet:
         """Return one output with its label, or with the only one. `scores` replace its own."""
         own = self.scores[output] if scores is None else scores
         labels = self.labels[output if self.is_tied else 0]
-        made: _cpu.LabelledRows = self.worker.native.LabelledRows(
+        return self.worker.native.LabelledRows(
             self.rows, 1, own, labels, self.weights, self.weight_scale
         )
-        return made
 
     def integer_weights(self) -> NDArray[np.int64] | None:
         """Return the weights on the host, times `weight_scale`, as the backend rounds them."""
         if self.weights is None:
             return None
-        return (to_host(self.weights).astype(float) * self.weight_scale + 0.5).astype(np.int64)
+        return np.array(to_host(self.weights).astype(float) * self.weight_scale + 0.5, np.int64)
 
     @property
     def finest_scale(self) -> float:
