@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from treemill.collective import Collective
@@ -16,7 +15,7 @@ from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.encoding.presence import Presence, spread_rows
 from treemill.ingest.schema import Schema
 from treemill.ingest.tables.arrow_types import convert, value_type
-from treemill.ingest.tables.buffers import arrow_numbers
+from treemill.ingest.tables.buffers import null_flags
 from treemill.ingest.tables.frames import Column
 
 _CELLS, _FEWEST_ROWS, _MOST_ROWS = 1 << 20, 2048, 1 << 15
@@ -104,9 +103,9 @@ def _count_missing(column: Column, rows: NDArray[np.int64]) -> int:
     if not isinstance(column, pa.Array):
         values = to_floats(view_matrix(column).keep(rows), device_of(column))
         return int(np.isnan(to_host(values)).sum())
-    places = arrow_numbers(rows)
-    if pa.types.is_dictionary(column.type):
-        column, places = column.dictionary, column.indices.take(places)
-    if pa.types.is_floating(value_type(column.type)):
-        column = convert(column, pa.float64())
-    return len(rows) - int(pc.is_null(column, nan_is_null=True).take(places).false_count)
+    # Each of Arrow's functions would have to win the GIL back from the other readers.
+    kind = value_type(column.type)
+    if pa.types.is_floating(kind):
+        return int(np.isnan(convert(column, pa.float64()).to_numpy(False)[rows]).sum())
+    is_coded = pa.types.is_dictionary(column.type) and not column.dictionary.null_count
+    return int(null_flags(column if is_coded else convert(column, kind))[rows].sum())

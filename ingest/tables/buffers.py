@@ -27,7 +27,18 @@ def numpy_numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 
 def numpy_flags(column: pa.Array) -> NDArray[np.bool_]:
     """Return booleans that have no nulls."""
-    packed = np.frombuffer(column.buffers()[1], np.uint8)
+    return _bits(column, 1)
+
+
+def null_flags(column: pa.Array) -> NDArray[np.bool_]:
+    """Return where an array that is not run-end encoded is null."""
+    if column.null_count in (0, len(column)):
+        return np.full(len(column), column.null_count > 0)
+    return ~_bits(column, 0)
+
+
+def _bits(column: pa.Array, buffer: int) -> NDArray[np.bool_]:
+    packed = np.frombuffer(column.buffers()[buffer], np.uint8)
     bits = np.unpackbits(packed, count=column.offset + len(column), bitorder="little")
     return bits[column.offset :].view(np.bool_)
 

@@ -218,6 +218,11 @@ def explained(file: File) -> Iterator[None]:
     except (pa.ArrowException, OSError, UnicodeDecodeError, JSONDecodeError) as error:
         with suppress(OSError):
             file.check_unchanged()
+        if "Expected all lists to be of size" in str(error):
+            raise DataError(
+                f"{file.path} has a null among lists of a fixed size, which pyarrow "
+                f"{pa.__version__} cannot read from Parquet. Install pyarrow 26 or newer."
+            ) from error
         raise DataError(
             f"Cannot read {file.path} as {file.format.title()}: {str(error).strip().rstrip('.')}. "
             "If it is truncated or damaged, write it again or move it away. Other formats are "

@@ -118,7 +118,7 @@ def grow(case, device, collective=None, share=slice(None), spoil=None):
         arrays = [device.put(a[:columns, first:last].copy()) for a in (gradient, hessian)]
         return arrays[0], None if case.unit_hessian else arrays[1]
 
-    def set_leaves(leaves):
+    def set_leaves(tree, leaves):
         counts = np.bincount(to_host(leaf_of_row) + 1, minlength=leaves + 1)[1:]
         refitted[:leaves] = device.put(np.sum(collective.gather(counts), axis=0) / 100)
 

@@ -75,6 +75,7 @@ def test_the_index_is_the_textbook_sum_over_deciles_and_the_missing():
         pc.dictionary_encode,
         lambda texts: pc.dictionary_encode(texts, null_encoding="encode"),
         pc.run_end_encode,
+        lambda texts: pa.concat_arrays([texts[:3], texts])[3:],
     ],
 )
 def test_missing_and_unseen_values_are_told_apart(stored):
