@@ -94,7 +94,7 @@ def test_a_new_objective_trains_is_measured_and_exports(tmp_path):
     sources = shutil.copytree(ROOT / "csrc", tmp_path / "csrc")
     losses = sources / "common/objectives/losses.hpp"
     insert(losses, ARITHMETIC, after="float gradient, hessian;\n};")
-    insert(losses, "FairLoss, ", after="using PointLosses = LossList<")
+    insert(losses, "FairLoss, ", after="LossList<SquaredLoss, ")
     build_cpu_backend(sources, copy.module)
 
     found = json.loads(copy.run(USE))

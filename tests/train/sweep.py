@@ -205,7 +205,9 @@ def combination(seed, most_rows=30_000):
     ):
         settings["multi_strategy"] = "multi_output_tree"
         settings |= pick({}, {"split_outputs": pick(1, 2, 4)}, {"split_gradients": two_columns})
-    if objective in METRICS or objective is clipped_error:
+    if objective is clipped_error and not several:
+        settings |= {"objective": mean_and_double, "num_outputs": 2, "metric": worst_score}
+    elif objective in METRICS or objective is clipped_error:
         settings["metric"] = METRICS[kind]
     valid = {"near": whole[rows:], "train": whole[:rows]}
     sets = dict(list(valid.items())[: pick(1, 1, 2)])

@@ -89,7 +89,7 @@ def test_one_warning_lists_all_that_is_not_honoured():
 @pytest.mark.parametrize(
     ("params", "named"),
     [
-        ({"objective": "survival:cox"}, "survival:cox"),
+        ({"objective": "binary:hinge"}, "binary:hinge"),
         ({"num_leaves": 1}, "num_leaves"),
         ({"monotone_constraints": "up"}, "monotone_constraints"),
         ([("eta", 1)], "dict"),

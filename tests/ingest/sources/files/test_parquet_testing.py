@@ -17,7 +17,6 @@ from treemill.ingest.encoding.encoder import Encoder
 REFUSED = {
     "datapage_v2.snappy.parquet": ["e"],
     "list_columns.parquet": ["int64_list", "utf8_list"],
-    "nulls.snappy.parquet": ["b_struct"],
     "int96_from_spark.parquet": ["a"],
 }
 
@@ -40,7 +39,7 @@ def test_every_file_gives_its_values_or_names_the_column_it_refuses(shared):
     paths = sorted((shared / "parquet-testing").glob("*.parquet"))
     assert len(paths) == 30
     for path in paths:
-        table = pq.read_table(path, coerce_int96_timestamp_unit="us")
+        table = pq.read_table(path, coerce_int96_timestamp_unit="us").flatten()
         text = [f.name for f in table.schema if re.search("string|binary", str(f.type))]
         settings = {"label": np.zeros(len(table)), "categorical": text, "max_categories": 1000}
         refused = REFUSED.get(path.name, [])
