@@ -3,6 +3,7 @@
 #include "common/predict/explainer.hpp"
 #include "common/predict/predictor.hpp"
 #include "python/bindings.hpp"
+#include "python/brief_release.hpp"
 
 namespace treemill {
 namespace {
@@ -45,7 +46,8 @@ void bind_predict(py::module_& module) {
   py::class_<Predictor>(module, "Predictor", py::module_local())
       .def(py::init(&make_engine<Predictor, std::vector<float>, int32_t>), "forest"_a,
            "base_scores"_a, "features"_a)
-      .def("score", &Predictor::score, ReleaseGil(), "matrix"_a, "first"_a, "last"_a, "scores"_a)
+      .def("score", &Predictor::score, py::call_guard<BriefRelease>(), "matrix"_a, "first"_a,
+           "last"_a, "scores"_a)
       .def("locate", &Predictor::locate, ReleaseGil(), "matrix"_a, "first"_a, "last"_a, "leaves"_a);
   using Owners = std::vector<std::vector<int32_t>>;
   py::class_<Explainer>(module, "Explainer", py::module_local())
