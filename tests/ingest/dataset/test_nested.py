@@ -67,7 +67,7 @@ def in_parquet(table, folder):
     pq.write_table(table[:50], folder / "a.parquet", row_group_size=20)
     pq.write_table(table[50:], folder / "b.parquet")
     if int(pa.__version__.split(".")[0]) < 26 and pa.types.is_fixed_size_list(table["e"].type):
-        with pytest.raises(tm.DataError, match="a null among lists.*pyarrow 26"):
+        with pytest.raises(tm.DataError, match=r"a null among lists.*pyarrow 26"):
             binned(folder, label="y")
         pytest.skip("This pyarrow cannot read a null list of fixed size.")
     return folder
