@@ -7,15 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import Field, field_validator
 
+from treemill.collective import Collective
 from treemill.context import Context
 from treemill.errors import ConfigError, warn
 from treemill.ingest.binning.binned import BinnedDataset
-from treemill.ingest.binning.binning import Binning, Cuts
+from treemill.ingest.binning.binning import Binning
 from treemill.ingest.binning.exclusive_features import merge_exclusive
 from treemill.ingest.binning.file import BINS_FILE, Sets
 from treemill.ingest.binning.losses import merged_by_rounding, with_presence
 from treemill.ingest.binning.packing import Packer, take_rows
 from treemill.ingest.binning.passes import ClassesHeldOut, Passes
+from treemill.ingest.binning.rare import RareFeatures, thin_cuts
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.survey import Survey
 from treemill.ingest.binning.whole_codes import WholeCodes
@@ -28,7 +30,7 @@ from treemill.version import __version__
 
 
 class Bin(Stage):
-    """Replace each value with the number of its bin, in at most two passes over the rows."""
+    """Replace each value with the number of its bin."""
 
     takes: ClassVar[type] = Dataset
     gives: ClassVar[type] = BinnedDataset
@@ -74,38 +76,47 @@ class Bin(Stage):
         device, collective = context.device, context.collective
         reused = None if self.like is None else self.reused()
         like = reused.schema if reused else None
+        if not value.schema.labels:
+            raise ConfigError("There is no label to learn. Name one with Read(..., label=...).")
         # With data on a GPU, even the CPU's work begins there.
         with value.source_device.current(), device.active(context.threads):
+            dataset = require_features(value) if like is None else value.like(like)
+            rare = RareFeatures(dataset, device, collective)
             passes = Passes(
-                value,
+                rare.without(),
                 context,
                 max_categories=self.max_categories,
                 all_categories=self.all_categories,
                 like=like,
             )
             if reused is None:
-                survey = Survey(len(passes.numeric), self.max_bin, device, passes.row_numbers)
-                schema, targets = passes.first_pass(survey.add)
-                schema, cuts = _finish(survey, list(passes.numeric), schema, context)
+                width = len(passes.numeric)
+                survey = Survey(width, self.max_bin, device, passes.row_numbers, rare.count)
+                packed, targets = passes.first_pass(survey.add)
+                binning = _finish(survey, passes.numeric, packed, rare, dataset, collective)
             else:
-                (schema, targets), cuts = passes.first_pass(None), reused.cuts
+                packed, targets = passes.first_pass(None)
+                binning = Binning(rare.among(packed), reused.cuts)
 
-            categories = schema.category_counts
+            cuts, categories = rare.others(binning.cuts), packed.category_counts
             packers = {n: Packer(cuts, categories, own.rows, device) for n, own in targets.items()}
-            codes = {n: WholeCodes(schema, own.rows, device) for n, own in targets.items()}
+            codes = {n: WholeCodes(packed, own.rows, device) for n, own in targets.items()}
             for name, columns in passes.second_pass():
                 packers[name].add(codes[name].take_from(columns))
 
             sets: Sets = {}
             for name, target in targets.items():
                 bins = merge_exclusive(packers.pop(name).finish(), collective)
+                bins = rare.bins(bins, name, binning)
                 if target.order is not None:
                     bins = take_rows(bins, target.order)
                 sets[name] = BinnedRows(
                     bins=bins, codes=codes.pop(name).finish(target.order), **target.fields()
                 )
-            schema = with_presence(schema, sets, collective, reused=reused is not None)
-        return BinnedDataset.of_sets(Binning(schema, cuts), sets, value.folds, value.is_split)
+            schema = with_presence(binning.schema, sets, collective, reused=reused is not None)
+        return BinnedDataset.of_sets(
+            Binning(schema, binning.cuts), sets, value.folds, value.is_split
+        )
 
     def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
         return schema if self.like is None else None
@@ -142,14 +153,29 @@ class Bin(Stage):
 
 
 def _finish(
-    survey: Survey, numeric: list[int], schema: Schema, context: Context
-) -> tuple[Schema, Cuts]:
-    """Return every feature's cuts, and the schema with any loss of bins by rounding."""
-    found, merged = survey.finish(context.collective)
-    cuts = [np.zeros(0, np.float32)] * len(schema.features)
+    survey: Survey,
+    numeric: list[int],
+    packed: Schema,
+    rare: RareFeatures,
+    dataset: Dataset,
+    collective: Collective,
+) -> Binning:
+    """Return every feature's cuts, and the schema with any loss of bins by rounding.
+
+    `packed` has the features that are not rare, and those at `numeric` were surveyed.
+    """
+    found, merged = survey.finish(collective)
+    cuts = [np.zeros(0, np.float32)] * len(packed.features)
     for position, own in zip(numeric, found, strict=True):
         cuts[position] = own
-    if merged:
-        loss = merged_by_rounding([schema.features[numeric[column]].name for column in merged])
+    if thin := [numeric[column] for column in survey.thin]:
+        features = [packed.features[position] for position in thin]
+        again = thin_cuts(dataset.streams[0], features, survey.max_bin, collective)
+        for position, own in zip(thin, again, strict=True):
+            cuts[position] = own
+    schema, (every, lost) = rare.among(packed), rare.cuts(tuple(cuts), survey)
+    lost += np.flatnonzero(~rare.is_rare)[[numeric[column] for column in merged]].tolist()
+    if lost:
+        loss = merged_by_rounding([schema.features[position].name for position in sorted(lost)])
         schema = replace(schema, losses=(*schema.losses, loss))
-    return schema, tuple(cuts)
+    return Binning(schema, every)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -218,7 +219,8 @@ class TreemillClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any, **options: Any) -> NDArray[Any]:
         """Return the likeliest class, or 0 or 1 for each label, on the host."""
         if asks_for_details(options):
-            return to_host(self._predict(X, **options))
+            details = self._predict(X, **options)
+            return details if issparse(details) else to_host(details)
         scores = to_host(self.decision_function(X, **options))
         if self.model_.classes is None:
             return (scores > 0).astype(self._label_type)

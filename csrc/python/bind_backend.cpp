@@ -24,9 +24,12 @@ void translate(std::exception_ptr thrown) {
   }
 }
 
-BinMatrix make_bin_matrix(int64_t rows, Span<const uint8_t> data, Table columns, Table features) {
-  BinMatrix matrix{rows, {const_cast<uint8_t*>(data.data), data.size}, {}, {}};
-  const auto narrow = [](int64_t value) { return int32_t(clamped<int64_t>(value, -1, INT32_MAX)); };
+BinMatrix make_bin_matrix(int64_t rows, Span<const uint8_t> data, Table columns, Table features,
+                          Span<const int64_t> lists) {
+  BinMatrix matrix{rows, {const_cast<uint8_t*>(data.data), data.size}, {}, {}, lists};
+  const auto narrow = [](int64_t value) {
+    return int32_t(clamped<int64_t>(value, INT32_MIN, INT32_MAX));
+  };
   for (py::ssize_t i = 0; i < columns.shape(0); ++i) {
     matrix.columns.push_back(
         {columns.at(i, 0), narrow(columns.at(i, 1)), narrow(columns.at(i, 2))});
@@ -96,7 +99,7 @@ void bind_backend(py::module_& module) {
   module.def("synchronize", backend::synchronize, ReleaseGil());
   py::class_<BinMatrix>(module, "BinMatrix", py::module_local())
       .def(py::init(&make_bin_matrix), "rows"_a, "data"_a, "columns"_a, "features"_a,
-           py::keep_alive<1, 3>());
+           "lists"_a = py::none(), py::keep_alive<1, 3>(), py::keep_alive<1, 6>());
 }
 
 }  // namespace treemill

@@ -119,6 +119,15 @@ void bind_survey(py::module_& module) {
       },
       "batch"_a, "keys"_a, "slots"_a, "step"_a, "first_row"_a);
   module.def(
+      "sampled_rows",
+      [](int64_t slots, int64_t step) {
+        std::vector<int64_t> rows(slots);
+        for (int64_t slot = 0; slot < slots; ++slot)
+          rows[slot] = Sample{{}, slots, step, 0}.row(slot);
+        return to_numpy(std::move(rows));
+      },
+      "slots"_a, "step"_a);
+  module.def(
       "quantile_cuts",
       [](Span<uint32_t> keys, int64_t slots, HostArray<int64_t> columns, int32_t max_bin) {
         const auto chosen = from_numpy<int64_t>(columns);

@@ -47,6 +47,8 @@ void bind_cells(py::module_& module);
 
 void bind_binning(py::module_& module);
 
+void bind_entries(py::module_& module);
+
 void bind_statistics(py::module_& module);
 
 void bind_objectives(py::module_& module);

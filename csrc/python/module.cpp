@@ -9,6 +9,7 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
   treemill::bind_arrow(module);
   treemill::bind_cells(module);
   treemill::bind_binning(module);
+  treemill::bind_entries(module);
   treemill::bind_statistics(module);
 
   treemill::bind_objectives(module);

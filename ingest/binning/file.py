@@ -11,9 +11,10 @@ from treemill.archive import Arrays, FileKind
 from treemill.device import Array
 from treemill.ingest.binning.binning import Binning, require_fit
 from treemill.ingest.binning.kept import KeptColumns
-from treemill.ingest.binning.packing import column_bytes
+from treemill.ingest.binning.packing import bits_for, column_bytes
 from treemill.ingest.binning.rows import ROW_ARRAYS, BinMatrix, BinnedRows
 from treemill.ingest.dataset.stream import HELD_OUT, TRAINING, SetName
+from treemill.ingest.schema import Schema
 from treemill.limits import MOST_FOLDS
 from treemill.paths import FilePath
 
@@ -21,6 +22,7 @@ BINS_FILE = FileKind("binned data", version=3)
 LEAST_MAPPED = 16 << 20
 """A set's bins of so many bytes stay in the file when it is loaded. Fewer take no time to read."""
 _COUNTS = ("first_row", "first_query", "total_rows")
+_LAYOUT = ("columns", "features", "lists")
 
 
 Sets: TypeAlias = dict[SetName, BinnedRows]
@@ -62,6 +64,7 @@ def _stored(rows: BinnedRows) -> dict[str, Array]:
     bins = rows.bins
     queries = {} if rows.query_starts is None else {"query_starts": rows.query_starts}
     layout = {"bins": bins.data, "columns": bins.columns, "features": bins.features}
+    layout |= {} if bins.lists is None else {"lists": bins.lists}
     kept = {"kept": rows.kept.cells} if rows.kept else {}
     return layout | rows.arrays() | rows.host_arrays() | queries | kept
 
@@ -75,12 +78,19 @@ def _restored(entry: dict[str, Any], arrays: Arrays, binning: Binning) -> Binned
     schema, rows, starts = binning.schema, entry["rows"], arrays.get("query_starts")
     require_fit(all(type(entry[k]) is int and 0 <= entry[k] < 2**48 for k in _COUNTS), "row counts")
     require_fit(entry["first_row"] + rows <= entry["total_rows"], "row counts")
-    bins = BinMatrix(rows, arrays["bins"], arrays["columns"].copy(), arrays["features"].copy())
-    require_fit(bins.columns.dtype == bins.features.dtype == np.int64, "layout's types")
+    layout = {name: arrays[name].copy() for name in _LAYOUT if name in arrays}
+    bins = BinMatrix(rows, arrays["bins"], **layout)
+    require_fit(all(table.dtype == np.int64 for table in layout.values()), "layout's types")
     require_fit(bins.unchecked.dtype == np.uint8 and bins.unchecked.ndim == 1, "bins")
     replace(bins, data=bins.unchecked).native()
     require_fit(np.array_equal(bins.features[:, 1], binning.bin_counts), "bins")
-    codes_fit = partial(_codes_fit, bins.columns, rows)
+    checks = [partial(_codes_fit, bins.columns, rows)]
+    if bins.lists is not None:
+        checks.append(partial(_entries_fit, bins.lists, _list_bins(bins, schema), rows))
+
+    def codes_fit(chunk: Array, start: int) -> bool:
+        return all(check(chunk, start) for check in checks)
+
     if bins.mapped:
         bins.mapped.is_sound = codes_fit
     else:
@@ -124,6 +134,29 @@ def _codes_fit(columns: NDArray[np.int64], rows: int, chunk: Array, start: int) 
     lasts = np.clip(offsets + column_bytes(rows, bits) - start, 0, len(chunk))
     doubtful = np.column_stack([firsts, lasts, bits, codes])[(firsts < lasts) & (codes < 1 << bits)]
     return all(_is_below(chunk[a:b], width, count) for a, b, width, count in doubtful.tolist())
+
+
+def _list_bins(bins: BinMatrix, schema: Schema) -> NDArray[np.int64]:
+    """Return each list's number of bins, having checked that each is one numeric feature's."""
+    assert bins.lists is not None
+    numbers, counts = bins.features[bins.is_listed, :2].T
+    require_fit(bins.lists.shape == (len(numbers) + 1,), "lists")
+    require_fit(np.array_equal(~numbers, np.arange(len(numbers))), "lists")
+    require_fit(not bins.is_listed[list(schema.category_counts)].any(), "lists")
+    sizes = column_bytes(bins.rows, bits_for(bins.columns[:, 2]))
+    require_fit(np.array_equal(bins.columns[:, 0], sizes.cumsum() - sizes), "columns")
+    require_fit(sizes.sum() == 8 * bins.lists[0] and len(bins.unchecked) % 8 == 0, "lists")
+    return np.asarray(counts)
+
+
+def _entries_fit(
+    lists: NDArray[np.int64], bins: NDArray[np.int64], rows: int, chunk: Array, start: int
+) -> bool:
+    """Do as `_codes_fit` does for the rows and bins in lists."""
+    edges = np.clip(lists - start // 8, 0, len(chunk) // 8)
+    entries = chunk[8 * edges[0] : 8 * edges[-1]].view(np.uint64)
+    limits = np.repeat(bins, np.diff(edges))
+    return bool(((entries >> 16 < rows) & (entries & 0xFFFF < limits)).all())
 
 
 def _is_below(packed: Array, bits: int, codes: int) -> bool:

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from treemill.collective import Collective
 from treemill.ingest.binning.file import Sets
-from treemill.ingest.binning.packing import read_bins
 from treemill.ingest.binning.rows import BinnedRows
-from treemill.ingest.binning.samples import sampled_rows
+from treemill.ingest.binning.samples import count_bins, sampled_rows
 from treemill.ingest.dataset.stream import TRAINING
 from treemill.ingest.encoding.presence import Presence
 from treemill.ingest.schema import Feature, Schema
@@ -77,7 +76,8 @@ def _presence(features: Sequence[Feature], rows: BinnedRows, collective: Collect
     """Sample the same rows of a set however many workers share it."""
     wanted = min(max(_SAMPLE_CELLS // len(features), _FEWEST_SAMPLED), _MOST_SAMPLED)
     own = sampled_rows(rows, wanted)
-    counts = np.count_nonzero(read_bins(rows.bins, np.arange(len(features)), own), axis=1)
+    bins = rows.bins.features[:, 1]
+    counts = len(own) - count_bins(rows.bins, own)[bins.cumsum() - bins]
     presence = Presence(features)
     presence.add(
         np.sum(collective.gather(counts), axis=0), min(wanted, rows.total_rows), rows.total_rows

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill import _cpu
-from treemill.device import Array, Device, device_of
+from treemill.device import CPU, Array, Device, device_of
 from treemill.errors import DataError
 from treemill.ingest.binning.rows import BinMatrix
 from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.upload import on_device
+
+_PADDING = 256
+"""Columns start at multiples of this, so lists are padded to one."""
 
 
 def bits_for(codes: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -86,10 +89,40 @@ def unpack(matrix: BinMatrix) -> NDArray[np.uint16]:
 
 def take_rows(matrix: BinMatrix, order: Array) -> BinMatrix:
     """Return the rows at the positions in `order`."""
-    device = device_of(matrix.data)
-    taken = empty_matrix(device, len(order), matrix.columns[:, 2], matrix.features)
-    device.native.take_rows(matrix.native(), device.put(order, np.int64), taken.native())
-    return taken
+    device, packed = device_of(matrix.data), matrix.packed_part()
+    order = device.put(order, np.int64)
+    taken = empty_matrix(device, len(order), packed.columns[:, 2], packed.features)
+    device.native.take_rows(packed.native(), order, taken.native())
+    if matrix.lists is None:
+        return taken
+    lists = CPU.native.take_listed_rows(matrix.native(), order)
+    return with_lists(taken, matrix.features, *lists)
+
+
+def with_lists(
+    packed: BinMatrix,
+    features: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    entries: NDArray[np.uint64],
+) -> BinMatrix:
+    """Return a matrix of `features`, of which those that `packed` lacks have lists."""
+    size = len(packed.data)
+    data = zeros(CPU, (size + -(-entries.nbytes // _PADDING) * _PADDING,), np.uint8)
+    data[:size], data[size : size + entries.nbytes] = packed.data, entries.view(np.uint8)
+    return BinMatrix(packed.rows, data, packed.columns, features, starts + size // 8)
+
+
+def without_lists(matrix: BinMatrix) -> BinMatrix:
+    """Return the same bins on the host with a column for each list, as the GPU needs them."""
+    if matrix.lists is None:
+        return matrix
+    features, listed = matrix.features.copy(), matrix.is_listed
+    features[listed, 0], features[listed, 3] = len(matrix.columns) + np.arange(listed.sum()), -1
+    codes = np.append(matrix.columns[:, 2], features[listed, 1])
+    whole = empty_matrix(CPU, matrix.rows, codes, features)
+    whole.data[: 8 * matrix.lists[0]] = matrix.data[: 8 * matrix.lists[0]]
+    CPU.native.pack_lists(matrix.native(), whole.native())
+    return whole
 
 
 def take_values(values: Array, order: Array) -> Array:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from treemill.context import Advance, Context
 from treemill.device import Array, to_host
-from treemill.errors import ConfigError, DataError
+from treemill.errors import DataError
 from treemill.ingest.binning.categories import (
     ValueCounter,
     ValueCounts,
@@ -23,7 +23,7 @@ from treemill.ingest.binning.losses import dropped_categories, share_beyond
 from treemill.ingest.binning.rare_classes import held_out_classes, rows_to_spare
 from treemill.ingest.binning.targets import BatchTargets, TargetCollector, Targets
 from treemill.ingest.binning.text_checks import check_text
-from treemill.ingest.dataset.dataset import Dataset, require_features
+from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName, positions_of
 from treemill.ingest.encoding.column_views import ColumnViews, Lookups, join
 from treemill.ingest.encoding.features import FeatureViewer
@@ -64,8 +64,8 @@ class Passes:
     """Reads a data set for `Bin`: once to learn its columns and labels, and once to pack it.
 
     The second pass decodes no file again if the first could hold its rows. Every worker makes the
-    same calls. With `like`, the features are already known, and the first pass reads only the
-    labels and the other roles.
+    same calls. With `like`, the data set has that schema's features, and the first pass reads only
+    the labels and the other roles.
     """
 
     def __init__(
@@ -77,10 +77,8 @@ class Passes:
         all_categories: bool = False,
         like: Schema | None = None,
     ) -> None:
-        if not dataset.schema.labels:
-            raise ConfigError("There is no label to learn. Name one with Read(..., label=...).")
-        self._dataset = require_features(dataset) if like is None else dataset.like(like)
-        self._context, self._max_categories, self._like = context, max_categories, like
+        self._dataset, self._context = dataset, context
+        self._max_categories, self._like = max_categories, like
         self._most_kept = MOST_CATEGORIES if all_categories else max_categories
         self._features = list(self._dataset.schema.features)
         self.numeric = [i for i, f in enumerate(self._features) if f.kind != "category"]

@@ -42,6 +42,8 @@ class BinMatrix:
     """(offset, bits, codes) for each stored column; every worker has the same bits and codes."""
     features: NDArray[np.int64]  # type: ignore[misc]
     """(column, bins, first_code, default_bin) for each feature; the same on every worker."""
+    lists: NDArray[np.int64] | None = None
+    """Where each rare feature's list starts among the 8-byte words of `data`; then their end."""
 
     @property
     def mapped(self) -> MappedBytes | None:
@@ -57,7 +59,18 @@ class BinMatrix:
     def native(self) -> _cpu.BinMatrix:
         """Return the backend's view of these bins."""
         backend = device_of(self.data).native
-        return backend.BinMatrix(self.rows, self.data, self.columns, self.features)
+        return backend.BinMatrix(self.rows, self.data, self.columns, self.features, self.lists)
+
+    @property
+    def is_listed(self) -> NDArray[np.bool_]:
+        """For each feature, whether it has a list in place of a column."""
+        return self.features[:, 0] < 0
+
+    def packed_part(self) -> "BinMatrix":
+        """Return a view of the features that have columns."""
+        if self.lists is None:
+            return self
+        return BinMatrix(self.rows, self.data, self.columns, self.features[~self.is_listed])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -21,7 +21,12 @@ def count_bins(matrix: BinMatrix, positions: NDArray[np.int64]) -> NDArray[np.in
     """Count the rows at `positions` in each bin. The features' bins lie end to end."""
     device = device_of(matrix.data)
     counts = device.xp.zeros(int(matrix.features[:, 1].sum()), np.int64)
-    device.native.count_bins(matrix.native(), device.send(positions), counts)
+    if matrix.lists is None:
+        device.native.count_bins(matrix.native(), device.send(positions), counts)
+    else:
+        is_packed = np.repeat(~matrix.is_listed, matrix.features[:, 1])
+        counts[is_packed] = count_bins(matrix.packed_part(), positions)
+        CPU.native.count_listed_bins(matrix.native(), positions, counts)
     return np.asarray(to_host(counts))
 
 

@@ -1,10 +1,11 @@
 """The first pass over the rows, which chooses each numeric column's cuts.
 
 A column with at most `max_bin` distinct values gets a bin for each. Any other is cut at the
-quantiles of a sample that row numbers alone choose.
+quantiles of a sample that row numbers alone choose, unless that holds hardly anything but zeros.
 """
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,19 +23,24 @@ from treemill.ingest.encoding.floats import to_floats
 _SAMPLE_CELLS = 3 << 24
 _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 13, 1 << 18
 _RESERVE_ROWS, _RESERVE_SEED = _FEWEST_SAMPLED // 2, 1
+_ZERO_KEY = 1 << 31
 
 
 class Survey:
     """Collects numeric columns' distinct values and a sample of rows, from which cuts follow.
 
     It takes this worker's batches in any order, from any threads. `rows` is the source's length
-    over all workers.
+    over all workers, and `others` counts the numeric columns that share its sample from elsewhere.
     """
 
-    def __init__(self, width: int, max_bin: int, device: Device, rows: int) -> None:
+    def __init__(
+        self, width: int, max_bin: int, device: Device, rows: int, others: int = 0
+    ) -> None:
         self._width, self._rows, self._device = width, rows, device
-        self._max_bin = max(min(max_bin, rows), 1)
-        wanted = max(_SAMPLE_CELLS // max(width, 1), _FEWEST_SAMPLED, 4 * max_bin)
+        self.max_bin = max(min(max_bin, rows), 1)
+        self.thin: list[int] = []
+        """After `finish`, the columns whose sample holds hardly anything but zeros."""
+        wanted = max(_SAMPLE_CELLS // max(width + others, 1), _FEWEST_SAMPLED, 4 * max_bin)
         self._step = max(-(-rows // min(wanted, _MOST_SAMPLED)), 1)
         self._slots = -(-rows // self._step)
         # Each batch is surveyed where it lies: reading host memory is faster than sending it.
@@ -49,7 +55,7 @@ class Survey:
         place = columns.device
         with self._lock:
             if place not in self._distinct:
-                self._distinct[place] = place.native.DistinctValues(self._width, self._max_bin)
+                self._distinct[place] = place.native.DistinctValues(self._width, self.max_bin)
                 self._samples[place] = self._empty_sample(place)
             self._reserve.add(columns, first_row)
         with columns.described() as batch:
@@ -70,7 +76,14 @@ class Survey:
             for column, row, count in zip(crowded.tolist(), quantiles, counts, strict=True):
                 cuts[column] = row[:count]
         self._samples.clear()
-        return cuts, np.flatnonzero(merged & ~overflowed & (sizes < self._max_bin)).tolist()
+        return cuts, np.flatnonzero(merged & ~overflowed & (sizes < self.max_bin)).tolist()
+
+    def sampled_rows(self, collective: Collective) -> NDArray[np.int64]:
+        """Return the numbers of the rows that are in the sample if they are trained on."""
+        if (reserve := self._reserve.gather(collective)) is not None:
+            return reserve.numbers
+        rows = CPU.native.sampled_rows(self._slots, self._step)
+        return rows[rows < self._rows]
 
     def _found(self) -> list[tuple[NDArray[np.uint32], NDArray[np.uint32]]]:
         return [(values.status(), values.entries()) for values in self._distinct.values()]
@@ -94,15 +107,16 @@ class Survey:
         status[column[repeat[remainder[repeat] != remainder[repeat - 1]]], 1] = 1
         column, key = np.delete(column, repeat), np.delete(key, repeat)
         sizes = np.bincount(column, minlength=self._width)
-        return key, sizes, np.maximum(sizes, status[:, 0]) > self._max_bin, status[:, 1] > 0
+        return key, sizes, np.maximum(sizes, status[:, 0]) > self.max_bin, status[:, 1] > 0
 
     def _quantiles(self, columns: NDArray[np.int64], collective: Collective) -> NDArray[np.float32]:
         """Return a row of cuts for each column, padded with NaN."""
         if (reserve := self._reserve.gather(collective)) is not None:
-            keys = zeros(CPU, (len(reserve) * len(columns),), np.uint32)
-            with view_matrix(reserve).select(columns).described() as batch:
-                CPU.native.fill_sample(batch, keys, len(reserve), 1, 0)
-            return self._divide(CPU, keys, len(reserve), np.arange(len(columns)))
+            slots = len(reserve.values)
+            keys = zeros(CPU, (slots * self._width,), np.uint32)
+            with view_matrix(reserve.values).described() as batch:
+                CPU.native.fill_sample(batch, keys, slots, 1, 0)
+            return self._divide(CPU, keys, slots, columns)
         device, sample = self._device, self._samples.pop(self._device, None)
         if sample is None:
             seen = self._samples.popitem()[1] if self._samples else None
@@ -116,8 +130,15 @@ class Survey:
     def _divide(
         self, device: Device, sample: Array, slots: int, columns: NDArray[np.int64]
     ) -> NDArray[np.float32]:
-        cuts = device.native.quantile_cuts(sample, slots, columns, self._max_bin)
-        return np.reshape(cuts, (len(columns), self._max_bin - 1))
+        found = device.native.quantile_cuts(sample, slots, columns, self.max_bin)
+        cuts = np.reshape(found, (len(columns), self.max_bin - 1))
+        has_few = np.isnan(cuts[:, : _cpu.FEWEST_SAMPLED]).any(axis=1)
+        for column in columns[has_few].tolist():
+            keys = to_host(sample[column * slots : (column + 1) * slots])
+            zeros = np.count_nonzero(keys == _ZERO_KEY)
+            if zeros and np.count_nonzero(keys) - zeros < _cpu.FEWEST_SAMPLED:
+                self.thin.append(column)
+        return cuts
 
     def _empty_sample(self, device: Device) -> Array:
         return zeros(device, (self._width * self._slots,), np.uint32)
@@ -127,6 +148,11 @@ def _cuts_between(keys: NDArray[np.uint32], sizes: NDArray[np.int64]) -> list[ND
     between, ends = CPU.native.cuts_between(keys), sizes.cumsum()
     bounds = zip((ends - sizes).tolist(), ends.tolist(), strict=True)
     return [between[start : max(start, end - 1)] for start, end in bounds]
+
+
+class _Rows(NamedTuple):
+    numbers: NDArray[np.int64]
+    values: NDArray[np.float32]
 
 
 class _Reserve:
@@ -154,13 +180,14 @@ class _Reserve:
             self._numbers.append(to_host(rows) + first_row)
             self._values.append(to_host(to_floats(columns.keep(rows), place)))
 
-    def gather(self, collective: Collective) -> NDArray[np.float32] | None:
+    def gather(self, collective: Collective) -> _Rows | None:
         """Return every worker's rows, or None if the first sample has enough."""
         total = sum(collective.gather(self._count))
         if total >= self._limit:
             return None
         self._thin(total)
-        return np.concatenate(collective.gather(np.concatenate(self._values)))
+        own = np.concatenate(self._numbers), np.concatenate(self._values)
+        return _Rows(*map(np.concatenate, zip(*collective.gather(own), strict=True)))
 
     def _thin(self, count: int) -> None:
         while count * self._fraction > 2 * _RESERVE_ROWS:

@@ -87,7 +87,8 @@ class ColumnTree:
             if found.setdefault(leaf.name, leaf).place != leaf.place:
                 part = leaf if leaf.place else found[leaf.name]
                 raise _clash(leaf.name, part.path[0], self.source)
-        check_width(len(found), "With its lists and structs opened, the source")
+        if len(found) > len(self.source.types):
+            check_width(len(found), "With its lists and structs opened, the source")
         check_places(((leaf.name, leaf.place) for leaf in found.values()), self.source)
         return list(found.values())
 

@@ -19,6 +19,7 @@ from treemill.ingest.tables.buffers import null_flags
 from treemill.ingest.tables.frames import Column
 
 _CELLS, _FEWEST_ROWS, _MOST_ROWS = 1 << 20, 2048, 1 << 15
+_MOST_CELLS = 1 << 26
 
 
 class SampledPart(NamedTuple):
@@ -51,6 +52,7 @@ class RowSampler:
         self._features = schema.features
         self._coded = np.array([bool(feature.categories) for feature in schema.features])
         wanted = min(max(_CELLS // len(schema.features), _FEWEST_ROWS), _MOST_ROWS)
+        wanted = min(wanted, _MOST_CELLS // len(schema.features))
         self._numbers = spread_rows(rows, wanted)
 
     def watch(self, batch: Batch, mask: Array | None = None) -> "BatchSampler":

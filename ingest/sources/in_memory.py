@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import as_strided
 
 from treemill.cached import cached_property
-from treemill.device import Array, device_of
+from treemill.device import CPU, Array, device_of
 from treemill.errors import DataError
 from treemill.ingest.sources.foreign_columns import (
     UNCONVERTIBLE,
@@ -17,7 +17,7 @@ from treemill.ingest.sources.foreign_columns import (
     library_of,
 )
 from treemill.ingest.sources.shuffles import shuffles, unpaired
-from treemill.ingest.sources.source import HostTable, Source, check_width
+from treemill.ingest.sources.source import Compressed, HostTable, Source, check_width
 from treemill.ingest.tables.annotations import Annotations
 from treemill.ingest.tables.arrow_types import check_names, conform, select, unify
 from treemill.ingest.tables.frames import (
@@ -31,14 +31,14 @@ from treemill.ingest.tables.frames import (
     spans,
 )
 from treemill.ingest.tables.sizes import row_bytes
-from treemill.limits import MOST_OUTPUTS
+from treemill.limits import MOST_COLUMNS, MOST_OUTPUTS, MOST_SPARSE_COLUMNS
 
 _SMALL_CELLS = 1 << 16
 
 
-def matrix_names(width: int) -> list[str]:
+def matrix_names(width: int, most: int = MOST_COLUMNS) -> list[str]:
     """Return the names that a matrix's columns go by."""
-    check_width(width, "The matrix")
+    check_width(width, "The matrix", most)
     return [f"f{position}" for position in range(width)]
 
 
@@ -47,13 +47,14 @@ class DenseSource(Source):
 
     named = False
     name = "the matrix"
+    most_columns = MOST_COLUMNS
 
     def __init__(self, values: Array, names: Sequence[str] = ()) -> None:
         self.values, self.rows, self.device = values, values.shape[0], device_of(values)
         if names:
             self.named, self.name = True, "the table"
             check_names(names)
-        names = names or matrix_names(values.shape[1])
+        names = names or matrix_names(values.shape[1], self.most_columns)
         self.positions = dict(zip(names, range(len(names)), strict=True))
         self.types = dict.fromkeys(names, pa.from_numpy_dtype(values.dtype))
 
@@ -64,10 +65,12 @@ class DenseSource(Source):
 
 
 class SparseSource(DenseSource):
-    """A SciPy or CuPy sparse matrix, made dense a few rows at a time."""
+    """A SciPy or CuPy sparse matrix. Frames are a few rows of the wanted columns, made dense."""
+
+    most_columns = MOST_SPARSE_COLUMNS
 
     def __init__(self, values: Any) -> None:
-        check_width(values.shape[1], "The matrix")
+        check_width(values.shape[1], "The matrix", self.most_columns)
         with device_of(getattr(values, "data", None)).current():
             self.csr = values.tocsr()
         super().__init__(self.csr)
@@ -75,13 +78,16 @@ class SparseSource(DenseSource):
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
         wanted = [self.positions[name] for name in columns]
-        every = wanted == list(range(len(self.positions)))
+        every = len(wanted) == len(self.positions) and wanted == list(range(len(wanted)))
         positions = {name: position for position, name in enumerate(columns)}
         for first, count in spans(
             start, stop, piece_rows(len(wanted) * self.values.dtype.itemsize)
         ):
             rows = self.csr[first : first + count]
             yield Matrix((rows if every else rows[:, wanted]).toarray(), positions)
+
+    def compressed(self) -> Compressed | None:
+        return Compressed(self.csr, self.positions) if self.device == CPU else None
 
 
 class TableSource(HostTable):

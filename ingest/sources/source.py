@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
-from typing import NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -38,11 +38,11 @@ Extremes: TypeAlias = tuple[pa.Array, pa.Array]
 _FEWEST_SHARED_ROWS = 1 << 15
 
 
-def check_width(columns: int, what: str) -> None:
+def check_width(columns: int, what: str, most: int = MOST_COLUMNS) -> None:
     """Refuse a source too wide to keep a name and a type for each column."""
-    if columns > MOST_COLUMNS:
+    if columns > most:
         raise DataError(
-            f"{what} has {columns:,} columns, and treemill takes {MOST_COLUMNS:,}. Select fewer "
+            f"{what} has {columns:,} columns, and treemill takes {most:,}. Select fewer "
             "first; if its rows are the features, transpose it."
         )
 
@@ -71,6 +71,13 @@ class Parts(NamedTuple):
     parts: Sequence[Part]
     threads: int = 1
     most_open: int = 1
+
+
+class Compressed(NamedTuple):
+    """A SciPy matrix of compressed rows, and where it has each named column."""
+
+    matrix: Any
+    positions: Mapping[str, int]
 
 
 class Source:
@@ -109,6 +116,10 @@ class Source:
         return Parts(
             [Part(r.start, partial(self.frames, r.start, r.stop, columns)) for r in ranges]
         )
+
+    def compressed(self) -> Compressed | None:
+        """Return the whole source, if it is a sparse matrix on the host."""
+        return None
 
     def block_values(self, name: str) -> pa.Array | None:
         """Return the one value that a column has in each block, if that is known of all of them.
@@ -276,6 +287,11 @@ class NamedMatrix(Source):
                 yield Matrix(frame.values, dict(zip(columns, places, strict=True)))
             else:
                 yield frame.select(own).rename_columns(columns)
+
+    def compressed(self) -> Compressed | None:
+        if (own := self.matrix.compressed()) is None:
+            return None
+        return Compressed(own.matrix, {n: own.positions[was] for n, was in self.own_names.items()})
 
 
 def clip(frames: Iterable[pa.Table], first: int, start: int, stop: int) -> Iterator[pa.Table]:

@@ -156,8 +156,8 @@ class Fitted(Parameterised):
             if pred_leaf:
                 return model.leaf_indices(rows, rounds=rounds, threads=self._thread_cap())
             if pred_contrib:
-                values = model.explain(rows, rounds=rounds, threads=self._thread_cap())
-                return values.reshape(len(values), -1)
+                values: Array = model.explain(rows, rounds=rounds, threads=self._thread_cap())
+                return values.reshape(values.shape[0], -1)
             return model.predict(rows, raw=raw_score, rounds=rounds, threads=self._thread_cap())
 
 

@@ -10,6 +10,7 @@ class Backend:
     Dictionary = _cpu.Dictionary
     DistinctValues = _cpu.DistinctValues
     Explainer = _cpu.Explainer
+    FEWEST_SAMPLED = _cpu.FEWEST_SAMPLED
     GradedRows = _cpu.GradedRows
     GradientArrays = _cpu.GradientArrays
     GradientSample = _cpu.GradientSample
@@ -42,6 +43,7 @@ class Backend:
     RiskSets = _cpu.RiskSets
     Scratch = _cpu.Scratch
     SortedClass = _cpu.SortedClass
+    StoredEntries = _cpu.StoredEntries
     StoredTrees = _cpu.StoredTrees
     Upload = _cpu.Upload
     add_trees = staticmethod(_cpu.add_trees)
@@ -55,6 +57,7 @@ class Backend:
     column_view_type = staticmethod(_cpu.column_view_type)
     count_bins = staticmethod(_cpu.count_bins)
     count_digits = staticmethod(_cpu.count_digits)
+    count_listed_bins = staticmethod(_cpu.count_listed_bins)
     count_values = staticmethod(_cpu.count_values)
     cumulative_discounts = staticmethod(_cpu.cumulative_discounts)
     current_card = staticmethod(_cpu.current_card)
@@ -77,15 +80,18 @@ class Backend:
     lookup_entry_type = staticmethod(_cpu.lookup_entry_type)
     mark_values = staticmethod(_cpu.mark_values)
     number_rows = staticmethod(_cpu.number_rows)
+    pack_lists = staticmethod(_cpu.pack_lists)
     place_other_class = staticmethod(_cpu.place_other_class)
     probe_sizes = staticmethod(_cpu.probe_sizes)
     project_gradients = staticmethod(_cpu.project_gradients)
     propose_merges = staticmethod(_cpu.propose_merges)
     quantile_cuts = staticmethod(_cpu.quantile_cuts)
+    rare_cuts = staticmethod(_cpu.rare_cuts)
     read_bins = staticmethod(_cpu.read_bins)
     read_codes = staticmethod(_cpu.read_codes)
     recode_values = staticmethod(_cpu.recode_values)
     sample_by_size = staticmethod(_cpu.sample_by_size)
+    sampled_rows = staticmethod(_cpu.sampled_rows)
     scale_gradients = staticmethod(_cpu.scale_gradients)
     set_lender = staticmethod(_cpu.set_lender)
     set_threads = staticmethod(_cpu.set_threads)
@@ -106,6 +112,7 @@ class Backend:
     sum_values = staticmethod(_cpu.sum_values)
     survey_values = staticmethod(_cpu.survey_values)
     synchronize = staticmethod(_cpu.synchronize)
+    take_listed_rows = staticmethod(_cpu.take_listed_rows)
     take_peak_bytes = staticmethod(_cpu.take_peak_bytes)
     take_rows = staticmethod(_cpu.take_rows)
     take_values = staticmethod(_cpu.take_values)

@@ -11,6 +11,7 @@ __all__ = [
     "MOST_LEAVES",
     "MOST_OUTPUTS",
     "MOST_ROWS",
+    "MOST_SPARSE_COLUMNS",
 ]
 
 MOST_BINS = 2**16 - 1
@@ -18,6 +19,7 @@ MOST_BINS = 2**16 - 1
 MOST_CATEGORIES = 2**24
 """In a column, with those that only statistics use: a code must be exact as a float32."""
 MOST_COLUMNS = 2**20
+MOST_SPARSE_COLUMNS = 2**24
 MOST_FOLDS = 1024
 MOST_OUTPUTS = 4096
 """Classes, labels or offsets."""

@@ -139,9 +139,10 @@ def test_sizes_past_the_limits_are_refused_before_any_row_is_read():
     def ones(*shape):
         return np.broadcast_to(np.int8(1), shape)
 
-    for wide in (ones(10, 2**20 + 1), sparse.csr_matrix((10, 50_000_000))):
-        with pytest.raises(tm.DataError, match="takes 1,048,576"):
-            tm.Read(wide).run()
+    with pytest.raises(tm.DataError, match="takes 1,048,576"):
+        tm.Read(ones(10, 2**20 + 1)).run()
+    with pytest.raises(tm.DataError, match="takes 16,777,216"):
+        tm.Read(sparse.csr_matrix((10, 2**24 + 1))).run()
     with pytest.raises(tm.DataError, match="at most 4,096 outputs"):
         tm.Read(ones(3, 1), label=ones(3, 50_000_000)).run()
     with pytest.raises(tm.DataError, match=r"3,000,000,000 rows.*2,147,483,647"):

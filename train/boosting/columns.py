@@ -16,7 +16,7 @@ from treemill.collective import Collective
 from treemill.device import copy_into
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.binning.binning import Binning
-from treemill.ingest.binning.rows import BinMatrix, BinnedRows
+from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.dataset.roles import array_names
 from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.statistics import Statistic
@@ -135,7 +135,8 @@ def _widened(
     columns = np.column_stack(np.broadcast_arrays(len(old.data) + stride * added, 8, counts))
     features = np.column_stack(np.broadcast_arrays(len(old.columns) + added, counts, 0, -1))
     columns, features = np.vstack([old.columns, columns]), np.vstack([old.features[kept], features])
-    return replace(rows, bins=BinMatrix(old.rows, data, columns, features), codes=None)
+    bins = replace(old, data=data, columns=columns, features=features)
+    return replace(rows, bins=bins, codes=None)
 
 
 def _widened_rules(

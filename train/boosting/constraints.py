@@ -21,7 +21,11 @@ def feature_rules(settings: TrainSettings, schema: Schema, cuts: Cuts | None) ->
 
     Before the rows are binned there are no `cuts`.
     """
-    names = {name: position for position, name in enumerate(schema.names)}
+    count, is_constrained = (
+        len(schema.features),
+        settings.monotone_constraints or settings.interaction_constraints,
+    )
+    names = {name: position for position, name in enumerate(schema.names)} if is_constrained else {}
     categorical = [
         feature.kind == "category" and not (cuts and len(cuts[position]))
         for position, feature in enumerate(schema.features)
@@ -31,14 +35,14 @@ def feature_rules(settings: TrainSettings, schema: Schema, cuts: Cuts | None) ->
         if isinstance(feature, str) and feature not in names:
             hint = suggestion(feature, names) or " Name one of the features."
             raise ConfigError(f"{setting} names {feature!r}, which is not a feature.{hint}")
-        if isinstance(feature, int) and not 0 <= feature < len(names):
-            raise ConfigError(f"{setting} has position {feature}; choose 0 to {len(names) - 1}.")
+        if isinstance(feature, int) and not 0 <= feature < count:
+            raise ConfigError(f"{setting} has position {feature}; choose 0 to {count - 1}.")
         return names[feature] if isinstance(feature, str) else feature
 
-    given, monotone = settings.monotone_constraints or {}, [0] * len(names)
-    if isinstance(given, tuple) and len(given) != len(names):
+    given, monotone = settings.monotone_constraints or {}, [0] * count
+    if isinstance(given, tuple) and len(given) != count:
         raise ConfigError(
-            f"monotone_constraints has {len(given)} entries for {len(names)} features. Give one "
+            f"monotone_constraints has {len(given)} entries for {count} features. Give one "
             "for each, or a mapping from names."
         )
     for feature, direction in given.items() if isinstance(given, dict) else enumerate(given):

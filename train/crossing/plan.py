@@ -88,7 +88,10 @@ class FoldPlan:
         outputs, features = self.problem.outputs.count, self.data.schema.features
         tables = sum(feature.kind == "category" for feature in features) + _PAIRS
         added = tables * (min(outputs, MOST_TARGETS) + 1) * bool(settings.category_statistics)
-        cells = int(self.data.binning.bin_counts.sum()) + added * _STATISTIC_CELLS
+        # The histograms of lists take no more than a few times their entries.
+        packed = self.data.train.bins.features[~self.data.train.bins.is_listed]
+        cells = int(packed[:, 1].sum()) + added * _STATISTIC_CELLS
         leaves = min(settings.num_leaves, self.data.train.total_rows)
-        rows = self._bytes + self._rows * (len(features) + 2 * added + 12 * outputs + 32)
+        copies = 1 if len(packed) == len(features) else 2 * outputs + 3
+        rows = copies * self._bytes + self._rows * (len(packed) + 2 * added + 12 * outputs + 32)
         return int(rows) + leaves * cells * 8 * (2 * outputs + 1)

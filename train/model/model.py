@@ -27,6 +27,7 @@ from treemill.train.model.file import model_bytes, parse_model, save_model
 from treemill.train.model.findings import Evaluation
 from treemill.train.model.importing.foreign import ColumnHints
 from treemill.train.model.importing.loading import load_any
+from treemill.train.model.narrowing import is_sparse, sparse_values
 from treemill.train.model.offsets import chosen_offsets, offset_stream, read_offsets
 from treemill.train.model.prediction import E, Prediction, Predictor, scoring
 from treemill.train.model.review.measuring import Yardstick, review
@@ -93,12 +94,14 @@ class Model(PickledByExportedName, ModelContents):
             ):
                 return row
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
+        predictor, rows = self._predictor.suited_to(data)
         if offsets is not None:
             data = self.encoder(unseen).open(data, threads)
+            rows = data if predictor is self._predictor else rows
             with data.device.active(threads):
                 offsets = read_offsets(offset_stream(data, offsets, self.outputs))
         wanted = scoring(self, ENGINES[engine], chosen, raw)
-        scores = self._predictor.run(wanted, data, unseen, device, threads, offsets)
+        scores = predictor.run(wanted, rows, unseen, device, threads, offsets)
         return scores.reshape(-1) if self.outputs == 1 else scores
 
     def explain(
@@ -110,12 +113,12 @@ class Model(PickledByExportedName, ModelContents):
         unseen: Unseen = "missing",
         device: DeviceName | None = None,
         threads: int | None = None,
-    ) -> Array:
+    ) -> Any:
         """Return exact path-dependent SHAP values, which add up to each row's raw score.
 
         The result is float32, shaped (n, F + 1) for one output and (n, K, F + 1) for several: a
         value for each of `schema.features`, and then the bias. Offsets are left out. `data` and
-        the other options are as for `predict`.
+        the other options are as for `predict`. A SciPy matrix gets a SciPy array of that shape.
 
         Args:
             interactions: Add an axis of F + 1 that divides each value among the feature's pairs.
@@ -123,9 +126,15 @@ class Model(PickledByExportedName, ModelContents):
         """
         if not isinstance(interactions, bool | np.bool_):
             raise ConfigError(f"interactions is {interactions!r}; choose True or False.")
-        wanted = explaining(self, self._choose_rounds(rounds), interactions)
-        lines = self._predictor.run(wanted, data, unseen, device, threads)
-        return shaped(self, lines, interactions)
+        predictor, rows = self._predictor.suited_to(data)
+        wanted = explaining(predictor.model, self._choose_rounds(rounds), interactions)
+        lines = predictor.run(wanted, rows, unseen, device, threads)
+        values = shaped(predictor.model, lines, interactions)
+        if not is_sparse(data):
+            return values
+        narrow, count = self._predictor.narrow, len(self.cuts)
+        features = narrow.features if narrow else np.arange(count)
+        return sparse_values(values, features, count, 1 + interactions)
 
     def evaluate(
         self,
@@ -176,7 +185,8 @@ class Model(PickledByExportedName, ModelContents):
         wanted = Prediction(
             NativeEngine, lambda ready, rows, _: ready.locate(rows, chosen), trees, np.int32
         )
-        return self._predictor.run(wanted, data, unseen, device, threads)
+        predictor, rows = self._predictor.suited_to(data)
+        return predictor.run(wanted, rows, unseen, device, threads)
 
     def encode(self, data: Any, *, unseen: Unseen = "missing") -> Array:
         """Return the float32 matrix that exported models take, on the device that holds `data`."""

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
+from treemill.cached import cached_property
 from treemill.device import (
     CPU,
     CUDA,
@@ -32,6 +33,7 @@ from treemill.ingest.tables.frames import Piece
 from treemill.train.links import apply_link
 from treemill.train.model.contents import ModelContents
 from treemill.train.model.engines import Engine, NativeEngine
+from treemill.train.model.narrowing import NarrowModel, is_sparse
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Engine)
@@ -136,6 +138,18 @@ class Predictor:
                 return kind.of(model, device)
 
         return self._kept(kind, _card(device), build)
+
+    def suited_to(self, data: Any) -> tuple["Predictor", Any]:
+        """Return the predictor and the data to run: narrower ones for a sparse matrix."""
+        if not is_sparse(data) or (narrow := self.narrow) is None or data.shape[1] != narrow.width:
+            return self, data
+        own = self._kept(Predictor, None, lambda: Predictor(narrow.model))
+        return own, data.tocsr()[:, narrow.columns]
+
+    @cached_property
+    def narrow(self) -> NarrowModel | None:
+        """The model that scores sparse matrices."""
+        return NarrowModel.of(self.model)
 
     def row_scorer(self, raw: bool, unseen: Unseen) -> Callable[[Any], Array | None]:
         """Return what scores one row with all rounds, and gives None for any other input.

@@ -4,9 +4,24 @@
 
 namespace treemill {
 
+int32_t FeatureView::listed_bin(int64_t row) const {
+  if (list().empty()) return coding.default_bin;
+  const ListEntry* entry = list().data();
+  for (int32_t left = list().size(); left > 1; left -= left / 2) {
+    entry += entry[left / 2].row() <= row ? left / 2 : 0;
+  }
+  return entry->row() == row ? entry->bin() : coding.default_bin;
+}
+
 std::vector<FeatureView> BinMatrix::views() const {
   std::vector<FeatureView> result;
+  result.reserve(features.size());
   for (const FeatureCoding& feature : features) {
+    if (feature.listed()) {
+      const int64_t first = lists[~feature.column], length = lists[~feature.column + 1] - first;
+      result.push_back({data.data + first * sizeof(ListEntry), int32_t(length), feature});
+      continue;
+    }
     const StoredColumn& column = columns[feature.column];
     result.push_back({data.data + column.offset, column.bits, feature});
   }
@@ -23,8 +38,18 @@ void BinMatrix::validate() const {
     require(codes >= 1 && codes <= 1 << bits && offset >= 0 && offset % 256 == 0);
     require(offset <= data.size - round_up(rows, kRowPadding) * bits / 8);
   }
+  require(lists.empty() || (!backend::is_cuda() && lists[0] >= 0));
+  for (int64_t list = 1; list < lists.size; ++list) {
+    require(lists[list - 1] <= lists[list] && lists[list] - lists[list - 1] <= rows);
+    require(lists[list] <= data.size / int64_t{sizeof(ListEntry)});
+  }
   for (const FeatureCoding& feature : features) {
-    require(feature.column >= 0 && size_t(feature.column) < columns.size() && feature.bins >= 1);
+    if (feature.listed()) {
+      require(~feature.column < lists.size - 1 && feature.bins <= 1 << 16);
+      require(feature.default_bin > 0 && feature.default_bin < feature.bins);
+      continue;
+    }
+    require(size_t(feature.column) < columns.size() && feature.bins >= 1);
     const StoredColumn& column = columns[feature.column];
     if (feature.merged()) {
       require(column.bits <= 8 && feature.default_bin < feature.bins && feature.first_code >= 0);

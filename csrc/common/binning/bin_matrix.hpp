@@ -4,7 +4,10 @@
 // and a category's is 1 + its code. A column packs one code a row, low bits first. A feature
 // either owns a column, whose codes are then its bins, or shares a merged one with features that
 // are never away from their default bins in the same row.
+//
+// On the host, a rare feature may have a list instead: its rows that are away from its default bin.
 #pragma once
+#include <span>
 #include <vector>
 
 #include "common/base.hpp"
@@ -20,13 +23,23 @@ struct StoredColumn {
   int32_t codes;
 };
 
+// A row and its bin, as one number that sorts by the row.
+struct ListEntry {
+  uint64_t both;
+
+  static ListEntry of(int64_t row, int32_t bin) { return {uint64_t(row) << 16 | bin}; }
+  int64_t row() const { return both >> 16; }
+  int32_t bin() const { return both & 0xffff; }
+};
+
 struct FeatureCoding {
-  int32_t column;
+  int32_t column;  // Or the complement of a list's number.
   int32_t bins;
   int32_t first_code;   // If merged, bins other than the default take `bins - 1` codes from here.
   int32_t default_bin;  // -1 for a feature that owns its column.
 
   TREEMILL_INLINE bool merged() const { return default_bin >= 0; }
+  TREEMILL_INLINE bool listed() const { return column < 0; }
 
   TREEMILL_INLINE int32_t bin_of(int32_t code) const {
     if (!merged()) return code;
@@ -44,12 +57,20 @@ TREEMILL_INLINE int32_t stored_code(const uint8_t* column, int32_t bits, int64_t
 // All that a kernel needs to read one feature.
 struct FeatureView {
   const uint8_t* column;
-  int32_t bits;
+  int32_t bits;  // For a list, its length.
   FeatureCoding coding;
 
   TREEMILL_INLINE int32_t bin(int64_t row) const {
+#ifndef __CUDA_ARCH__
+    if (coding.listed()) return listed_bin(row);
+#endif
     return coding.bin_of(stored_code(column, bits, row));
   }
+
+  std::span<const ListEntry> list() const {
+    return {reinterpret_cast<const ListEntry*>(column), size_t(bits)};
+  }
+  int32_t listed_bin(int64_t row) const;
 };
 
 struct BinMatrix {
@@ -57,6 +78,7 @@ struct BinMatrix {
   Span<uint8_t> data;
   std::vector<StoredColumn> columns;
   std::vector<FeatureCoding> features;
+  Span<const int64_t> lists;  // Where in `data` each starts, counted in entries; then their end.
 
   std::vector<FeatureView> views() const;
   void validate() const;  // A DataError unless every column and code range lies in bounds.

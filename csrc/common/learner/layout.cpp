@@ -21,6 +21,12 @@ std::vector<int32_t> first_numbers(size_t count) {
   return numbers;
 }
 
+std::vector<int32_t> packed_features(const BinMatrix& bins) {
+  std::vector<int32_t> features = first_numbers(bins.features.size());
+  std::erase_if(features, [&](int32_t feature) { return bins.features[feature].listed(); });
+  return features;
+}
+
 // `weight` is that of the feature's digit, which has `radix` of the slot's `codes`.
 void add_recipes(std::vector<Recipe>& recipes, const FeatureCoding& coding, int32_t weight,
                  int32_t radix, int32_t codes) {
@@ -44,18 +50,21 @@ void add_recipes(std::vector<Recipe>& recipes, const FeatureCoding& coding, int3
 }  // namespace
 
 LayoutPlanner::LayoutPlanner(const Setup& setup, const GrowerInput& input, int32_t settled_bytes)
-    : setup_(setup), input_(input), most_(lay_out(first_numbers(setup.features)).counts) {
+    : setup_(setup),
+      input_(input),
+      packed_(packed_features(input.train.bins)),
+      most_(lay_out(packed_).counts) {
   const BinMatrix& bins = input.train.bins;
   std::vector<int32_t> cells, columns;
-  for (const FeatureCoding& coding : bins.features) {
-    cells.push_back(round_up(coding.bins, kCellGroup));
-    most_bins_ = greater(most_bins_, coding.bins);
+  for (const int32_t feature : packed_) {
+    cells.push_back(round_up(bins.features[feature].bins, kCellGroup));
+    most_bins_ = greater(most_bins_, bins.features[feature].bins);
   }
   for (size_t column = 0; column < bins.columns.size(); ++column) {
     if (bins.columns[column].bits <= 8) columns.push_back(column);
   }
   // No sample needs more slots than the columns with the most codes do.
-  const int32_t sampled = setup.tree_features;
+  const int32_t sampled = lesser<int32_t>(setup.tree_features, packed_.size());
   sort_by_codes(columns);
   columns.resize(lesser<size_t>(columns.size(), sampled));
   const int32_t slots = round_up(slot_starts(columns).size() - 1, kSlotGroup);
@@ -73,7 +82,7 @@ LayoutPlanner::LayoutPlanner(const Setup& setup, const GrowerInput& input, int32
 }
 
 Layout LayoutPlanner::layout(TreeId tree) const {
-  std::vector<int32_t> features = first_numbers(setup_.features);
+  std::vector<int32_t> features = packed_;
   if (varies_) {
     std::erase_if(features, [&](int32_t feature) {
       return setup_.feature_place(tree, feature) >= setup_.tree_features;

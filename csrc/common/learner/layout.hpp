@@ -78,6 +78,7 @@ class LayoutPlanner {
 
   const Setup& setup_;
   const GrowerInput& input_;
+  const std::vector<int32_t> packed_;  // Features with lists have no place in a layout.
   bool varies_ = false;
   LayoutCounts most_;
   int32_t most_bins_ = 0;

@@ -8,6 +8,7 @@
 #include "common/threads.hpp"
 #include "cpu/learner/histogram.hpp"
 #include "cpu/learner/leaves.hpp"
+#include "cpu/learner/listed.hpp"
 #include "cpu/learner/slot_rows.hpp"
 #include "cpu/learner/split.hpp"
 
@@ -95,6 +96,7 @@ class CpuGrower : public Grower {
 
   void release_histogram(int32_t node) {
     if (!histograms_[node].empty()) spare_.push_back(std::exchange(histograms_[node], {}));
+    listed_.release(node);
   }
 
   // Returns the nodes that are split. Others may have been expanded in vain.
@@ -104,6 +106,7 @@ class CpuGrower : public Grower {
     histograms_.resize(1);
     build_histograms({0});
     finder_.find({0, &histograms_[0]});
+    listed_.find_root(rows_.entries(0));
     if (tree_.nodes[0].split.exists()) open.push(0);
     for (int32_t left = setup_.rules.num_leaves - 1; left > 0 && !open.empty(); --left) {
       const int32_t best = open.top();
@@ -158,12 +161,14 @@ class CpuGrower : public Grower {
         const bool right_is_smaller = parent.split.right_count < parent.split.left_count;
         smaller.push_back(left + right_is_smaller), larger.push_back(left + !right_is_smaller);
         histograms_[larger.back()].swap(histograms_[index]);
+        listed_.hand_down(index, larger.back());
       }
       release_histogram(index);
     }
     build_histograms(smaller);
     for (size_t i = 0; i < smaller.size(); ++i) {
       finder_.find({smaller[i], &histograms_[smaller[i]]}, {larger[i], &histograms_[larger[i]]});
+      listed_.find(smaller[i], rows_.entries(smaller[i]), larger[i]);
       for (const int32_t child : {smaller[i], larger[i]}) {
         if (!nodes[child].split.exists()) release_histogram(child);
       }
@@ -202,6 +207,7 @@ class CpuGrower : public Grower {
   Buffer<uint8_t> record_{TreeRecord::bytes(setup_)};
   HistogramBuilder builder_{tree_, slot_rows_.data()};
   SplitFinder finder_{tree_};
+  ListedFinder listed_{tree_};
   RowPartition rows_{tree_};
   LeafFitter fitter_{tree_};
   std::vector<Histogram> histograms_, spare_;

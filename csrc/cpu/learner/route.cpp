@@ -79,24 +79,33 @@ void RowPartition::split(int32_t index, const uint16_t* categories) {
   std::vector<uint8_t> by_bin(coding.bins);
   for (int32_t i = 0; i < node.split.bin; ++i) by_bin[info.categorical ? categories[i] : i + 1] = 1;
   by_bin[0] = node.split.missing_left;
-  goes_left_.resize(size_t{1} << info.view.bits);
-  for (int32_t code = 0; code < tree_.input.train.bins.columns[coding.column].codes; ++code) {
-    goes_left_[code] = by_bin[coding.bin_of(code)];
-  }
 
   const auto [begin, end] = ranges_[index];
   const Entry* in = buffers_[node.depth % 2].data();
   const auto by = [&, begin = begin, end = end](auto test) {
     return partition(
         begin, end, buffers_[1 - node.depth % 2].data(),
-        [in](int64_t at, int, Entry*) { return in + at; },
-        test(info.view.column, goes_left_.data()));
+        [in](int64_t at, int, Entry*) { return in + at; }, test);
   };
-  const int bits = info.view.bits;
-  const int64_t middle = bits == 2   ? by(code_test<2>)
-                         : bits == 4 ? by(code_test<4>)
-                         : bits == 8 ? by(code_test<8>)
-                                     : by(code_test<16>);
+  int64_t middle;
+  if (coding.listed()) {
+    const uint8_t usual = by_bin[coding.default_bin];
+    departs_.resize(tree_.setup.rows);
+    for (const ListEntry entry : info.view.list())
+      departs_[entry.row()] = by_bin[entry.bin()] ^ usual;
+    middle = by([usual, departs = departs_.data()](uint32_t row) { return departs[row] ^ usual; });
+    for (const ListEntry entry : info.view.list()) departs_[entry.row()] = 0;
+  } else {
+    const auto [column, bits, _] = info.view;
+    goes_left_.resize(size_t{1} << bits);
+    for (int32_t code = 0; code < tree_.input.train.bins.columns[coding.column].codes; ++code) {
+      goes_left_[code] = by_bin[coding.bin_of(code)];
+    }
+    middle = bits == 2   ? by(code_test<2>(column, goes_left_.data()))
+             : bits == 4 ? by(code_test<4>(column, goes_left_.data()))
+             : bits == 8 ? by(code_test<8>(column, goes_left_.data()))
+                         : by(code_test<16>(column, goes_left_.data()));
+  }
   ranges_.resize(node.left + 2);
   ranges_[node.left] = {begin, middle};
   ranges_[node.left + 1] = {middle, end};

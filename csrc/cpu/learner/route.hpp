@@ -26,6 +26,7 @@ class RowPartition {
   Buffer<Entry> buffers_[2];
   std::vector<Range> ranges_;
   std::vector<uint8_t> goes_left_;  // By stored code.
+  std::vector<uint8_t> departs_;    // By row: from the side of a list's default bin. Else zeros.
 };
 
 }  // namespace treemill

@@ -17,6 +17,7 @@ from treemill.train.sets.worker import Worker
 
 _COUNTED_CELLS, _FEWEST_COUNTED, _MOST_COUNTED = 1 << 22, 4096, 1 << 15
 _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 15, 100, 1000
+_MOST_SAMPLE_CELLS = 1 << 22
 
 
 def profile_of(
@@ -38,6 +39,7 @@ def profile_of(
     # Rows that were not trained on are better, since no statistic has seen their labels.
     rows = next(iter(data.valid.values()), data.train)
     sampled = min(max(_SAMPLE_CELLS // features, _FEWEST_SAMPLED), _MOST_SAMPLED)
+    sampled = min(sampled, -(-_MOST_SAMPLE_CELLS // features))
     sample = encoded_rows(data.binning, rows, sampled_rows(rows, sampled))
     all_counts, samples = zip(*gather((counts, sample)), strict=True)
     facts = TrainingFacts(

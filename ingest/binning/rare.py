@@ -1,0 +1,169 @@
+"""Binning features that are nearly always zero, at the cost of their other values."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill import _cpu
+from treemill.collective import Collective
+from treemill.device import CPU, Device, to_host
+from treemill.ingest.binning.binning import Binning, Cuts
+from treemill.ingest.binning.packing import with_lists
+from treemill.ingest.binning.rows import BinMatrix
+from treemill.ingest.binning.survey import Survey
+from treemill.ingest.dataset.dataset import Dataset
+from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
+from treemill.ingest.encoding.column_views import view_matrix
+from treemill.ingest.encoding.features import FeatureViewer
+from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.schema import Feature, Schema
+from treemill.ingest.sources.source import Compressed
+
+_ROWS_AN_ENTRY = 32
+"""A column with fewer stored entries than one in so many rows is quicker as a list."""
+_TRAINED, _SAMPLED = 1, 2  # The backend's RowUse.
+
+Positions = NDArray[np.int64]
+T = TypeVar("T")
+
+
+class RareFeatures:
+    """The features of sparse matrices that get lists, and are never made dense.
+
+    Their cuts and bins are those that the dense matrix gets. There are none unless the work is on
+    the CPU and every set is a SciPy matrix. Each worker of a cluster has such a matrix whole.
+    """
+
+    def __init__(self, dataset: Dataset, device: Device, collective: Collective) -> None:
+        self._dataset, self._collective = dataset, collective
+        sources = [stream.source.compressed() for stream in dataset.streams]
+        self._sources = (
+            {}
+            if device != CPU or None in sources
+            else dict(zip(dataset.streams, filter(None, sources), strict=True))
+        )
+        self._entries: dict[RowStream, _cpu.StoredEntries] = {}
+        self._unbinned = {TRAINING, *dataset.valid}
+        self.is_rare = np.zeros(len(dataset.schema.features), bool)
+        if self._sources:
+            self._choose()
+        self.count = int(self.is_rare.sum())
+
+    def _choose(self) -> None:
+        schema, streams = self._dataset.schema, self._dataset.streams
+        derived = {column.name for column in schema.derived}
+        names = {
+            position: own.name
+            for position, own in enumerate(schema.features)
+            if own.kind == "number" and own.dtype != "null" and own.name not in derived
+        }
+        places = {stream: _places(own, names.values()) for stream, own in self._sources.items()}
+        matrix = self._sources[streams[0]].matrix
+        counts = np.bincount(matrix.indices, minlength=matrix.shape[1])[places[streams[0]]]
+        is_rare = counts * _ROWS_AN_ENTRY < matrix.shape[0]
+        # The passes over dense rows need a column, and take the labels along with it.
+        is_rare[counts.argmax() if names else slice(0)] = False
+        self.is_rare[np.fromiter(names, np.int64)] = is_rare
+        if is_rare.any():
+            self._entries = {
+                s: _stored(own, places[s][is_rare]) for s, own in self._sources.items()
+            }
+
+    def others(self, values: Sequence[T]) -> tuple[T, ...]:
+        """Of a value for each feature, return those of the features that are not rare."""
+        return tuple(values[position] for position in np.flatnonzero(~self.is_rare).tolist())
+
+    def without(self) -> Dataset:
+        """Return the data set of the other features."""
+        schema = self._dataset.schema
+        return replace(self._dataset, schema=replace(schema, features=self.others(schema.features)))
+
+    def among(self, others: Schema) -> Schema:
+        """Return a schema of the other features with the rare ones in their places."""
+        features = list(self._dataset.schema.features)
+        for position, own in zip(np.flatnonzero(~self.is_rare), others.features, strict=True):
+            features[position] = own
+        return replace(others, features=tuple(features))
+
+    def cuts(self, others: Cuts, survey: Survey) -> tuple[Cuts, list[int]]:
+        """Return all features' cuts, and the rare ones that lost bins by rounding to float32."""
+        if not self.count:
+            return others, []
+        stream = self._dataset.streams[0]
+        uses = np.zeros(stream.source.rows, np.uint8)
+        for rows in self._collective.gather(self._rows(stream, TRAINING)):
+            uses[rows] = _TRAINED
+        uses[survey.sampled_rows(self._collective)] *= _SAMPLED
+        joined, counts, merged = self._entries[stream].cuts(uses, survey.max_bin)
+        rare = (joined[a:b] for a, b in pairwise([0, *counts.cumsum(dtype=np.int64).tolist()]))
+        kinds = iter(others), rare
+        cuts = tuple(next(kinds[is_rare]) for is_rare in self.is_rare.tolist())
+        return cuts, np.flatnonzero(self.is_rare)[merged > 0].tolist()
+
+    def bins(self, others: BinMatrix, name: SetName, binning: Binning) -> BinMatrix:
+        """Return all features' bins in one set, whose rows are in the source's order."""
+        if not self.count:
+            return others
+        stream = next(own for own in self._dataset.streams if name in own.sets)
+        places, rows = np.full(stream.source.rows, -1, np.int32), self._rows(stream, name)
+        places[rows] = np.arange(len(rows))
+        cuts, starts = binning.joined_cuts()
+        counts = np.diff(starts)
+        cuts, counts = cuts[np.repeat(self.is_rare, counts)], counts[self.is_rare]
+        starts = np.append(0, counts.cumsum())
+        below_zero = np.diff(np.flatnonzero(cuts < 0).searchsorted(starts))
+        features = np.empty((len(self.is_rare), 4), np.int64)
+        features[~self.is_rare] = others.features
+        codings = ~np.arange(self.count), counts + 2, 0, 1 + below_zero
+        features[self.is_rare] = np.column_stack(np.broadcast_arrays(*codings))
+        lists = self._entries[stream].lists(places, cuts, starts)
+        self._unbinned.remove(name)
+        if self._unbinned.isdisjoint(stream.sets):
+            del self._entries[stream]
+        return with_lists(others, features, *lists)
+
+    def _rows(self, stream: RowStream, name: SetName) -> Positions:
+        """Return the numbers of this worker's rows of a set."""
+
+        def numbers(batch: Batch) -> Positions:
+            rows, mask = np.arange(batch.first_row, batch.stop), batch.masks[name]
+            return rows if mask is None else rows[mask]
+
+        pieces = stream.map_share(numbers, [], self._collective, lambda _: 0)
+        return np.concatenate([np.zeros(0, np.int64), *pieces])
+
+
+def _places(source: Compressed, names: Iterable[str]) -> Positions:
+    return np.fromiter(map(source.positions.__getitem__, names), np.int64)
+
+
+def _stored(source: Compressed, chosen: Positions) -> _cpu.StoredEntries:
+    by_column = source.matrix.tocsc()
+    by_column.sum_duplicates()
+    values = view_matrix(by_column.data)
+    rows, starts = np.asarray(by_column.indices, np.int32), np.asarray(by_column.indptr, np.int64)
+    with values.described() as batch:
+        return CPU.native.StoredEntries(batch, by_column.data, rows, starts, chosen)
+
+
+def thin_cuts(
+    stream: RowStream, features: Sequence[Feature], max_bin: int, collective: Collective
+) -> list[NDArray[np.float32]]:
+    """Read again the dense columns whose sample was nearly all zeros, and cut all their values."""
+    viewer = FeatureViewer(features)
+
+    def others(batch: Batch) -> list[NDArray[np.float32]]:
+        columns, kept = viewer.view(batch.frame), batch.kept(TRAINING)
+        columns = columns if kept is None else columns.keep(kept)
+        lines = (
+            to_host(to_floats(columns.select([i]), columns.device)) for i in range(columns.width)
+        )
+        return [line[abs(line) > 0] for line in lines]
+
+    own = list(stream.map_share(others, viewer.names, collective, lambda _: 0))
+    batches = [batch for worker in collective.gather(own) for batch in worker]
+    return [CPU.native.rare_cuts(np.concatenate(v), max_bin) for v in zip(*batches, strict=True)]

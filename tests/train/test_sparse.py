@@ -1,0 +1,174 @@
+"""A sparse matrix gives its dense form's model."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+import treemill as tm
+from tests.ingest.engine import on_workers
+from tests.train.sweep import OBJECTIVES, assert_same_model, combination
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:No tree has a split", "ignore:Column .* categories", "ignore:Values are missing"
+)
+
+
+def with_rare_columns(rows, seed):
+    """Most numbers become zeros, and 60 more columns repeat a number or a label in a few rows."""
+    rng, x = np.random.default_rng(seed), rows.x.copy()
+    numbers = x[:, : x.shape[1] - len(rows.categories)]
+    copied = np.column_stack([numbers, np.reshape(rows.y, (len(x), -1))])
+    copied = copied[:, rng.integers(-1, copied.shape[1], 60) * (np.arange(60) % 2) - 1]
+    numbers[:, 1:][rng.random(numbers[:, 1:].shape) > 0.02] = 0
+    return np.column_stack([x, np.where(rng.random(copied.shape) < 0.025, copied, 0)])
+
+
+def model_of(run, container, seed, context=None, device="cpu"):
+    def read(rows, **more):
+        x = container(with_rare_columns(rows, seed))
+        roles = {"weight": rows.weight, "offset": rows.offset, "query": rows.query}
+        return tm.Read(x, label=rows.y, categorical=list(rows.categories), **roles, **more)
+
+    settings = dict(run.settings, num_leaves=min(run.settings["num_leaves"], 40))
+    settings["min_data_in_leaf"] = min(settings["min_data_in_leaf"], 5)
+    if "interaction_constraints" in settings:
+        settings["interaction_constraints"] = [range(0, 60, 2), range(1, 40)]
+    if "monotone_constraints" in settings:
+        first = run.train.x.shape[1]
+        settings["monotone_constraints"] = {first + i: i % 3 - 1 for i in range(60)}
+    context = context or tm.Context(requested_device="cpu", threads=1 + seed % 3)
+    valid = {name: read(rows) for name, rows in run.valid.items()}
+    dataset = read(run.train, valid=valid).run_in(context, None)
+    bins = tm.Bin(max_bin=settings.pop("max_bin")).run_in(context, dataset).to(device)
+    return tm.Train(**settings).run_in(
+        tm.Context(collective=context.collective, threads=context.threads), bins
+    ), bins
+
+
+@pytest.mark.parametrize("seed", range(4 * len(OBJECTIVES)))
+def test_sparse_equals_dense_with_random_options(seed):
+    run = combination(seed, most_rows=12_000)
+    model, bins = model_of(run, sparse.csr_array, seed)
+    assert_same_model(model, model_of(run, np.asarray, seed)[0])
+    assert bins.train.bins.is_listed.sum() >= 30
+
+
+def test_the_sweep_splits_on_lists():
+    shares = []
+    for seed in range(len(OBJECTIVES)):
+        model, bins = model_of(combination(seed, most_rows=3000), sparse.csr_array, seed)
+        listed = np.flatnonzero(bins.train.bins.is_listed)
+        shares += np.isin(model.forest.feature[~model.forest.is_leaf], listed).tolist()
+    assert np.mean(shares) > 0.2
+
+
+@pytest.mark.parametrize("seed", range(len(OBJECTIVES)))
+def test_workers_change_nothing(seed):
+    run = combination(seed, most_rows=2000)
+
+    def work(collective):
+        context = tm.Context(
+            collective=collective, requested_device="cpu", threads=1 + collective.rank
+        )
+        return model_of(run, sparse.csr_array, seed, context)[0]
+
+    expected = model_of(run, np.asarray, seed)[0]
+    for model in on_workers(3, work):
+        assert_same_model(model, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(1000, 1004))
+def test_the_gpu_trains_on_bins_that_had_lists(seed):
+    run = combination(seed, most_rows=400)
+    run.settings |= {"num_iterations": 2, "num_leaves": 6}
+    model = model_of(run, sparse.csr_array, seed, device="cuda")[0]
+    assert_same_model(model, model_of(run, np.asarray, seed)[0])
+
+
+@pytest.fixture(scope="module")
+def words():
+    rng = np.random.default_rng(0)
+    x = np.where(
+        rng.random((2000, 150)) < np.geomspace(0.4, 0.001, 150), rng.integers(1, 9, (2000, 150)), 0
+    )
+    return x, (x @ rng.normal(size=150) / 9).astype(np.float32)
+
+
+def trained(x, y, read=(), **settings):
+    stages = tm.Read(x, label=y, **dict(read)), tm.Bin()
+    train = tm.Train(num_iterations=5, num_leaves=12, min_data_in_leaf=5, **settings)
+    return tm.Pipeline(*stages, train).run(device="cpu")
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize(
+    ("read", "settings"),
+    [
+        ({}, {}),
+        ({"features": list(range(140, 1, -1)), "categorical": [5, 139]}, {}),
+        ({"categorical": [1]}, {"category_statistics": True}),
+    ],
+)
+def test_predictions_and_shap_values_are_the_dense_ones(words, classes, read, settings):
+    x, y = words
+    kind = {"objective": "multiclass"} if classes else {}
+    model = trained(
+        sparse.csr_array(x), y.round().clip(-1, 1) if classes else y, read, **settings, **kind
+    )
+    for rows in (x[:300], x[:1], x[:0]):
+        given = sparse.coo_matrix(rows)
+        assert_array_equal(model.predict(given), model.predict(rows))
+        assert_array_equal(model.leaf_indices(given), model.leaf_indices(rows))
+        assert_array_equal(model.explain(given).toarray(), model.explain(rows))
+    pairs = model.explain(sparse.csr_array(x[:9]), interactions=True)
+    assert_array_equal(pairs.toarray(), model.explain(x[:9], interactions=True))
+
+
+def test_scoring_keeps_its_offsets_and_its_errors(words):
+    x, y = words
+    model = trained(x, y, {"categorical": [149]})
+    given = sparse.lil_array(x)
+    assert_array_equal(model.predict(given, offset=y), model.predict(x, offset=y))
+    assert_array_equal(model.predict(given, offset="f9"), model.predict(x, offset="f9"))
+    with pytest.raises(tm.DataError, match="has 149 columns, but training had 150"):
+        model.predict(given[:, 1:])
+    given[0, 149] = 77
+    with pytest.raises(tm.DataError, match="'f149' holds 77"):
+        model.predict(given, unseen="error")
+
+
+def test_a_model_of_named_columns_takes_a_sparse_matrix_by_position(words):
+    x, y = words
+    model = trained({f"f{149 - i}": column for i, column in enumerate(x.T)}, y)
+    assert_array_equal(model.predict(sparse.csr_array(x)), model.predict(x))
+
+
+def test_folds_continuing_and_tune_give_the_dense_models(words):
+    x, y = words
+
+    def models(rows):
+        read, train = tm.Read(rows, label=y), tm.Train(num_iterations=4, min_data_in_leaf=5)
+        folded = tm.Pipeline(read, tm.Split(folds=3), tm.Bin(), train).run(device="cpu")
+        more = tm.Train(init_model=folded, num_iterations=2)
+        longer = tm.Pipeline(read, tm.Bin(like=folded), more).run(device="cpu")
+        tuned = tm.Pipeline(read, tm.Tune(trials=3, num_iterations=10)).run(device="cpu")
+        return folded, longer, tuned
+
+    for model, expected in zip(models(sparse.csr_array(x)), models(x), strict=True):
+        assert_same_model(model, expected)
+        assert_array_equal(model.profile.counts, expected.profile.counts)
+
+
+def test_a_matrix_without_entries_gives_a_constant():
+    model = trained(sparse.csr_array((100, 50)), np.arange(100))
+    assert_array_equal(model.predict(sparse.csr_array((2, 50))), [49.5, 49.5])
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_an_estimator_gives_sparse_contributions(words, classes):
+    x, y = words
+    fitted = tm.TreemillClassifier(n_estimators=3).fit(sparse.csc_array(x), y.round() % classes)
+    values = fitted.predict(sparse.csr_array(x), pred_contrib=True)
+    assert_array_equal(values.toarray(), fitted.predict(x, pred_contrib=True))

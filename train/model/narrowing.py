@@ -1,0 +1,76 @@
+"""Scoring a sparse matrix by only those of its columns that the trees split."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treemill.ingest.sources.foreign_columns import library_of
+from treemill.train.model.contents import ModelContents
+
+
+@dataclass(frozen=True)
+class NarrowModel:
+    """A model without the features that cannot change a prediction or raise an error."""
+
+    model: ModelContents
+    """It takes a matrix of `columns`."""
+    features: NDArray[np.int64]
+    """Where the whole model has its features."""
+    columns: NDArray[np.int64]
+    """Where a matrix of `width` columns has them."""
+    width: int
+
+    @classmethod
+    def of(cls, whole: ModelContents) -> Self | None:
+        """Return None if the model has columns that are computed from others."""
+        schema, forest = whole.schema, whole.forest
+        if schema.derived or schema.nested or whole.statistics:
+            return None
+        split = forest.feature[~forest.is_leaf].astype(np.int64)
+        kept = np.union1d(split, [0, *schema.category_counts])
+        features = tuple(schema.features[position] for position in kept.tolist())
+        model = replace(
+            whole,
+            schema=replace(schema, features=features, matrix_columns=None),
+            cuts=tuple(whole.cuts[position] for position in kept.tolist()),
+            forest=replace(
+                forest,
+                feature=np.where(forest.is_leaf, -1, kept.searchsorted(forest.feature)).astype(
+                    np.int32
+                ),
+            ),
+            profile=None,
+        )
+        if schema.matrix_columns is None:
+            return cls(model, kept, kept, len(schema.features))
+        columns = np.array([int(own.name.removeprefix("f")) for own in features])
+        return cls(model, kept, columns, schema.matrix_columns)
+
+
+def is_sparse(data: object) -> bool:
+    """Say whether `data` is a SciPy matrix."""
+    return library_of(data) == "scipy" and hasattr(data, "tocsr") and getattr(data, "ndim", 0) == 2
+
+
+def sparse_values(
+    values: NDArray[np.float32], features: NDArray[np.int64], count: int, axes: int
+) -> Any:
+    """Return the SHAP values of some of `count` features as a SciPy array for all of them.
+
+    The last `axes` axes of `values` are those `features` and then the bias.
+    """
+    from scipy import sparse
+
+    places, lead = np.append(features, count), values.shape[:-axes]
+    shape = (*lead, *[count + 1] * axes)
+    if len(shape) == 2:
+        own = sparse.csr_array(values)
+        return sparse.csr_array(
+            (own.data, places.astype(own.indices.dtype)[own.indices], own.indptr), shape
+        )
+    where = np.nonzero(values)
+    return sparse.coo_array(
+        (values[where], (*where[:-axes], *map(places.take, where[-axes:]))), shape
+    )
