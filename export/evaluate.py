@@ -31,9 +31,9 @@ from treemill.train.model.model import Model, load
 from treemill.train.model.prediction import Predictor
 from treemill.train.model.review.measuring import Yardstick, review
 from treemill.train.model.review.selection import Selection
-from treemill.train.objectives.table import metric_kind
+from treemill.train.objectives.table import fitting_kinds, metric_kind
 from treemill.train.sets.user_functions import function_name
-from treemill.train.settings import OneOrMore
+from treemill.train.settings import OneOrMore, TrainSettings
 from treemill.version import __version__
 
 Limit = Annotated[float, Field(allow_inf_nan=False)]
@@ -101,12 +101,15 @@ class Evaluate(Stage):
     def _bundled_model(cls, baseline: Any) -> Any:
         return baseline.model if isinstance(baseline, Bundle) else baseline
 
+    def _built_in_metrics(self) -> list[str]:
+        own = {function_name(metric) for metric in self.metric or () if callable(metric)}
+        asked = (*(self.metric or ()), *(self.require.keys() - own))
+        return [name for name in asked if isinstance(name, str)]
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        own = {function_name(metric) for metric in self.metric or () if callable(metric)}
-        for name in (*(self.metric or ()), *(self.require.keys() - own)):
-            if isinstance(name, str):
-                metric_kind(name)
+        for name in self._built_in_metrics():
+            metric_kind(name)
         if "ndcg" in self.require:
             raise ValueError("require needs the depth of 'ndcg', as in 'ndcg@10'")
         if self.tolerance and self.baseline is None:
@@ -141,6 +144,16 @@ class Evaluate(Stage):
 
     def input_fault(self, given: type) -> str | None:
         return model_fault(self, self.model, is_given_one=given is not type(None))
+
+    def origin_fault(self, origin: Stage) -> str | None:
+        if not isinstance(origin, TrainSettings):
+            return None
+        names = {name: name for name in self._built_in_metrics()}
+        try:
+            fitting_kinds(names, origin.objective_name, origin.make_objective().model_link)
+        except ValueError as error:
+            return f"Evaluate: {error}."
+        return None
 
     def check_ahead(self, schema: Schema | None, context: Context) -> Schema | None:
         if as_paths(self.source) and schema:  # Anything else may be readable only once.

@@ -61,6 +61,16 @@ class Split(Stage):
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     """Decides which rows or groups are drawn."""
 
+    @field_validator("where", mode="before")
+    @classmethod
+    def _several(cls, where: Any) -> Any:
+        if isinstance(where, list | tuple) and not 2 <= len(where) <= MOST_FOLDS:
+            raise ValueError(
+                f"a list has the conditions of 2 to {MOST_FOLDS:,} folds. For a hold-out, give one "
+                "condition without a list"
+            )
+        return where
+
     @field_validator("gap", mode="before")
     @classmethod
     def _duration(cls, gap: Any) -> Any:

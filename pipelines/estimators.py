@@ -78,7 +78,7 @@ class _Estimator(PickledByExportedName, Fitted):
             binning, stage = self._stages(self._stage_settings(objective, options), given)
             source = self._features(train["source"], reset=True)
             read = Read(
-                source=source,
+                source=options.named(source),
                 **per_row(train),
                 categorical=self._categorical(options),
                 valid=self._held_out(valid, options.validation_sets(train["source"])),

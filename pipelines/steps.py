@@ -98,7 +98,10 @@ def _fault(stage: Stage, steps: list[Step], inputs: tuple[int, ...]) -> str | No
         gives = (steps[end].stage.gives for end in before.inputs)
         if fault := stage.branches_fault(dict(zip(before.stage.branches, gives, strict=True))):
             return fault
-    if stage.is_gate() and (origin := _origin(steps, inputs)):
+    origin = _origin(steps, inputs)
+    if origin and (fault := stage.origin_fault(steps[origin[0]].stage)):
+        return fault
+    if stage.is_gate() and origin:
         for step in steps:
             if step.stage.replaced_folders() and _origin(steps, step.inputs) == origin:
                 gate, writer = type(stage).__name__, type(step.stage).__name__

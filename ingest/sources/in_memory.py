@@ -69,11 +69,11 @@ class SparseSource(DenseSource):
 
     most_columns = MOST_SPARSE_COLUMNS
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Any, names: Sequence[str] = ()) -> None:
         check_width(values.shape[1], "The matrix", self.most_columns)
         with device_of(getattr(values, "data", None)).current():
             self.csr = values.tocsr()
-        super().__init__(self.csr)
+        super().__init__(self.csr, names)
         self.device = device_of(self.csr.data)
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:

@@ -21,31 +21,31 @@ class BoosterView:
     """The few members of `lightgbm.Booster` that scripts reach through an estimator."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self.best_iteration = model, model.rounds
+        self.model_, self.best_iteration = model, model.rounds
 
     def feature_name(self) -> list[str]:
         """Return the features' names."""
-        return self._model.schema.names
+        return self.model_.schema.names
 
     def feature_importance(self, importance_type: Literal["split", "gain"] = "split") -> Any:
         """Return each feature's number of splits, or its total gain."""
-        return np.array(list(self._model.feature_importance(importance_type).values()))
+        return np.array(list(self.model_.feature_importance(importance_type).values()))
 
     def predict(
         self, data: Any, *, raw_score: bool = False, num_iteration: int | None = None
     ) -> Array:
         """Return what `Model.predict` does."""
-        return self._model.predict(
-            data, raw=raw_score, rounds=_rounds_within(self._model, num_iteration)
+        return self.model_.predict(
+            data, raw=raw_score, rounds=_rounds_within(self.model_, num_iteration)
         )
 
     def num_trees(self) -> int:
         """Return how many trees the model has."""
-        return self._model.forest.trees
+        return self.model_.forest.trees
 
     def save_model(self, filename: FilePath, num_iteration: int | None = None) -> None:
         """Write LightGBM's text, of all rounds or of the first."""
-        model = self._model.first_rounds(_rounds_within(self._model, num_iteration))
+        model = self.model_.first_rounds(_rounds_within(self.model_, num_iteration))
         if recoded := _recoded_columns(model):
             warn(
                 f"The file takes {first_few(recoded)} as treemill's codes, so LightGBM scores it "

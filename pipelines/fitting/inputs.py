@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from treemill.device import CUDA, device_of, to_host
 from treemill.errors import ConfigError, DataError, TreemillError
+from treemill.ingest.sources.in_memory import DenseSource, SparseSource
+from treemill.train.model.model import load
 
 RowSet = dict[str, Any]
 """The source, label, weight, query and offset of a `Read`."""
@@ -108,7 +112,9 @@ class FitOptions:
     eval_group: Any = None
     eval_metric: Any = None
     eval_at: Any = None
+    feature_name: Any = "auto"
     categorical_feature: Any = "auto"
+    init_model: Any = None
     callbacks: Any = None
     early_stopping_rounds: Any = None
     verbose: Any = None
@@ -122,6 +128,30 @@ class FitOptions:
                 f"{', '.join(cls.__dataclass_fields__)}; the stages can do more."
             )
         return cls(**options)
+
+    def named(self, rows: Any) -> Any:
+        """Return a matrix with its columns called `feature_name`. A frame must have those names."""
+        if self.feature_name is None or isinstance(self.feature_name, str):
+            if self.feature_name not in (None, "auto"):
+                raise ConfigError("feature_name must be a list of names, or 'auto'.")
+            return rows
+        names = list(map(str, self.feature_name))
+        if hasattr(rows, "columns"):
+            if names != list(map(str, getattr(rows, "column_names", rows.columns))):
+                raise ConfigError("feature_name differs from X's columns; rename those instead.")
+            return rows
+        if not len(set(names)) == len(names) == rows.shape[1]:
+            raise ConfigError(f"feature_name needs {rows.shape[1]} names, all different.")
+        return SparseSource(rows, names) if hasattr(rows, "tocsr") else DenseSource(rows, names)
+
+    def initial_model(self) -> Any:
+        """Return `init_model` as `Train` takes it, if it is an estimator or a booster."""
+        booster = getattr(self.init_model, "booster_", self.init_model)
+        if not hasattr(booster, "model_to_string"):
+            return getattr(booster, "model_", booster)
+        with TemporaryDirectory() as folder:
+            booster.save_model(file := Path(folder, "init_model.txt"))
+            return load(file)
 
     def validation_sets(self, training: Any) -> dict[str, RowSet]:
         """Return the sets by name, led by the last that is not `training`: stopping watches it."""

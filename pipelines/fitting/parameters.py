@@ -119,6 +119,8 @@ def _add_options(done: Translation, options: FitOptions) -> None:
         loss = OBJECTIVES[objective].loss if objective in OBJECTIVES else None
         own = settings.get("metric", [loss.name] if loss else [])
         settings["metric"] = list(dict.fromkeys([*asked, *own]))
+    if options.init_model is not None:
+        settings["init_model"] = options.initial_model()
     if options.eval_at is not None:
         settings["eval_at"] = options.eval_at
     if options.early_stopping_rounds is not None:

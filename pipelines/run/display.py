@@ -93,7 +93,7 @@ class _Lines:
             case Progress(title, done, total, status):
                 if time.monotonic() - self._logged > _LOG_SECONDS:
                     self._logged = time.monotonic()
-                    log.info("%s: %d of %s %s", title, done, total or "?", status)
+                    log.info("%s: %d of %s%s", title, done, total or "?", status and f", {status}")
 
 
 class _Bars(bars.Progress):

@@ -139,6 +139,10 @@ class Stage(PickledByExportedName, BaseModel):
         """Say what, if anything, is wrong with an input of type `given`, which `takes` allows."""
         return None
 
+    def origin_fault(self, origin: "Stage") -> str | None:
+        """Likewise, given the stage that makes the input, whichever others hand it on."""
+        return None
+
     def branches_fault(self, gives: Mapping[str, type]) -> str | None:
         """Likewise after a `Branch`, given the type that each of its lists gives."""
         return None

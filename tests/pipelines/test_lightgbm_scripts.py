@@ -5,6 +5,7 @@ import pickle
 import lightgbm
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, train_test_split
@@ -149,3 +150,37 @@ def test_a_saved_booster_warns_if_lightgbm_would_misread_its_categories(tmp_path
     np.testing.assert_allclose(
         fitted.booster_.predict(x, num_iteration=1) + later, fitted.predict(x), 1e-6
     )
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
+def test_feature_name_names_a_matrix_for_the_other_options(container):
+    x = np.random.default_rng(0).integers(0, 9, (400, 3))
+    y, rows = x[:, 1] % 2, container(x)
+    named = tm.TreemillClassifier(n_estimators=3).fit(
+        rows, y, feature_name=np.array(["a", "b", "c"]), categorical_feature=["b"], eval_set=(x, y)
+    )
+    plain = tm.TreemillClassifier(n_estimators=3).fit(x, y, categorical_feature=[1])
+    assert named.feature_name_ == ["a", "b", "c"]
+    np.testing.assert_array_equal(named.predict_proba(rows), plain.predict_proba(x))
+    for names in (["a", "b"], ["a", "a", "b"], "abc"):
+        with pytest.raises(ValueError, match="feature_name"):
+            named.fit(rows, y, feature_name=names)
+
+
+def test_feature_name_may_repeat_a_frames_names_but_not_change_them():
+    model = tm.TreemillClassifier(n_estimators=1).fit(ROWS, Y, feature_name=ROWS.columns)
+    assert model.feature_name_ == list(ROWS)
+    with pytest.raises(ValueError, match="differs from X's columns"):
+        model.fit(ROWS, Y, feature_name=ROWS.columns[::-1])
+
+
+@pytest.mark.parametrize("kind", [tm.TreemillRegressor, lightgbm.LGBMRegressor])
+def test_fit_continues_an_estimator_its_booster_or_its_file(kind, tmp_path):
+    x = np.random.default_rng(0).normal(size=(400, 3)).astype(np.float32)
+    first = kind(n_estimators=3, verbose=-1).fit(x, x[:, 0])
+    first.booster_.save_model(tmp_path / "first.txt")
+    for start in (first, first.booster_, tmp_path / "first.txt"):
+        more = tm.TreemillRegressor(n_estimators=2).fit(x, x[:, 0], init_model=start)
+        assert more.n_estimators_ == 5
+        np.testing.assert_allclose(more.predict(x, num_iteration=3), first.predict(x), atol=1e-6)
+        assert more.score(x, x[:, 0]) > first.score(x, x[:, 0])

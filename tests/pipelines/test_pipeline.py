@@ -144,3 +144,10 @@ def test_a_stage_and_a_pipeline_refuse_the_threads_that_predict_does(data, threa
     for run in (read.run, tm.Pipeline(read).run):
         with pytest.raises(tm.ConfigError, match=f"threads is {threads}"):
             run(threads=threads)
+
+
+@pytest.mark.parametrize("trainer", [[tm.Bin(), tm.Train()], [tm.Tune(), tm.Evaluate("a/")]])
+@pytest.mark.parametrize("asked", [{"metric": "multi_logloss"}, {"require": {"cox": 1}}])
+def test_a_metric_that_cannot_judge_the_objective_is_refused_before_training(trainer, asked):
+    with pytest.raises(tm.ConfigError, match="cannot judge 'regression'"):
+        tm.Pipeline(tm.Read("a/", label="y"), *trainer, tm.Evaluate("b/", **asked))
