@@ -83,7 +83,7 @@ oldest: $(VENV)/group-release
 install: $(BUILT)
 
 clean:
-	rm -rf $(VENV) build dist examples/out
+	rm -rf $(VENV) build dist examples/out examples/tables
 
 $(VENV)/ready:
 	$(if $(PYTHON),,$(error treemill needs Python 3.11 or newer; name one with PYTHON=path))

@@ -2,4 +2,4 @@
 stages:
   - read: {source: flights/, label: late, valid: 0.1}
   - tune: {objective: binary, trials: 3, max_trees: 300}
-  - export: {path: out/}
+  - export: {path: out/flights/}

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import treemill as tm
 
 here = Path(__file__).parent
-model = tm.load(here / "out" / "model.treemill")
+model = tm.load(here / "out" / "flights")
 flights = pq.read_table(here / "flights").slice(0, 5)
 
 print("Chance of arriving late:", model.predict(flights))

@@ -33,9 +33,14 @@ def has(needs):
     return all(not cuda_obstacle() if name == "gpu" else find_spec(name) for name in names)
 
 
+def copy_examples(folder):
+    written = shutil.ignore_patterns("out", "tables")
+    return shutil.copytree(ROOT / "examples", folder / "examples", ignore=written)
+
+
 def run_examples(page, folder, monkeypatch):
     """Run the page's Python, and load its pipelines."""
-    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("out"))
+    copy_examples(folder)
     shutil.copytree(ROOT / "examples/flights", folder / "flights")
     monkeypatch.chdir(folder)
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -25,6 +25,17 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@each(PAGES)
+def test_links_lead_to_headings(page):
+    links = re.findall(r"\]\(([^):#]*)#([^)]*)\)", BLOCK.sub("", page.read_text()))
+    assert [(to, at) for to, at in links if at not in anchors(page.parent / (to or page))] == []
+
+
 def test_the_parameter_reference_is_current():
     page = generate_parameters.PAGE.read_text(encoding="utf-8")
     assert page == generate_parameters.render(), "run `make docs`"

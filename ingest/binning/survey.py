@@ -150,7 +150,7 @@ def _cuts_between(keys: NDArray[np.uint32], sizes: NDArray[np.int64]) -> list[ND
     return [between[start : max(start, end - 1)] for start, end in bounds]
 
 
-class _Rows(NamedTuple):
+class _ReservedRows(NamedTuple):
     numbers: NDArray[np.int64]
     values: NDArray[np.float32]
 
@@ -180,14 +180,14 @@ class _Reserve:
             self._numbers.append(to_host(rows) + first_row)
             self._values.append(to_host(to_floats(columns.keep(rows), place)))
 
-    def gather(self, collective: Collective) -> _Rows | None:
+    def gather(self, collective: Collective) -> _ReservedRows | None:
         """Return every worker's rows, or None if the first sample has enough."""
         total = sum(collective.gather(self._count))
         if total >= self._limit:
             return None
         self._thin(total)
         own = np.concatenate(self._numbers), np.concatenate(self._values)
-        return _Rows(*map(np.concatenate, zip(*collective.gather(own), strict=True)))
+        return _ReservedRows(*map(np.concatenate, zip(*collective.gather(own), strict=True)))
 
     def _thin(self, count: int) -> None:
         while count * self._fraction > 2 * _RESERVE_ROWS:
