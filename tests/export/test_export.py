@@ -202,6 +202,6 @@ def test_the_manuals_copy_of_a_read_only_repository_can_be_opened_for_writing(tm
     tm.Export(tmp_path / "out", formats="triton").run(random_model("binary"), device="cpu")
     original, copy = (tmp_path / f"{top}/model/1/checkpoint.tl" for top in ("out/triton", "served"))
     original.chmod(0o444)
-    (command,) = re.findall(r"^(cp .*) &&", (ROOT / "docs/serving.md").read_text(), re.M)
+    (command,) = re.findall(r"^(cp .*) &&", (ROOT / "docs/triton.md").read_text(), re.M)
     subprocess.run(command.split(), cwd=tmp_path, check=True)
     assert copy.stat().st_mode & 0o200 and copy.read_bytes() == original.read_bytes()

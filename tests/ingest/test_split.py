@@ -174,6 +174,7 @@ def test_workers_and_devices_change_no_fold(device, split, read):
         ({"folds": 5, "time": "week"}, "5 different time"),
         ({"folds": 6, "by": "week"}, "Fold 5 of Split has no rows to validate on"),
         ({"where": "day > 99"}, "no rows to validate on. Check the condition 'day > 99'"),
+        ({"where": ["day > 20"]}, "give one condition without a list"),
         ({"where": "day + 1"}, "Write a condition"),
         ({"where": ["day > 20", "day > 25"]}, "earlier condition are true of row"),
         ({"where": ["week = 3", "week = 2"], "time": "day"}, "in the order of 'day'"),

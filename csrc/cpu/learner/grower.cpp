@@ -15,7 +15,6 @@
 namespace treemill {
 namespace {
 
-constexpr size_t kMostSummedCells = 8 << 20;
 constexpr int32_t kFewRows = 1 << 17;  // Threads gain little by sharing a tree of up to so many.
 
 struct Later {

@@ -14,7 +14,6 @@ namespace {
 constexpr int64_t kMostShardEntries = 1 << 30;  // With one feature more, they still fit 32 bits.
 constexpr int64_t kLeastShardEntries = 1 << 12;
 constexpr int64_t kShardsAThread = 2;
-constexpr int64_t kMostSummedCells = 8 << 20;
 
 }  // namespace
 
@@ -141,8 +140,7 @@ void ListedFinder::build(std::span<const Entry> entries, int32_t node) {
     for (const uint32_t cell : cells) shard.line_of_cell[cell] = 0;
   });
   for (size_t first = 0; first < size; first += kMostSummedCells) {
-    tree_.all_reduce(Combine::kSum, &built_[first],
-                     lesser<int64_t>(size - first, kMostSummedCells));
+    tree_.all_reduce(Combine::kSum, &built_[first], lesser<size_t>(size - first, kMostSummedCells));
   }
 }
 

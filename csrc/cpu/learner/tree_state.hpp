@@ -8,6 +8,8 @@
 
 namespace treemill {
 
+constexpr size_t kMostSummedCells = 8 << 20;  // In one exchange between workers.
+
 // One line of cells for each plane, then one of counts.
 using Histogram = std::vector<int64_t>;
 
