@@ -1,146 +1,92 @@
-// A few rows of Python's own values. Each cell is read through the view or the dictionary that
-// would read its whole column.
-#include <cmath>
-#include <optional>
-
-#include "common/binning/dictionary.hpp"
-#include "python/records.hpp"
+// Encoding a few rows of Python's own values, and scoring one.
+#include "common/predict/predictor.hpp"
+#include "python/brief_release.hpp"
+#include "python/cell_reader.hpp"
 
 namespace treemill {
 namespace {
 
-using Encoded = std::optional<py::array_t<float>>;
-using Cell = std::optional<float>;  // Nothing for a value that is left to the columns' reader.
+using MaybeFloats = std::optional<py::array_t<float>>;
 
-class CellReader {
+template <class Read>
+MaybeFloats each_row(const CellReader& reader, py::ssize_t rows, const Read& read) {
+  py::array_t<float> matrix({rows, py::ssize_t(reader.width())});
+  for (py::ssize_t row = 0; row < rows; ++row) {
+    if (!read(row, matrix.mutable_data() + row * reader.width())) return {};
+  }
+  return matrix;
+}
+
+MaybeFloats read_rows(const CellReader& reader, const py::typing::List<py::object>& rows) {
+  return each_row(reader, rows.size(), [&](py::ssize_t row, float* out) {
+    return reader.read_dict(py::object(rows[row]), out);
+  });
+}
+
+MaybeFloats read_matrix(const CellReader& reader, const py::array& matrix) {
+  return each_row(reader, matrix.shape(0),
+                  [&](py::ssize_t row, float* out) { return reader.read_line(matrix, row, out); });
+}
+
+// Threads that share a model take turns at whatever needs the GIL, so this does all else without
+// it.
+class RowScorer {
  public:
-  // `views` has two for each feature: for an int64 and for a float64, or with null storage if the
-  // model never reads it. A feature with `ticks` takes the int64 that they make of its values.
-  CellReader(std::vector<py::str> names, const HostArray<uint8_t>& views,
-             const std::vector<std::optional<Dictionary*>>& dictionaries,
-             std::vector<py::object> ticks, bool refuses_unseen)
-      : refuses_unseen_(refuses_unseen),
-        numpy_float_(py::module_::import("numpy").attr("floating")) {
-    const std::vector<ColumnView> pairs = from_numpy<ColumnView>(views);
-    const size_t width = names.size();
-    require(pairs.size() == 2 * width && dictionaries.size() == width && ticks.size() == width);
-    for (size_t i = 0; i < width; ++i) {
-      rules_.push_back(
-          {names[i], pairs[2 * i], pairs[2 * i + 1], dictionaries[i].value_or(nullptr), ticks[i]});
+  RowScorer(const Predictor& predictor, const CellReader& reader, int32_t trees, int32_t outputs,
+            const std::string& link)
+      : predictor_(predictor),
+        reader_(reader),
+        trees_(trees),
+        outputs_(outputs),
+        link_(Link(position_of(link, kLinkNames))) {}
+
+  // Takes a dict, or a matrix of one row.
+  MaybeFloats score_cells(py::handle cells) const {
+    std::vector<float> row(reader_.width());
+    if (py::isinstance<py::array>(cells)) {
+      const auto matrix = py::reinterpret_borrow<py::array>(cells);
+      if (matrix.shape(0) != 1 || !reader_.read_line(matrix, 0, row.data())) return {};
+    } else if (!reader_.read_dict(cells, row.data())) {
+      return {};
     }
+    return score_encoded({row.data(), int64_t(row.size())});
   }
 
-  Encoded read_rows(const py::typing::List<py::object>& rows) const {
-    return each_cell(rows.size(), [&](py::ssize_t row, size_t column) -> Cell {
-      const py::object cells = rows[row];
-      if (!PyDict_CheckExact(cells.ptr())) return {};
-      PyObject* const value = PyDict_GetItem(cells.ptr(), rules_[column].name.ptr());
-      return value ? read(rules_[column], py::reinterpret_borrow<py::object>(value)) : Cell{};
-    });
-  }
-
-  Encoded read_matrix(const py::array& matrix) const {
-    require(matrix.ndim() == 2 && size_t(matrix.shape(1)) == rules_.size());
-    const bool is_single = py::isinstance<py::array_t<float>>(matrix);
-    if (!is_single && !py::isinstance<py::array_t<double>>(matrix)) return {};
-    const auto first = static_cast<const uint8_t*>(matrix.data());
-    const py::ssize_t down = matrix.strides(0), across = matrix.strides(1);
-    return each_cell(matrix.shape(0), [&](py::ssize_t row, py::ssize_t column) {
-      const uint8_t* const at = first + row * down + column * across;
-      return read_real(rules_[column], is_single ? load<float>(at) : load<double>(at));
-    });
+  py::array_t<float> score_encoded(Span<const float> row) const {
+    auto result = outputs_ == 1 ? py::array_t<float>(1) : py::array_t<float>({1, outputs_});
+    const Span<float> scores{result.mutable_data(), outputs_};
+    {
+      const BriefRelease released;
+      predictor_.score(row, 0, trees_, scores);
+      apply_link(link_, scores, outputs_);
+    }
+    return result;
   }
 
  private:
-  struct Rule {
-    py::str name;
-    ColumnView whole, real;
-    const Dictionary* dictionary;
-    py::object ticks;
-
-    bool is_unused() const { return real.storage == Storage::kNull; }
-    bool takes_numbers() const { return !dictionary && ticks.is_none(); }
-  };
-
-  template <class Read>
-  Encoded each_cell(py::ssize_t rows, const Read& read_cell) const {
-    py::array_t<float> matrix({rows, py::ssize_t(rules_.size())});
-    float* out = matrix.mutable_data();
-    for (py::ssize_t row = 0; row < rows; ++row) {
-      for (size_t column = 0; column < rules_.size(); ++column) {
-        const Cell cell = read_cell(row, column);
-        if (!cell) return {};
-        *out++ = *cell;
-      }
-    }
-    return matrix;
-  }
-
-  Cell read(const Rule& rule, const py::object& value) const {
-    PyObject* const raw = value.ptr();
-    if (value.is_none()) return kMissing;
-    if (PyFloat_Check(raw)) return read_real(rule, PyFloat_AS_DOUBLE(raw));
-    if (!rule.ticks.is_none()) return read_whole(rule, rule.ticks(value));
-    if (PyUnicode_Check(raw)) return read_text(rule, raw);
-    if (rule.dictionary) return {};
-    if (PyLong_Check(raw) || !py::isinstance(value, numpy_float_)) return read_whole(rule, value);
-    return read_real(rule, value.cast<double>());
-  }
-
-  Cell read_text(const Rule& rule, PyObject* text) const {
-    Py_ssize_t size;
-    const char* const bytes = PyUnicode_AsUTF8AndSize(text, &size);
-    if (!bytes) return declined();
-    if (!rule.dictionary) return rule.is_unused() ? Cell(kMissing) : Cell{};
-    const int32_t code = rule.dictionary->find({bytes, size_t(size)});
-    return checked(rule, code < 0 ? kMissing : float(code));
-  }
-
-  Cell read_whole(const Rule& rule, const py::object& value) const {
-    const int64_t whole = PyLong_AsLongLong(value.ptr());
-    if (whole == -1 && PyErr_Occurred()) return declined();
-    return through(rule, rule.whole, &whole);
-  }
-
-  Cell read_real(const Rule& rule, double real) const {
-    if (std::isnan(real)) return kMissing;
-    if (!rule.takes_numbers()) return {};
-    // As in a column, a category that is no whole number is matched as a float32.
-    if (rule.real.reading == Reading::kCategory && std::floor(real) < real) real = float(real);
-    return through(rule, rule.real, &real);
-  }
-
-  Cell through(const Rule& rule, ColumnView view, const void* cell) const {
-    view.address = static_cast<const uint8_t*>(cell);
-    return checked(rule, view.value(0));
-  }
-
-  // Of a value that was present.
-  Cell checked(const Rule& rule, float encoded) const {
-    return refuses_unseen_ && std::isnan(encoded) && !rule.is_unused() ? Cell{} : encoded;
-  }
-
-  static Cell declined() {
-    PyErr_Clear();
-    return {};
-  }
-
-  std::vector<Rule> rules_;
-  bool refuses_unseen_;
-  py::object numpy_float_;
+  const Predictor& predictor_;
+  const CellReader& reader_;
+  int32_t trees_, outputs_;
+  Link link_;
 };
 
 }  // namespace
 
 void bind_cells(py::module_& module) {
   py::class_<CellReader>(module, "CellReader", py::module_local())
-      .def(
-          py::init<std::vector<py::str>, const HostArray<uint8_t>&,
-                   const std::vector<std::optional<Dictionary*>>&, std::vector<py::object>, bool>(),
-          "names"_a, "views"_a, "dictionaries"_a, "ticks"_a, "refuses_unseen"_a,
-          py::keep_alive<1, 4>())
-      .def("read_rows", &CellReader::read_rows, "rows"_a)
-      .def("read_matrix", &CellReader::read_matrix, "matrix"_a);
+      .def(py::init<std::vector<py::str>, const HostArray<uint8_t>&,
+                    const std::vector<std::optional<Dictionary*>>&, std::vector<py::object>, bool,
+                    bool>(),
+           "names"_a, "views"_a, "dictionaries"_a, "ticks"_a, "refuses_unseen"_a,
+           "takes_matrices"_a, py::keep_alive<1, 4>())
+      .def("read_rows", &read_rows, "rows"_a)
+      .def("read_matrix", &read_matrix, "matrix"_a);
+  py::class_<RowScorer>(module, "RowScorer", py::module_local())
+      .def(py::init<const Predictor&, const CellReader&, int32_t, int32_t, const std::string&>(),
+           "predictor"_a, "reader"_a, "trees"_a, "outputs"_a, "link"_a, py::keep_alive<1, 2>(),
+           py::keep_alive<1, 3>())
+      .def("score_cells", &RowScorer::score_cells, "cells"_a)
+      .def("score_encoded", &RowScorer::score_encoded, "row"_a);
 }
 
 }  // namespace treemill

@@ -7,7 +7,6 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
   treemill::bind_backend(module);
 
   treemill::bind_arrow(module);
-  treemill::bind_cells(module);
   treemill::bind_binning(module);
   treemill::bind_entries(module);
   treemill::bind_statistics(module);
@@ -18,4 +17,5 @@ PYBIND11_MODULE(TREEMILL_MODULE, module) {
   treemill::bind_grower(module);
 
   treemill::bind_predict(module);
+  treemill::bind_cells(module);
 }

@@ -55,12 +55,13 @@ class Encoder:
 
     def encode_few(self, data: Any) -> Array | None:
         """Do as `encode` does for a few rows on the host; None if `data` needs `encode` itself."""
-        if self._few_rows is None or (matrix := self._few_rows.encode(data)) is None:
+        if self.few_rows is None or (matrix := self.few_rows.encode(data)) is None:
             return None
         return self._statistics.append(matrix) if self._statistics else matrix
 
     @cached_property
-    def _few_rows(self) -> FewRowsEncoder | None:
+    def few_rows(self) -> FewRowsEncoder | None:
+        """What encodes the features of a few rows, unless some must be derived."""
         if self.schema.derived:  # Polars computes those, from columns.
             return None
         return FewRowsEncoder(self.schema, self._viewer, self._unseen, self.takes_matrices)

@@ -45,15 +45,16 @@ class FewRowsEncoder:
     ) -> None:
         rules = viewer.cell_rules()
         self._views = join([rule.views for rule in rules])  # They keep the lookups alive.
-        self._names, self._takes_matrices = schema.names, takes_matrices
+        self._names = schema.names
         self._nested = NestedRows(schema.nested)
         self._has_times = any(rule.ticks for rule in rules)
-        self._reader = CPU.native.CellReader(
+        self.reader = CPU.native.CellReader(
             self._names,
             self._views.views.view(np.uint8),
             [rule.dictionary for rule in rules],
             [rule.ticks for rule in rules],
             unseen == "error",
+            takes_matrices,
         )
 
     def encode(self, data: Any) -> NDArray[np.float32] | None:
@@ -62,15 +63,14 @@ class FewRowsEncoder:
             row = self._read([data])
             return self._read(self._rows_of_columns(data)) if row is None else row
         if type(data) is np.ndarray:
-            fits = self._takes_matrices and data.shape[1:] == (len(self._names),)
-            return self._reader.read_matrix(data) if fits and _is_few(len(data)) else None
+            return self.reader.read_matrix(data) if data.ndim and _is_few(len(data)) else None
         return self._read(data if type(data) is list else self._rows_of_frame(data))
 
     def _read(self, rows: list[Any]) -> NDArray[np.float32] | None:
         if not _is_few(len(rows)):
             return None
         flat = list(map(self._nested.flattened, rows)) if self._nested.columns else rows
-        return self._reader.read_rows(flat)
+        return self.reader.read_rows(flat)
 
     def _rows_of_columns(self, columns: dict[str, Any]) -> list[Any]:
         lengths = {len(own) if type(own) is list else 0 for own in columns.values()}

@@ -41,6 +41,7 @@ class Backend:
     READ_TIME = _cpu.READ_TIME
     ROW_PADDING = _cpu.ROW_PADDING
     RiskSets = _cpu.RiskSets
+    RowScorer = _cpu.RowScorer
     Scratch = _cpu.Scratch
     SortedClass = _cpu.SortedClass
     StoredEntries = _cpu.StoredEntries

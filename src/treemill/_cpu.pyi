@@ -32,18 +32,6 @@ class Dictionary:
     ]: ...
     def size(self) -> int: ...
 
-class CellReader:
-    def __init__(
-        self,
-        names: Sequence[str],
-        views: typing.Annotated[ArrayLike, numpy.uint8],
-        dictionaries: Sequence[Dictionary | None],
-        ticks: Sequence[typing.Any],
-        refuses_unseen: bool,
-    ) -> None: ...
-    def read_matrix(self, matrix: numpy.ndarray) -> NDArray[numpy.float32] | None: ...
-    def read_rows(self, rows: list[typing.Any]) -> NDArray[numpy.float32] | None: ...
-
 class Batch:
     def __init__(
         self, views: typing.Annotated[ArrayLike, numpy.uint8], span: int, rows: int, kept: int
@@ -427,6 +415,26 @@ class Explainer:
         last: int,
         results: NDArray[numpy.float32] | None,
     ) -> None: ...
+
+class CellReader:
+    def __init__(
+        self,
+        names: Sequence[str],
+        views: typing.Annotated[ArrayLike, numpy.uint8],
+        dictionaries: Sequence[Dictionary | None],
+        ticks: Sequence[typing.Any],
+        refuses_unseen: bool,
+        takes_matrices: bool,
+    ) -> None: ...
+    def read_matrix(self, matrix: numpy.ndarray) -> NDArray[numpy.float32] | None: ...
+    def read_rows(self, rows: list[typing.Any]) -> NDArray[numpy.float32] | None: ...
+
+class RowScorer:
+    def __init__(
+        self, predictor: Predictor, reader: CellReader, trees: int, outputs: int, link: str
+    ) -> None: ...
+    def score_cells(self, cells: typing.Any) -> NDArray[numpy.float32] | None: ...
+    def score_encoded(self, row: NDArray[numpy.float32] | None) -> NDArray[numpy.float32]: ...
 
 def add_trees(
     trees: StoredTrees,

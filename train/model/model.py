@@ -84,15 +84,14 @@ class Model(PickledByExportedName, ModelContents):
         """
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ConfigError(f"engine is {engine!r}; choose {' or '.join(map(repr, ENGINES))}.")
-        is_one_row = type(data) is dict or (type(data) is np.ndarray and data.shape[:1] == (1,))
-        is_plain = rounds is None and device is None and threads is None
-        if is_one_row and is_plain and engine == "native":
-            is_without_offsets = offset is False or (offset is None and not self.schema.offsets)
-            if (
-                is_without_offsets
-                and (row := self._row_scorer(bool(raw), str(unseen))(data)) is not None
-            ):
-                return row
+        if (
+            (type(data) is dict or (type(data) is np.ndarray and data.ndim and len(data) == 1))
+            and (rounds is None and device is None and threads is None)
+            and engine == "native"
+            and (offset is False or (offset is None and not self.schema.offsets))
+            and (row := self._row_scorer(bool(raw), str(unseen))(data)) is not None
+        ):
+            return row
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
         predictor, rows = self._predictor.suited_to(data)
         if offsets is not None:

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -157,20 +156,22 @@ class Predictor:
         Threads can share a model only while they are outside Python, so all that does not depend
         on the row is settled here. One row starts no threads.
         """
-        encode, model = self.encoder(unseen).encode_few, self.model
-        engine = cache(lambda: self.engine(NativeEngine, CPU).native)
-        link, trees, outputs = "identity" if raw else model.link, model.forest.trees, model.outputs
-        shape, linked = (1,) if outputs == 1 else (1, outputs), CPU.native.apply_link
+        encoder, model = self.encoder(unseen), self.model
+        if encoder.few_rows is None:
+            return lambda _: None
+        scorer = CPU.native.RowScorer(
+            self.engine(NativeEngine, CPU).native,
+            encoder.few_rows.reader,
+            model.forest.trees,
+            model.outputs,
+            "identity" if raw else model.link,
+        )
 
-        def score_row(data: Any) -> Array | None:
-            if (row := encode(data)) is None or len(row) != 1:
-                return None
-            scores = np.empty(shape, np.float32)
-            engine().score(row, 0, trees, scores)
-            linked(link, scores, outputs)
-            return scores
+        def score_encoded(data: Any) -> Array | None:
+            row = encoder.encode_few(data)
+            return None if row is None or len(row) != 1 else scorer.score_encoded(row)
 
-        return score_row
+        return score_encoded if model.statistics or model.schema.nested else scorer.score_cells
 
     def run(
         self,
