@@ -6,10 +6,12 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from treemill.errors import ConfigError, DataError, TreemillError, warn
+from treemill.ingest.dataset.spellings import may_read_times, rows_by_spelling
 from treemill.ingest.schema import Derived
 from treemill.ingest.sources.foreign_columns import is_too_wide, polars_table
 from treemill.ingest.tables.arrow_types import (
@@ -112,14 +114,22 @@ def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.
         else:
             column = _as_type(name, column, spelled, derived)
         columns[name] = column
-    with _explained(derived):
+
+    def values_of(table: pa.Table) -> Any:
         # Polars takes a lone row for a constant, and then rounds a quotient otherwise. Its
         # streaming engine would make lone rows of a small batch.
+        several = pa.concat_tables([table, table]).combine_chunks() if len(table) == 1 else table
+        query = _query(pl.from_arrow(several).lazy().with_columns(widened), derived.expression)
+        return query.collect(engine="in-memory")[_RESULT][: len(table)]
+
+    with _explained(derived):
         table = pa.table(columns)
-        table = pa.concat_tables([table, table]).combine_chunks() if rows == 1 else table
-        frame = pl.from_arrow(table).lazy().with_columns(widened)
-        result = _query(frame, derived.expression).collect(engine="in-memory")
-        return _to_arrow(result[_RESULT])[:rows]
+        is_guessed = rows > 1 and may_read_times(words(derived.expression))
+        groups = rows_by_spelling(table) if is_guessed else []
+        if len(groups) < 2:
+            return _to_arrow(values_of(table))
+        values = pl.concat([values_of(table.take(own)) for own in groups])
+        return _to_arrow(values[np.argsort(np.concatenate(groups))])
 
 
 def result_type(derived: Derived) -> pa.DataType:

@@ -224,3 +224,36 @@ def test_iso_text_is_cast_as_the_time_that_it_spells(cast):
     model = tm.Pipeline(tm.Read({"w": times, "y": np.arange(40.0)}, label="y"), *stages).run()
     texts = [own.isoformat() + "+00:00" for own in times.tolist()]
     np.testing.assert_array_equal(model.encode({"w": texts}), model.encode({"w": times}))
+
+
+SPELLINGS = ["2020-01-02", "03/01/2020", "2020-01-04T03:04:05Z", "2020-01-05 03:04", "n/a", None]
+SPELLINGS += ["06.01.2020 03:04:05", " 2020-01-07", "03:04", "03:04:05", "2021-02-29", "2020/1/8"]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "TRY_CAST(w AS TIMESTAMP)",
+        "TRY_CAST(w AS DATE)",
+        "TRY_CAST(w AS TIME)",
+        "CASE WHEN note LIKE 'a%' THEN TRY_CAST(TRIM(w) AS DATETIME) END",
+    ],
+)
+def test_a_time_is_read_from_text_whatever_the_rows_before_it_spell(expression):
+    rows = pa.table({"w": SPELLINGS, "note": [f"a {n}" for n in range(12)], "y": np.arange(12.0)})
+    model = fitted(rows, tm.Transform(columns={"t": expression}))
+    place = model.schema.names.index("t")
+    alone = np.concatenate([model.encode(row) for row in rows.to_pylist()])[:, place]
+    assert len(set(alone[~np.isnan(alone)])) > 1
+    for first in range(len(rows)):
+        order = np.roll(np.arange(len(rows)), -first)
+        assert_array_equal(model.encode(rows.take(order))[:, place], alone[order])
+
+
+def test_a_strict_cast_takes_several_spellings_and_refuses_what_is_no_time():
+    table = {"w": ["2020-01-02", "none", "03/01/2020", None], "y": [1, 2, 3, 4]}
+    model = fitted(table, tm.Transform(columns={"w": "CAST(NULLIF(w, 'none') AS DATE)"}))
+    iso = {"w": ["2020-01-02", None, "2020-01-03", None]}
+    assert_array_equal(model.encode(table), model.encode(iso))
+    with pytest.raises(tm.DataError, match="TRY_CAST"):
+        model.encode({"w": ["2020-01-02", "soon"]})

@@ -15,7 +15,7 @@ _LIKE_A_TIME = r"(?s).*(\d[-/.]\d+[-/.]\d|\d{8}.).*"
 def parsed_time(term: Term, sort: Sort) -> tuple[Term, Tensor]:
     """Return text as dates or times, and where it is none.
 
-    Polars also guesses at other forms, from a batch's first value. Those fail the run.
+    Polars also guesses at other forms. Those fail the run.
     """
     is_iso = _matches(term.values, _TIME)
     text = where(is_iso, term.values, "1970-01-01")
