@@ -13,7 +13,8 @@ from treemill.collective import Collective
 from treemill.context import Context
 from treemill.errors import ConfigError, DataError
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.expressions import define_among, words
+from treemill.ingest.dataset.expression_text import words
+from treemill.ingest.dataset.expressions import define_among
 from treemill.ingest.dataset.marks import Folds, RowMarks, is_trained, is_validated
 from treemill.ingest.dataset.stream import HELD_OUT, RowStream
 from treemill.ingest.splitting.columns import SplitColumns, with_columns

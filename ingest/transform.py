@@ -13,7 +13,8 @@ from treemill.ingest.dataset.checks import leak_error
 from treemill.ingest.dataset.column_tree import Node
 from treemill.ingest.dataset.dataset import Dataset
 from treemill.ingest.dataset.derived_roles import derive_roles
-from treemill.ingest.dataset.expressions import define_among, words
+from treemill.ingest.dataset.expression_text import words
+from treemill.ingest.dataset.expressions import define_among
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.stream import Filter
 from treemill.ingest.schema import Derived

@@ -15,7 +15,7 @@ from treemill.errors import DataError, ExportError
 from treemill.export.checking.edge_rows import probe_rows
 from treemill.export.graphs import inputs
 from treemill.export.graphs.inputs import InputForm, raw_features, raw_inputs
-from treemill.ingest.dataset.expressions import tokens_of
+from treemill.ingest.dataset.expression_text import tokens_of
 from treemill.ingest.schema import Feature, inputs_of
 from treemill.train.model.model import Model
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 from treemill.errors import ConfigError
 from treemill.ingest.dataset.checks import leak_error
 from treemill.ingest.dataset.dataset import Dataset
-from treemill.ingest.dataset.expressions import define_among, words
+from treemill.ingest.dataset.expression_text import words
+from treemill.ingest.dataset.expressions import define_among
 from treemill.ingest.dataset.roles import Roles, check_role_types
 from treemill.ingest.dataset.stream import RowStream
 from treemill.ingest.schema import Derived, inputs_of

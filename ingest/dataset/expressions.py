@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treemill.errors import ConfigError, DataError, TreemillError, warn
+from treemill.errors import ConfigError, DataError, warn
+from treemill.ingest.dataset.expression_text import constants_beside, only_casts, refusal, words
 from treemill.ingest.dataset.spellings import may_read_times, rows_by_spelling
 from treemill.ingest.schema import Derived
 from treemill.ingest.sources.foreign_columns import is_too_wide, polars_table
@@ -25,21 +25,6 @@ from treemill.ingest.tables.arrow_types import (
 from treemill.ingest.tables.iso_times import is_clock, read_iso_column
 from treemill.ingest.tables.periods import is_period
 
-_TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|--|/\*|->>?|\|\||[<>=!]+|\w+|\S""")
-_FOREIGN = re.compile(r"""--|/\*|[;$#'"`]|\w+'.*""", re.DOTALL)
-_OTHER_ROWS = re.compile(r"(?i)(^| )(select |over |read_\w+ \(|\( (from|table|values|with) )")
-_CHANGING = re.compile(r"(?i)(^| )((now|random|rand) \(|(current_|local)(date|time|timestamp) )")
-_OPERAND = r"(@|trim \( @ \)|nullif \( (@|trim \( @ \)) , \? \))"
-_NOT_TEXT = r"(?!text|string|bpchar|\w*char|\w*binary|blob|bytea|json|uuid)\w"
-_CAST = re.compile(rf"(?i)cast \( {_OPERAND} as {_NOT_TEXT}|{_OPERAND} : : {_NOT_TEXT}")
-_CONSTANT = r"(?:(?:date|timestamp|like) )?'(?:[^']|'')*'|\d+ - \d+ - \d+|\d+"
-_WITH_CONSTANTS = re.compile(
-    r"@ (not )?([<>=!]+ C|between C and C|in \( C( , C)*|(?=like)C)|C [<>=!]+ @".replace(
-        "C", f"({_CONSTANT})"
-    )
-)
-_COMPARISONS = {"<", "<=", ">", ">=", "=", "==", "<>", "!=", "<=>"}
-_CLAUSE_STARTS = {"and", "or", "xor", "when", "then", "else", ","}
 _RESULT, _ROW = "treemill result", "treemill row"
 _WIDER = {
     **dict.fromkeys(map(pa.type_for_alias, ("i1", "i2", "i4", "i8", "u1", "u2", "u4")), "int64"),
@@ -74,14 +59,14 @@ def define(
         raise UnknownColumn(absent[1] if absent else expression) from error
     except pl.exceptions.PolarsError as error:
         reason = "it summarises many rows" if "GROUP BY" in str(error) else _first_line(error)
-        raise _refusal(expression, reason) from error
+        raise refusal(expression, reason) from error
     inputs = {column: dtype for column, dtype in mentioned.items() if is_read(column)}
     for column, dtype in inputs.items():
         if family(dtype) == "other":
-            raise _refusal(expression, f"it reads {column!r}, which is nested")
+            raise refusal(expression, f"it reads {column!r}, which is nested")
         for constant in constants_beside(expression, column) * (family(dtype) == "time"):
             if " - " in constant and "'" not in constant:
-                raise _refusal(expression, f"without quotes, {constant} is a subtraction")
+                raise refusal(expression, f"without quotes, {constant} is a subtraction")
     derived = Derived(name, expression, tuple((c, str(dtype)) for c, dtype in inputs.items()))
     return derived, _to_arrow(result.to_frame()[_RESULT]).type
 
@@ -143,44 +128,6 @@ def _query(frame: Any, expression: str) -> Any:
     return frame.lazy().sql(f'SELECT "{_ROW}", ({expression}) AS "{_RESULT}" FROM self')
 
 
-@lru_cache(maxsize=256)
-def words(expression: str) -> tuple[str, ...]:
-    """Return the possible column names, refusing whatever could see more than one row.
-
-    Expressions also come from model files, so none may open a file through a subquery.
-    """
-    tokens, depth = _TOKEN.findall(expression), 0
-    for token in tokens:
-        depth += (token == "(") - (token == ")")
-        if depth < 0 or _FOREIGN.fullmatch(token):
-            raise _refusal(expression, f"{token!r} is out of place")
-    if _compares_twice(tokens):
-        raise _refusal(
-            expression, "SQL joins comparisons with AND, OR or BETWEEN, not as Python does"
-        )
-    syntax = "".join("? " if token[0] in "'\"`" else f"{token} " for token in tokens)
-    if _OTHER_ROWS.search(f"( {syntax}"):
-        raise _refusal(expression, "it has a subquery or a window")
-    if _CHANGING.search(syntax):
-        raise _refusal(expression, "its value changes from call to call")
-    return tuple(dict.fromkeys(unquoted(token) for token in tokens if token[0] != "'"))
-
-
-def _compares_twice(tokens: list[str]) -> bool:
-    """Spot `0 < a < 5` and `a > 0 | b > 1`, which are valid SQL with another meaning."""
-    compared = [False]
-    for token in tokens:
-        if token == "(":
-            compared.append(False)
-        elif token == ")":
-            compared.pop()
-        elif compared[-1] and (token in _COMPARISONS or token in ("&", "|")):
-            return True
-        elif token in _COMPARISONS or token.lower() in _CLAUSE_STARTS:
-            compared[-1] = token in _COMPARISONS
-    return False
-
-
 def _seen_as(dtype: pa.DataType) -> pa.DataType:
     """Return the widest type of its kind, so that storage never changes a result."""
     dtype = value_type(dtype)
@@ -213,10 +160,10 @@ def _as_type(name: str, column: pa.Array, spelled: str, derived: Derived) -> pa.
         is_iso = family(column.type) == "text" and (family(dtype) == "time" or is_clock(spelled))
         if is_iso:
             # Other text than ISO's may still suit the expression's own cast.
-            with suppress(DataError) if _only_casts(derived.expression, name) else nullcontext():
+            with suppress(DataError) if only_casts(derived.expression, name) else nullcontext():
                 column = read_iso_column(name, column, is_time=family(dtype) == "time")
         if family(column.type) != family(dtype):
-            if not _only_casts(derived.expression, name):
+            if not only_casts(derived.expression, name):
                 raise ValueError("they are different kinds of value")
             is_spelled = family(column.type) == "number" and family(dtype) == "text"
             column = convert(column, _seen_as(column.type))
@@ -231,33 +178,6 @@ def _as_type(name: str, column: pa.Array, spelled: str, derived: Derived) -> pa.
             f"Column {name!r} is {column.type}, and an expression reads it as {spelled} ({error}). "
             "Give it the type that it has in the training data."
         ) from error
-
-
-def _only_casts(expression: str, name: str) -> bool:
-    """Say whether all that an expression does with a column is to turn it into a number or a time.
-
-    It then means the same whether the column comes as text or has been converted already.
-    """
-    tokens = ("@" if unquoted(token) == name else token for token in _TOKEN.findall(expression))
-    syntax = " ".join("?" if token[0] in "'\"`" else token for token in tokens)
-    return "@" not in _CAST.sub("", syntax)
-
-
-def tokens_of(expression: str) -> list[re.Match[str]]:
-    """Return an expression's names, constants and signs."""
-    return list(_TOKEN.finditer(expression))
-
-
-def constants_beside(expression: str, name: str) -> list[str]:
-    """Return the numbers and quoted values that a bare column is compared with, in lower case."""
-    tokens = ("@" if unquoted(token) == name else token for token in _TOKEN.findall(expression))
-    comparisons = _WITH_CONSTANTS.finditer(" ".join(tokens).lower())
-    return [own for found in comparisons for own in re.findall(_CONSTANT, found[0])]
-
-
-def unquoted(token: str) -> str:
-    """Return the column that a token may name."""
-    return token[1:-1].replace('""', '"') if token[0] in '"`' else token
 
 
 def _rounded(name: str, decimals: pa.Array) -> pa.Array:
@@ -287,13 +207,6 @@ def _explained(derived: Derived) -> Iterator[None]:
             f"The expression {derived.expression!r} failed: {_first_line(error)}. Correct it, or "
             "use TRY_CAST to make values that do not convert missing."
         ) from error
-
-
-def _refusal(expression: str, reason: str) -> TreemillError:
-    return ConfigError(
-        f"The expression {expression!r} cannot be used: {reason}. Write one Polars SQL expression "
-        "of a single row's values, with 'text' in single quotes and \"odd names\" in double ones."
-    )
 
 
 def _first_line(error: Exception) -> str:

@@ -11,13 +11,8 @@ import pyarrow as pa
 from pydantic import AfterValidator, Field
 
 from treemill.errors import ConfigError, DataError, suggestion, warn
-from treemill.ingest.dataset.expressions import (
-    UnknownColumn,
-    constants_beside,
-    define,
-    evaluate,
-    words,
-)
+from treemill.ingest.dataset.expression_text import constants_beside, words
+from treemill.ingest.dataset.expressions import UnknownColumn, define, evaluate
 from treemill.ingest.sources.files.guesses import typed_keys
 from treemill.ingest.sources.files.listing import File
 from treemill.ingest.sources.files.names import hive_keys

@@ -13,7 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from treemill.errors import TreemillError
-from treemill.ingest.dataset.expressions import evaluate, tokens_of, unquoted
+from treemill.ingest.dataset.expression_text import tokens_of, unquoted
+from treemill.ingest.dataset.expressions import evaluate
 from treemill.ingest.schema import Derived
 from treemill.ingest.sources.source import Extremes, Source
 from treemill.ingest.tables.arrow_types import family

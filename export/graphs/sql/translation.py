@@ -22,7 +22,7 @@ from treemill.export.graphs.sql.terms import (
 )
 from treemill.export.graphs.sql.times import date_part
 from treemill.export.graphs.tensors import Tensor, constant
-from treemill.ingest.dataset.expressions import tokens_of
+from treemill.ingest.dataset.expression_text import tokens_of
 
 _NULL = Term("null", constant(0), constant(True))
 _OPERATIONS: dict[type, Callable[..., Term]] = {

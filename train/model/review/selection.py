@@ -9,7 +9,8 @@ import pyarrow as pa
 from treemill.collective import Collective
 from treemill.errors import ConfigError, DataError, suggestion, warn
 from treemill.ingest.dataset.dataset import make_stream
-from treemill.ingest.dataset.expressions import define_among, result_type, words
+from treemill.ingest.dataset.expression_text import words
+from treemill.ingest.dataset.expressions import define_among, result_type
 from treemill.ingest.dataset.matching import match_columns, typed_like
 from treemill.ingest.dataset.roles import Names, resolve_roles
 from treemill.ingest.dataset.stream import TRAINING, Filter, RowStream
