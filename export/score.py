@@ -36,7 +36,12 @@ from treemill.paths import as_paths, is_url
 from treemill.stage import Stage
 from treemill.train.model.model import ENGINES, Model, load
 from treemill.train.model.offsets import batch_offsets, chosen_offsets, offset_stream
-from treemill.train.model.prediction import BatchPredictor, scoring, warn_of_loss
+from treemill.train.model.prediction import (
+    BatchPredictor,
+    scoring,
+    warn_of_absent_entries,
+    warn_of_loss,
+)
 from treemill.train.model.review.drift import drift_of
 
 SCORES = FolderKind(SCORES_FORMAT, SCORES_MANIFEST, version=1)
@@ -174,6 +179,7 @@ class Score(Stage):
             written = collective.gather(scorer.write_share(draft))
             sample = scorer.sampler.joined(scorer.sampled, collective)
             if collective.rank == 0:
+                warn_of_absent_entries(model, source)
                 warn_of_loss(sample.presence(model.schema), model.schema, scorer.source)
                 files = {name: {"rows": rows} for share in written for name, rows in share.items()}
                 SCORES.write_manifest(

@@ -27,6 +27,7 @@ from treemill.ingest.dataset.roles import ROLES, Names, Roles, is_names, resolve
 from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.schema import Schema
 from treemill.ingest.sources.files.listing import source_stamps
+from treemill.ingest.sources.foreign_columns import is_mapping
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
@@ -107,12 +108,12 @@ class Read(Stage):
         first = valid[0] if isinstance(valid, list) and valid else valid
         if isinstance(first, tuple) and len(first) == 2 and hasattr(first[0], "shape"):
             raise ValueError("give labels held in an array as valid=Read(x, label=y)")
-        if isinstance(valid, Mapping) and "source" in valid:
+        if is_mapping(valid) and "source" in valid:
             return cls(**valid)
-        if isinstance(valid, Mapping):
+        if is_mapping(valid):
             if not all(isinstance(name, str) and name for name in valid):
                 raise ValueError("name each validation set with text")
-            nested = {n: v for n, v in valid.items() if isinstance(v, Mapping) and "source" in v}
+            nested = {n: v for n, v in valid.items() if is_mapping(v) and "source" in v}
             return {**valid, **{name: cls(**settings) for name, settings in nested.items()}}
         return valid
 
@@ -137,7 +138,7 @@ class Read(Stage):
         if self.filesystem is not None:
             return self
         update = {"source": rebase(self.source)}
-        if isinstance(self.valid, Mapping):
+        if is_mapping(self.valid):
             update["valid"] = {name: rebase(value) for name, value in self.valid.items()}
         elif self.valid is not None:
             update["valid"] = rebase(self.valid)
@@ -228,7 +229,7 @@ class Read(Stage):
         return PartitionChoice(self.partitions, self.latest)
 
     def _sets(self) -> dict[str, Any]:
-        if isinstance(self.valid, Mapping):
+        if is_mapping(self.valid):
             return dict(self.valid)
         return {} if self.valid is None else {"valid": self.valid}
 

@@ -2,6 +2,8 @@
 
 import gc
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -50,6 +52,35 @@ def test_a_forked_child_predicts_and_trains_on_the_cpu(device):
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+FORKING = """
+import multiprocessing, sys
+import treemill as tm
+
+def in_a_child():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            print(pool.apply_async(model.predict, [row]).get(60).item())
+        except tm.ConfigError as error:
+            print(error)
+
+model, row = tm.load(sys.argv[1]), {"a": 3, "b": 5}
+in_a_child()
+print(model.predict(row).item())
+in_a_child()
+"""
+
+
+def test_expressions_work_after_a_fork_or_say_why_not(tmp_path):
+    pytest.importorskip("polars")
+    read = tm.Read({"a": [1, 3], "b": [2, 5], "y": [0, 1]}, label="y")
+    stages = tm.Transform(columns={"c": "a * b"}), tm.Bin(), tm.Train(min_data_in_leaf=1)
+    tm.Pipeline(read, *stages).run(device="cpu").save(tmp_path / "model")
+    lines = subprocess.check_output([sys.executable, "-c", FORKING, tmp_path / "model"], text=True)
+    before, parent, after = lines.splitlines()
+    assert before == parent
+    assert "Start processes with 'spawn'" in after
 
 
 def held_bytes(device):

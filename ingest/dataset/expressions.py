@@ -1,8 +1,10 @@
 """Row-wise Polars SQL expressions: what they read, and their values."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -89,6 +91,12 @@ class UnknownColumn(LookupError):
 def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.Array:
     """Return the expression's value for each row."""
     pl = _polars()
+    if _evaluating_process() != os.getpid():
+        raise ConfigError(
+            "Expressions cannot be computed in a process that was forked after its parent computed "
+            "some, since Polars would hang. Start processes with 'spawn', or make the first "
+            "prediction after the fork."
+        )
     columns, widened = {_ROW: pa.nulls(rows)}, []
     for name, spelled in derived.inputs:
         column = inputs[name]
@@ -115,6 +123,11 @@ def evaluate(derived: Derived, inputs: Mapping[str, pa.Array], rows: int) -> pa.
             return _to_arrow(values_of(table))
         values = pl.concat([values_of(table.take(own)) for own in groups])
         return _to_arrow(values[np.argsort(np.concatenate(groups))])
+
+
+@cache
+def _evaluating_process() -> int:
+    return os.getpid()
 
 
 def result_type(derived: Derived) -> pa.DataType:

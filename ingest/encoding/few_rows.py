@@ -1,6 +1,6 @@
 """The rows that a service gets: so few that making Arrow's columns would take most of the time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from treemill.ingest.encoding.nested_rows import NestedRows
 from treemill.ingest.encoding.presence import FEWEST_JUDGED_ROWS
 from treemill.ingest.encoding.values import is_native_text
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources.foreign_columns import library_of
+from treemill.ingest.sources.foreign_columns import is_mapping, library_of
 from treemill.ingest.tables.arrow_types import is_plain
 
 _MOST_CELLS = 4096
@@ -26,7 +26,7 @@ def as_table_if_row(data: Any, inputs: Sequence[str], nested: NestedRows) -> Any
 
     Only the `inputs` decide, so a row may have lists that the model does not read.
     """
-    if not isinstance(data, Mapping):
+    if not is_mapping(data):
         return data
     single = {name: value for name, value in data.items() if nested.is_one_value(name, value)}
     if single and all(name in single for name in inputs if name in data):

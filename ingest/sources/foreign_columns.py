@@ -1,9 +1,9 @@
 """Columns of pandas, Polars and NumPy as Arrow data, converted one range of rows at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,11 @@ def library_of(value: object) -> str:
     """Name the library whose class `value` has or derives from, without importing it."""
     kind: Any = type(value)
     return _library_of_class(kind)
+
+
+def is_mapping(value: object) -> TypeGuard[Mapping[Any, Any]]:
+    """Say whether `value` maps names to things. SciPy's DOK matrices are dicts too."""
+    return isinstance(value, Mapping) and library_of(value) != "scipy"
 
 
 @lru_cache(maxsize=64)

@@ -70,9 +70,12 @@ class SparseSource(DenseSource):
     most_columns = MOST_SPARSE_COLUMNS
 
     def __init__(self, values: Any, names: Sequence[str] = ()) -> None:
+        _check_matrix(values)
         check_width(values.shape[1], "The matrix", self.most_columns)
         with device_of(getattr(values, "data", None)).current():
             self.csr = values.tocsr()
+        if not is_numeric(self.csr.data):  # A long double.
+            self.csr = self.csr.astype(np.float64)
         super().__init__(self.csr, names)
         self.device = device_of(self.csr.data)
 
@@ -179,7 +182,7 @@ def open_memory(data: Any) -> Source | None:
         return PandasSource(data)
     if library == "polars" and hasattr(data, "get_columns") and hasattr(type(data), "height"):
         return ColumnsSource([(series.name, series) for series in data.get_columns()], data.height)
-    if library in ("scipy", "cupyx") and hasattr(data, "tocsr") and data.ndim == 2:
+    if library in ("scipy", "cupyx") and hasattr(data, "tocsr"):
         return SparseSource(data)
     if isinstance(data, Mapping):
         return _open_mapping(data)
@@ -230,18 +233,22 @@ def _open_mapping(data: Mapping[Any, Any]) -> Source:
     return ColumnsSource(list(data.items()), next(iter(lengths), 0))
 
 
-def _open_array(values: Array) -> Source:
-    if values.dtype.names and values.ndim == 1:
-        return _open_mapping({name: values[name] for name in values.dtype.names})
+def _check_matrix(values: Any) -> None:
     if values.ndim != 2:
         raise DataError(
             f"The data has the shape {values.shape}, but a matrix has rows and columns. Use "
             "reshape(-1, 1) for one column, or reshape(1, -1) for one row."
         )
-    if is_numeric(values):
-        return DenseSource(values)
     if values.dtype.kind == "c":
         raise DataError("The matrix holds complex numbers. Give their parts as separate columns.")
+
+
+def _open_array(values: Array) -> Source:
+    if values.dtype.names and values.ndim == 1:
+        return _open_mapping({name: values[name] for name in values.dtype.names})
+    _check_matrix(values)
+    if is_numeric(values):
+        return DenseSource(values)
     columns = list(zip(matrix_names(values.shape[1]), values.T, strict=True))
     return ColumnsSource(columns, len(values), named=False)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from pydantic import BaseModel
 
+from treemill.ingest.sources.foreign_columns import is_mapping
 from treemill.stage import Stage
 
 Opaque: TypeAlias = Callable[[str, Any], Any]
@@ -39,7 +40,7 @@ def _plain(value: Any, name: str, opaque: Opaque, owner: BaseModel) -> Any:
             return [plain(item) for item in value]
         case set() | frozenset():
             return sorted(map(plain, value), key=repr)
-        case Mapping():
+        case Mapping() if is_mapping(value):
             return {plain(key): plain(item) for key, item in value.items()}
         case BaseModel() if not isinstance(value, Stage) or isinstance(owner, type(value)):
             # A stage within its own kind, as a Read is in `valid`, needs no name. It may inherit

@@ -172,3 +172,32 @@ def test_an_estimator_gives_sparse_contributions(words, classes):
     fitted = tm.TreemillClassifier(n_estimators=3).fit(sparse.csc_array(x), y.round() % classes)
     values = fitted.predict(sparse.csr_array(x), pred_contrib=True)
     assert_array_equal(values.toarray(), fitted.predict(x, pred_contrib=True))
+
+
+@pytest.mark.parametrize(
+    "container", [sparse.dok_array, sparse.dok_matrix, lambda x: sparse.csr_array(x, dtype="g")]
+)
+def test_dicts_of_keys_and_long_doubles_are_matrices_like_any_other(words, container, tmp_path):
+    x, y = words[0][:300, :40], words[1][:300]
+
+    def model_on(rows):
+        read = tm.Read(rows, label=y, valid=tm.Read(rows, label=y))
+        pipeline = tm.Pipeline(read, tm.Bin(), tm.Train(num_iterations=3))
+        return pipeline.run(device="cpu", record=tmp_path / "run.json")
+
+    model = model_on(container(x))
+    assert_same_model(model, model_on(x))
+    assert_array_equal(model.encode(container(x)), model.encode(x))
+    assert_array_equal(model.predict(container(x)), model.predict(x))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_rows_that_cannot_be_scored_are_refused_as_dense_ones_are(container):
+    y = np.arange(50.0)
+    x = np.column_stack([y, y])
+    with pytest.raises(tm.DataError, match="complex numbers"):
+        trained(x, y).predict(container(x.astype(complex)))
+    with pytest.raises(tm.DataError, match=r"reshape\(1, -1\)"):
+        trained(x, y).predict(container(x)[1])
+    with pytest.raises(tm.DataError, match="held dates or times"):
+        trained({"a": y, "never split": np.zeros(50, "M8[s]")}, y).predict(container(x))

@@ -29,7 +29,8 @@ class NarrowModel:
         if schema.derived or schema.nested or whole.statistics:
             return None
         split = forest.feature[~forest.is_leaf].astype(np.int64)
-        kept = np.union1d(split, [0, *schema.category_counts])
+        checked = [place for place, own in enumerate(schema.features) if own.kind != "number"]
+        kept = np.union1d(split, [0, *checked])
         features = tuple(schema.features[position] for position in kept.tolist())
         model = replace(
             whole,

@@ -27,7 +27,9 @@ from treemill.ingest.encoding.encoder import Encoder, unseen_values
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.encoding.presence import Onlooker, Presence
 from treemill.ingest.schema import Schema
+from treemill.ingest.sources.in_memory import SparseSource
 from treemill.ingest.sources.opening import open_source
+from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.frames import Piece
 from treemill.train.links import apply_link
 from treemill.train.model.contents import ModelContents
@@ -194,6 +196,7 @@ class Predictor:
                 return wanted.work(self.engine(wanted.engine, CPU), few, offsets)
         if (matrix := encoder.as_frame(data)) is None:
             data = encoder.open(data, threads)
+            warn_of_absent_entries(self.model, data)
         home, rows = (device_of(data), len(data)) if matrix else (data.device, data.rows)
         if device is None and home != CUDA:
             device = wanted.engine.default_device
@@ -241,6 +244,15 @@ def warn_of_loss(presence: Presence, schema: Schema, data: Any) -> None:
         "the rows to score", lambda feature: unseen_values(schema, open_source(data), feature)
     ):
         warn(loss)
+
+
+def warn_of_absent_entries(model: ModelContents, source: Source) -> None:
+    """Warn if the library that trained the model would read a sparse source in another way."""
+    if model.parameters.get("library") == "XGBoost" and isinstance(source, SparseSource):
+        warn(
+            "XGBoost takes a sparse matrix's absent entries for missing, and here they are zeros. "
+            "If it trained this model on a sparse matrix, give a dense one with NaN in their place."
+        )
 
 
 def _card(device: Device) -> int | None:

@@ -14,7 +14,7 @@ from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.sources.source import Source
 from treemill.train.model.contents import ModelContents
 from treemill.train.model.findings import GroupMetrics, Review
-from treemill.train.model.prediction import Predictor, warn_of_loss
+from treemill.train.model.prediction import Predictor, warn_of_absent_entries, warn_of_loss
 from treemill.train.model.review.drift import drift_of
 from treemill.train.model.review.effects import effects_of
 from treemill.train.model.review.plots import Vector, plots_of
@@ -97,6 +97,7 @@ def review(
     model, context = predictor.model, context.beside(source.device)
     found = _read(predictor, source, selection, unseen, context)
     if context.collective.rank == 0:
+        warn_of_absent_entries(model, source)
         warn_of_loss(found.sample.presence(model.schema), model.schema, source)
     before = None
     if baseline:
