@@ -85,7 +85,9 @@ class Document:
             began = error.context_mark and f" from line {error.context_mark.line + 1}"
             context = f" ({error.context}{began or ''})" if error.context else ""
             line = mark.line + 1 if mark else 1
-            raise ConfigError(f"{self.origin}, line {line}: {error.problem}{context}.") from None
+            raise ConfigError(
+                f"{self.origin}, line {line}: {error.problem}{context}.{_hard_space(text)}"
+            ) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise ConfigError(
@@ -183,3 +185,10 @@ def dump(value: Any) -> str:
         width=math.inf,
     )
     return _VARIABLE.sub(r"$\g<0>", text)
+
+
+def _hard_space(text: str) -> str:
+    """Point out what text pasted from a web page may hide."""
+    before, found, _ = text.partition("\N{NO-BREAK SPACE}")
+    line = before.count("\n") + 1
+    return found and f" Line {line} has a non-breaking space; type a plain one."

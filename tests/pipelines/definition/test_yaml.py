@@ -80,6 +80,7 @@ def test_a_file_as_people_save_it_gives_the_python_pipeline(load, text):
         ("learning_rate: 5e-2", "objective: l1", "line 6: 'objective' is given twice"),
         ("      learning", "\tlearning", r"line 6: .*'\\t'"),
         ("\n      ", "\n    ", "line 4: each item is one stage's name"),
+        ("objective: ", "objective:\xa0", "line 6: .*Line 5 has a non-breaking space"),
         ("63}", "63", "line 4: .*from line 3"),
         ("63", "${bins}", "line 3: the variable 'bins' has no value.* --var bins="),
         ("63", "!!python/object/apply:os.getcwd []", "line 3: tags .* are not allowed"),
