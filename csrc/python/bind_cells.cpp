@@ -28,8 +28,7 @@ MaybeFloats read_matrix(const CellReader& reader, const py::array& matrix) {
                   [&](py::ssize_t row, float* out) { return reader.read_line(matrix, row, out); });
 }
 
-// Threads that share a model take turns at whatever needs the GIL, so this does all else without
-// it.
+// One call for a row, since threads that share a model take turns at whatever needs the GIL.
 class RowScorer {
  public:
   RowScorer(const Predictor& predictor, const CellReader& reader, int32_t trees, int32_t outputs,
