@@ -1,21 +1,26 @@
 #!/usr/bin/env python3
-"""Time a sparse matrix like counts of words, in treemill or in LightGBM, on the CPU.
+"""Time a sparse matrix like counts of words, on the CPU or the GPU.
 
-    sparse.py treemill --rows 200000 --columns 1000000 --entries 100 --threads 2
+    sparse.py treemill lightgbm --rows 200000 --columns 1000000 --entries 100 --threads 2
+    sparse.py treemill-gpu xgboost-gpu lightgbm --threads 16
 
-It trains 30 trees of depth 6 and prints a JSON line. Run each case in a process of its own: the
-memory is the process's peak above what it held with the matrix made.
+Each engine warms up in a process of its own, trains 30 trees of depth 6 and prints a JSON line.
+`peak_mb` is that process's peak above what it held with the matrix made.
 """
 
 import argparse
 import json
+import multiprocessing
 import re
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gpu_peak import peak_memory
 from scipy import sparse
 
 SETTINGS = {"objective": "binary", "num_iterations": 30, "num_leaves": 63, "max_depth": 6}
@@ -33,10 +38,10 @@ def word_counts(rows: int, columns: int, entries: int) -> tuple[Any, np.ndarray]
     return x, (score > np.median(score)).astype(np.float32)
 
 
-def treemill(threads: int) -> Steps:
+def treemill(threads: int, device: str = "cpu") -> Steps:
     import treemill as tm
 
-    on, train = {"device": "cpu", "threads": threads}, tm.Train(**SETTINGS, lambda_l2=1)
+    on, train = {"device": device, "threads": threads}, tm.Train(**SETTINGS, lambda_l2=1)
     return (
         lambda x, y: tm.Bin().run(tm.Read(x, label=y).run(**on), **on),
         lambda bins: train.run(bins, **on),
@@ -55,35 +60,74 @@ def lightgbm(threads: int) -> Steps:
     )
 
 
+def xgboost(threads: int) -> Steps:
+    import xgboost as xgb
+
+    settings = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.1, "max_bin": 255}
+    settings |= {"device": "cuda", "nthread": threads, "verbosity": 0}
+    return (
+        lambda x, y: xgb.QuantileDMatrix(x, y, max_bin=255, nthread=threads),
+        lambda bins: xgb.train(settings, bins, SETTINGS["num_iterations"]),
+        lambda model, x: model.inplace_predict(x),
+    )
+
+
+ENGINES: dict[str, Callable[[int], Steps]] = {
+    "treemill": treemill,
+    "treemill-gpu": partial(treemill, device="cuda"),
+    "lightgbm": lightgbm,
+    "xgboost-gpu": xgboost,
+}
+
+
 def megabytes(field: str) -> int:
     found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     assert found
     return int(found[1]) // 1024
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engine", choices=["treemill", "lightgbm"])
-    for name, default in {"rows": 200_000, "columns": 20_000, "entries": 50, "threads": 2}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args()
-    bin_rows, train, predict = globals()[options.engine](options.threads)
-    x, y = word_counts(options.rows + 20_000, options.columns, options.entries)
-    (x, test_x), (y, test_y) = ((a[: options.rows], a[options.rows :]) for a in (x, y))
+def measure(engine: str, case: dict[str, int], train_rows: Any, test_rows: Any) -> None:
+    bin_rows, train, predict = ENGINES[engine](case["threads"])
+    train(bin_rows(*word_counts(2000, 200, 5)))
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the generator's peak.
-    before, times = megabytes("VmRSS"), {}
+    before, record = megabytes("VmRSS"), {"engine": engine, **case}
 
     def timed(name: str, work: Callable[..., Any], *given: Any) -> Any:
         start, result = time.perf_counter(), work(*given)
-        times[name] = round(time.perf_counter() - start, 2)
+        record[name] = round(time.perf_counter() - start, 2)
         return result
 
-    model = timed("train", train, timed("bin", bin_rows, x, y))
-    peak = megabytes("VmHWM") - before
-    timed("predict", predict, model, x)
-    chances = predict(model, test_x)
-    loss = -np.log(np.where(test_y, chances, 1 - chances)).mean()
-    print(json.dumps({**vars(options), **times, "peak_mb": peak, "loss": round(float(loss), 4)}))
+    with peak_memory(record) if engine.endswith("-gpu") else nullcontext():
+        model = timed("train", train, timed("bin", bin_rows, *train_rows))
+    record["peak_mb"] = megabytes("VmHWM") - before
+    timed("predict", predict, model, train_rows[0])
+    chances = predict(model, test_rows[0])
+    loss = -np.log(np.where(test_rows[1], chances, 1 - chances)).mean()
+    print(json.dumps(record | {"loss": round(float(loss), 4)}), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engines", nargs="+", choices=ENGINES)
+    parser.add_argument("--timeout", type=float, help="seconds for each engine")
+    defaults = {"rows": 200_000, "columns": 20_000, "entries": 50, "threads": 2}
+    for name, default in defaults.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+    case = {name: getattr(options, name) for name in defaults}
+    x, y = word_counts(options.rows + 20_000, options.columns, options.entries)
+    sets = [(x[part], y[part]) for part in (slice(options.rows), slice(options.rows, None))]
+    for engine in options.engines:
+        child = multiprocessing.get_context("fork").Process(
+            target=measure, args=(engine, case, *sets)
+        )
+        child.start()
+        child.join(options.timeout)
+        if child.exitcode != 0:
+            fault = "failed" if child.exitcode else f"unfinished after {options.timeout} s"
+            print(json.dumps({"engine": engine, **case, "error": fault}), flush=True)
+            child.kill()
+            child.join()
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from treemill.ingest.binning.file import BINS_FILE, Sets
 from treemill.ingest.binning.losses import merged_by_rounding, with_presence
 from treemill.ingest.binning.packing import Packer, take_rows
 from treemill.ingest.binning.passes import ClassesHeldOut, Passes
+from treemill.ingest.binning.placement import settled
 from treemill.ingest.binning.rare import RareFeatures, thin_cuts
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.survey import Survey
@@ -81,7 +82,7 @@ class Bin(Stage):
         # With data on a GPU, even the CPU's work begins there.
         with value.source_device.current(), device.active(context.threads):
             dataset = require_features(value) if like is None else value.like(like)
-            rare = RareFeatures(dataset, device, collective)
+            rare = RareFeatures(dataset, collective)
             passes = Passes(
                 rare.without(),
                 context,
@@ -99,7 +100,11 @@ class Bin(Stage):
                 binning = Binning(rare.among(packed), reused.cuts)
 
             cuts, categories = rare.others(binning.cuts), packed.category_counts
-            packers = {n: Packer(cuts, categories, own.rows, device) for n, own in targets.items()}
+            rows = sum(own.rows for own in targets.values())
+            packers = {
+                n: Packer(cuts, categories, own.rows, device, rows - own.rows)
+                for n, own in targets.items()
+            }
             codes = {n: WholeCodes(packed, own.rows, device) for n, own in targets.items()}
             for name, columns in passes.second_pass():
                 packers[name].add(codes[name].take_from(columns))
@@ -110,6 +115,7 @@ class Bin(Stage):
                 bins = rare.bins(bins, name, binning)
                 if target.order is not None:
                     bins = take_rows(bins, target.order)
+                bins = replace(bins, data=settled(bins.data, rows))
                 sets[name] = BinnedRows(
                     bins=bins, codes=codes.pop(name).finish(target.order), **target.fields()
                 )

@@ -14,10 +14,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from treemill.context import Context
-from treemill.device import to_host
+from treemill.device import CPU, choose_device, free_bytes, to_host
 from treemill.errors import DataError, TreemillWarning
+from treemill.gpu_memory import Size, bytes_of, usable_bytes
 from treemill.ingest.binning.categories import ValueCounter, ValueCounts, most_frequent
 from treemill.ingest.binning.packing import bits_for
+from treemill.ingest.binning.placement import left_by_bins
+from treemill.ingest.binning.rare import ENTRY_BYTES, rare_among
 from treemill.ingest.binning.text_checks import check_text
 from treemill.ingest.dataset.column_tree import Node
 from treemill.ingest.dataset.features import draft_features, spell
@@ -67,6 +70,8 @@ class Inspection:
     """The bins, labels, weights and offsets, before exclusive features are merged."""
     training_bytes: int
     """Those, and what `Train` adds with its default settings and one output."""
+    way: str = ""
+    """In a sentence, where the bins will lie and how training will reach them."""
 
     def __rich_console__(self, console: object, options: object) -> Iterator[RenderableType]:
         files = f" in {self.files:,} files" * (self.files > 1)
@@ -86,6 +91,7 @@ class Inspection:
             f"Memory: {decimal(self.bin_bytes)} of bins and labels, and about "
             f"{decimal(self.training_bytes)} to train one output with 31 leaves{basis}."
         )
+        yield Text(self.way)
 
 
 def _folded(columns: Sequence[ColumnReport]) -> Iterator[ColumnReport]:
@@ -105,8 +111,14 @@ def _folded(columns: Sequence[ColumnReport]) -> Iterator[ColumnReport]:
             yield replace(run[0], name=name, missing=missing, bins=bins)
 
 
-def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspection:
-    """Describe `read`'s source. A column that training would refuse is reported, not raised."""
+def inspect(
+    read: Read, max_bin: int = 255, max_categories: int = 255, *, gpu_memory: Size | None = None
+) -> Inspection:
+    """Describe `read`'s source. A column that training would refuse is reported, not raised.
+
+    `gpu_memory` stands for the GPU that will train, in place of this machine's.
+    """
+    limit = bytes_of(gpu_memory)
     source = read.open(Context())
     choice, _ = read.column_choice(source)
     roles, tree, declared = choice.roles, choice.tree, choice.declared()
@@ -139,9 +151,12 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
             absence = f" Column {name!r} is absent from {lacking} file(s)." * bool(lacking)
             lines[name] = [replace(first, note=(first.note + absence).strip()), *rest]
     columns = tuple(chain(*lines.values()))
-    bins = source.rows * sum(report.bits for report in columns) // 8
+    listed = _listed_entries(source, [own.name for own in columns if own.treatment == "number"])
+    packed = [own for own in columns if own.name not in listed]
+    bins = source.rows * sum(own.bits for own in packed) // 8 + ENTRY_BYTES * sum(listed.values())
     held = bins + source.rows * 4 * max(1, len(set(roles.names) - {roles.query}))
-    histograms = sum(report.bins for report in columns) * _HISTOGRAM_BYTES_PER_BIN
+    histograms = sum(own.bins for own in packed) * _HISTOGRAM_BYTES_PER_BIN
+    training = held + bins + source.rows * _WORKING_BYTES_PER_ROW + histograms
     return Inspection(
         source=source.name,
         files=len(source.files),
@@ -149,8 +164,37 @@ def inspect(read: Read, max_bin: int = 255, max_categories: int = 255) -> Inspec
         sampled=sum(frame.num_rows for _, frame in sample),
         columns=columns,
         bin_bytes=held,
-        training_bytes=held + bins + source.rows * _WORKING_BYTES_PER_ROW + histograms,
+        training_bytes=training,
+        way=_way(limit, source.rows, held, training, len(listed)),
     )
+
+
+def _listed_entries(source: Source, names: Sequence[str]) -> dict[str, int]:
+    """Return the number of entries in each of the columns that will be lists."""
+    if (compressed := source.compressed()) is None:
+        return {}
+    counts = np.bincount(compressed.matrix.indices, minlength=compressed.matrix.shape[1])
+    counts = counts[[compressed.positions[name] for name in names]]
+    return {names[i]: int(counts[i]) for i in np.flatnonzero(rare_among(counts, source.rows))}
+
+
+def _way(limit: int | None, rows: int, held: int, training: int, lists: int) -> str:
+    sparse = f"{lists:,} rare columns stay sparse. " * bool(lists)
+    if limit:
+        free = usable_bytes(limit)
+    elif (device := choose_device("auto")) == CPU:
+        return f"{sparse}No GPU can be used here, so the bins stay in host memory for the CPU."
+    else:
+        free = free_bytes(device)
+    if left_by_bins(free, 0, rows) < 0:
+        way = "even the rows' scores may not fit; use more workers, or the CPU"
+    elif left_by_bins(free, held, rows) < 0:
+        way = "the bins stay in host memory and stream to the GPU"
+    elif training > free:
+        way = "the bins fit on the GPU, which trains on a few columns at a time"
+    else:
+        way = "everything fits on the GPU"
+    return f"{sparse}With {decimal(limit or free)} of GPU memory, {way}."
 
 
 def _sample(source: Source, names: Sequence[str], width: int) -> Iterator[tuple[int, Piece]]:

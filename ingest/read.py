@@ -18,7 +18,7 @@ from treemill.ingest.dataset.checks import (
     warn_of_repeated_files,
 )
 from treemill.ingest.dataset.column_choice import ColumnChoice, expanded, with_labels_expanded
-from treemill.ingest.dataset.column_tree import ColumnTree
+from treemill.ingest.dataset.column_tree import ColumnTree, columns_of, without
 from treemill.ingest.dataset.dataset import Dataset, make_stream
 from treemill.ingest.dataset.features import draft_features
 from treemill.ingest.dataset.matching import match_columns
@@ -158,12 +158,12 @@ class Read(Stage):
         roles, declared, listed = choice.roles, choice.declared(), choice.listed()
         stream = make_stream(source, TRAINING, roles, arrays, self._fractions(), context.collective)
         leaves = choice.leaves()
-        declared |= {leaf.name for leaf in leaves if leaf.is_among(declared)}
-        names = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
+        inner = [leaf for leaf in leaves if leaf.place]
+        declared |= {leaf.name for leaf in inner if leaf.is_among(declared)}
+        names = columns_of(leaves)
         source.check_columns(names + [name for name in roles.names if name not in arrays])
-        unasked = [leaf for leaf in leaves if not leaf.is_among(listed)]
-        columns = dict.fromkeys(leaf.path[0] for leaf in unasked)
-        named = {*columns, *(leaf.name for leaf in unasked)}
+        columns = columns_of(without(leaves, listed)) if listed else names
+        named = columns + [leaf.name for leaf in without(inner, listed)]
         check_leaks({role: getattr(self, role) for role in ROLES}, named if arrays else ())
         doubtful = source.guessed_columns([name for name in columns if name not in declared])
         for doubt in doubtful if context.collective.rank == 0 else ():
@@ -207,7 +207,7 @@ class Read(Stage):
         source = source.with_hidden_columns([name for name in named if isinstance(name, str)])
         codes = expanded(self.categorical, "categorical", ColumnTree(source), played)
         codes += [self.query] if isinstance(self.query, str) else []
-        codes += [name for name, dtype in source.types.items() if pa.types.is_dictionary(dtype)]
+        codes += [name for name, own in source.types.items() if isinstance(own, pa.DictionaryType)]
         return source.with_codes(codes).with_exact_ids(codes)
 
     def feature_names(self, stream: RowStream) -> list[str]:

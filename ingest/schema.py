@@ -61,6 +61,17 @@ class Feature:
     place: Place | None = None
     """None for a feature that is a whole column."""
 
+    @classmethod
+    def draft(cls, kind: Kind, dtype: str) -> Self:
+        """Return a feature to name with `but`. It leaves defaults to the class, to save memory."""
+        return object.__new__(cls).but(name="", kind=kind, dtype=dtype, exact=True)
+
+    def but(self, **changes: Any) -> Self:
+        """Do as `dataclasses.replace` does, several times as fast: there may be millions."""
+        copy = object.__new__(type(self))
+        object.__setattr__(copy, "__dict__", self.__dict__ | changes)
+        return copy
+
     @property
     def binned_categories(self) -> tuple[Category, ...]:
         """The categories that a split can name."""

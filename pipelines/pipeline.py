@@ -13,6 +13,7 @@ from treemill.archive import replacing
 from treemill.collective import Collective
 from treemill.device import DeviceName, check_device_name, check_threads
 from treemill.errors import ConfigError
+from treemill.gpu_memory import Size, bytes_of
 from treemill.paths import FilePath, local_path
 from treemill.pickling import PickledByExportedName
 from treemill.pipelines.branch import Branch
@@ -46,6 +47,7 @@ class Pipeline(PickledByExportedName):
         *,
         device: DeviceName = "auto",
         threads: int | None = None,
+        gpu_memory: Size | None = None,
         client: Any = None,
         restarts: int = RESTARTS,
         cache: FilePath | None = None,
@@ -58,6 +60,7 @@ class Pipeline(PickledByExportedName):
 
         Args:
             threads: For each process. By default, all of its cores, or a Dask worker's threads.
+            gpu_memory: The most that each process may take of its GPU, such as '4GB'.
             client: A `dask.distributed.Client`, all of whose workers share the rows.
             restarts: How many times the run may go on after losing a worker.
             cache: A folder that keeps bins, models and checkpoints from run to run.
@@ -66,7 +69,7 @@ class Pipeline(PickledByExportedName):
             progress: Whether to show bars and a summary. By default, in a terminal or a notebook.
             timeout: After how many seconds of silence a cluster's worker counts as lost.
         """
-        job = plan(self.stages, device, threads, cache, cache_key, timeout)
+        job = plan(self.stages, device, threads, cache, cache_key, timeout, gpu_memory)
         check_outputs(self.stages, cache, record)
         shown = is_interactive() if progress is None else progress
         with observing(with_bars=shown, with_summary=shown, path=record) as report:
@@ -124,6 +127,7 @@ def plan(
     cache: FilePath | None,
     cache_key: str | None,
     timeout: float = TIMEOUT,
+    gpu_memory: Size | None = None,
 ) -> Job:
     """Check a run's options, and gather them with its stages."""
     check_device_name(device)
@@ -140,6 +144,7 @@ def plan(
         cache=None if cache is None else Path(os.path.expanduser(cache)).absolute(),
         cache_key=cache_key,
         timeout=timeout,
+        gpu_memory=bytes_of(gpu_memory),
     )
 
 

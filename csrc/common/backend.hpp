@@ -30,11 +30,18 @@ int capability(int card);      // 90 for sm_90.
 int set_threads(int count);    // For this thread's later calls; 0 is all. Returns the last value.
 void* allocate(size_t bytes);  // Aligned to 256.
 void release(void* memory, size_t bytes);
-size_t take_peak_bytes();  // The most that `allocate` has held since the last call.
+size_t held_bytes();
+size_t take_peak_bytes();        // The most that `allocate` has held since the last call.
+void set_ceiling(size_t bytes);  // The card gives `allocate` no more than this in all.
 void zero(void* memory, size_t bytes);
 void upload(void* to, const void* host, size_t bytes);  // `host` may be reused on return.
 void download(void* host, const void* from, size_t bytes);
+void copy(void* to, const void* from, size_t bytes);
 void synchronize();
+
+// Host memory that kernels can reach, though only as fast as the bus. `release` takes it too.
+void* allocate_spilled(size_t bytes);
+bool is_spilled(const void* address);
 
 // Whom `allocate` asks when the driver has too little. `lend` gives memory of a pool, or else null
 // for the driver to be asked again.
@@ -68,6 +75,12 @@ class Buffer {
   explicit Buffer(int64_t size)
       : memory_(size ? static_cast<T*>(backend::allocate(size * sizeof(T))) : nullptr, {size}) {}
   explicit Buffer(const std::vector<T>& host) : Buffer(int64_t(host.size())) { upload(host); }
+
+  static Buffer spilled(int64_t size) {
+    Buffer buffer;
+    buffer.memory_ = {static_cast<T*>(backend::allocate_spilled(size * sizeof(T))), Release{size}};
+    return buffer;
+  }
 
   T* data() const { return memory_.get(); }
   int64_t size() const { return memory_ ? memory_.get_deleter().size : 0; }

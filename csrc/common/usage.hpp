@@ -1,4 +1,4 @@
-// The high-water mark of a backend's allocator.
+// What a backend's allocator holds, and its high-water mark.
 #pragma once
 #include <algorithm>
 #include <mutex>
@@ -14,6 +14,11 @@ class Usage {
     const std::lock_guard lock(mutex_);
     held_ += bytes;
     peak_ = std::max(peak_, held_);
+  }
+
+  size_t held() {
+    const std::lock_guard lock(mutex_);
+    return held_;
   }
 
   size_t take_peak() {

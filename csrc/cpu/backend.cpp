@@ -30,7 +30,11 @@ void release(void* memory, size_t bytes) {
   usage.add(-int64_t(bytes));
 }
 
+size_t held_bytes() { return usage.held(); }
 size_t take_peak_bytes() { return usage.take_peak(); }
+void set_ceiling(size_t) {}
+void* allocate_spilled(size_t bytes) { return allocate(bytes); }
+bool is_spilled(const void*) { return false; }
 
 void zero(void* memory, size_t bytes) {
   if (bytes) memset(memory, 0, bytes);
@@ -41,6 +45,7 @@ void upload(void* to, const void* host, size_t bytes) {
 }
 
 void download(void* host, const void* from, size_t bytes) { upload(host, from, bytes); }
+void copy(void* to, const void* from, size_t bytes) { upload(to, from, bytes); }
 void synchronize() {}
 
 void upload_in_parts(void* to, int64_t bytes, const FillPart& fill) {

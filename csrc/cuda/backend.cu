@@ -1,8 +1,5 @@
-#include <mutex>
-#include <set>
 #include <string>
 
-#include "common/usage.hpp"
 #include "cuda/runtime.cuh"
 
 namespace treemill {
@@ -27,38 +24,6 @@ Card current_card() {
 }
 
 namespace backend {
-namespace {
-
-Usage usage;
-// Never destroyed, since buffers may outlive them.
-Lender& lender = *new Lender;
-std::set<void*>& borrowed = *new std::set<void*>;
-std::mutex borrowing;
-
-void* from_driver(size_t bytes) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (status == cudaErrorMemoryAllocation) return cudaGetLastError(), nullptr;
-  check(status);
-  return memory;
-}
-
-void* from_lender(size_t bytes) {
-  void* const memory = lender.lend ? lender.lend(bytes) : nullptr;
-  if (!memory) return from_driver(bytes);
-  // Its last owner's work may still be queued, and not every stream of ours waits for that one.
-  check(cudaDeviceSynchronize());
-  const std::lock_guard lock(borrowing);
-  borrowed.insert(memory);
-  return memory;
-}
-
-bool end_loan(void* memory) {
-  const std::lock_guard lock(borrowing);
-  return borrowed.erase(memory);
-}
-
-}  // namespace
 
 bool is_cuda() { return true; }
 
@@ -88,27 +53,6 @@ int capability(int card) {
   return 10 * major + minor;
 }
 
-void set_lender(Lender given) { lender = std::move(given); }
-
-void* allocate(size_t bytes) {
-  void* memory = from_driver(bytes);
-  if (!memory && !(memory = from_lender(bytes))) throw std::bad_alloc();
-  usage.add(bytes);
-  return memory;
-}
-
-void release(void* memory, size_t bytes) {
-  if (end_loan(memory)) {
-    cudaDeviceSynchronize();  // As cudaFree does.
-    lender.take_back(memory);
-  } else {
-    cudaFree(memory);
-  }
-  usage.add(-int64_t(bytes));
-}
-
-size_t take_peak_bytes() { return usage.take_peak(); }
-
 void zero(void* memory, size_t bytes) {
   if (bytes) check(cudaMemsetAsync(memory, 0, bytes, nullptr));
 }
@@ -119,6 +63,10 @@ void upload(void* to, const void* host, size_t bytes) {
 
 void download(void* host, const void* from, size_t bytes) {
   if (bytes) check(cudaMemcpy(host, from, bytes, cudaMemcpyDeviceToHost));
+}
+
+void copy(void* to, const void* from, size_t bytes) {
+  if (bytes) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, nullptr));
 }
 
 void synchronize() { check(cudaStreamSynchronize(nullptr)); }

@@ -91,6 +91,12 @@ __device__ __forceinline__ bool holds_warp_max(uint64_t key) {
   return (warp_max(leads ? low : 0) == low) & leads;
 }
 
+// A 64-bit sum in two words, since a 64-bit atomic on shared memory is a loop.
+__device__ inline void add_wide(uint32_t* low, uint32_t* high, int64_t value) {
+  const uint32_t addend = value, carry = atomicAdd(low, addend) + addend < addend;
+  atomicAdd(high, uint32_t(value >> 32) + carry);
+}
+
 // Calls body(i) from `first` to `end`, in steps of `stride`. Most such loops take one turn, and
 // unrolling them would only give the kernel more instructions to wait for.
 template <class Index, class Body>

@@ -25,8 +25,9 @@ void translate(std::exception_ptr thrown) {
 }
 
 BinMatrix make_bin_matrix(int64_t rows, Span<const uint8_t> data, Table columns, Table features,
-                          Span<const int64_t> lists) {
-  BinMatrix matrix{rows, {const_cast<uint8_t*>(data.data), data.size}, {}, {}, lists};
+                          std::optional<Table> lists) {
+  BinMatrix matrix{rows, {const_cast<uint8_t*>(data.data), data.size}, {}, {}, {}};
+  if (lists) matrix.lists.assign(lists->data(), lists->data() + lists->size());
   const auto narrow = [](int64_t value) {
     return int32_t(clamped<int64_t>(value, INT32_MIN, INT32_MAX));
   };
@@ -95,11 +96,17 @@ void bind_backend(py::module_& module) {
   module.def("capability", backend::capability, "card"_a);
   module.def("set_lender", set_lender, "lend"_a, "take_back"_a);
   module.def("set_threads", backend::set_threads, "threads"_a);
+  module.def("held_bytes", backend::held_bytes);
+  module.def("set_ceiling", backend::set_ceiling, "size"_a);
+  module.def(
+      "is_spilled",
+      [](uintptr_t address) { return backend::is_spilled(reinterpret_cast<void*>(address)); },
+      "address"_a);
   module.def("take_peak_bytes", backend::take_peak_bytes);
   module.def("synchronize", backend::synchronize, ReleaseGil());
   py::class_<BinMatrix>(module, "BinMatrix", py::module_local())
       .def(py::init(&make_bin_matrix), "rows"_a, "data"_a, "columns"_a, "features"_a,
-           "lists"_a = py::none(), py::keep_alive<1, 3>(), py::keep_alive<1, 6>());
+           "lists"_a = py::none(), py::keep_alive<1, 3>());
 }
 
 }  // namespace treemill

@@ -84,6 +84,7 @@ void bind_columns(py::module_& module) {
           "block"_a);
   py::class_<Buffer<uint8_t>>(module, "Scratch", py::module_local())
       .def(py::init<int64_t>(), "size"_a)
+      .def_static("spilled", &Buffer<uint8_t>::spilled, ReleaseGil(), "size"_a)
       .def("zero", &Buffer<uint8_t>::zero)
       .def("address", [](const Buffer<uint8_t>& scratch) { return uintptr_t(scratch.data()); });
   module.def(

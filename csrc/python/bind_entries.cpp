@@ -1,5 +1,6 @@
 // A sparse matrix's stored entries, and the lists of bins that are made of them. All on the host.
 #include "common/binning/entries.hpp"
+#include "common/binning/transposing.hpp"
 #include "python/records.hpp"
 
 namespace treemill {
@@ -47,6 +48,14 @@ void bind_entries(py::module_& module) {
           },
           "places"_a, "cuts"_a, "cut_starts"_a);
   module.def(
+      "transpose_entries",
+      [](Span<const uint8_t> values, Span<const int32_t> columns, Span<const int64_t> row_starts,
+         Span<uint8_t> sorted, Span<int32_t> rows, Span<int64_t> starts) {
+        require(sorted.size == values.size && rows.size == columns.size && starts.size > 0);
+        return transpose_entries({values, columns, row_starts}, {sorted, rows, starts});
+      },
+      ReleaseGil(), "values"_a, "columns"_a, "row_starts"_a, "sorted"_a, "rows"_a, "starts"_a);
+  module.def(
       "rare_cuts",
       [](Span<const float> values, int32_t max_bin) {
         return to_numpy(rare_cuts(values, max_bin));
@@ -58,8 +67,6 @@ void bind_entries(py::module_& module) {
         return starts_and_entries(without_gil([&] { return take_listed_rows(from, order); }));
       },
       "matrix"_a, "order"_a);
-  module.def("count_listed_bins", count_listed_bins, ReleaseGil(), "matrix"_a, "rows"_a,
-             "counts"_a);
   module.def("pack_lists", pack_lists, ReleaseGil(), "matrix"_a, "packed"_a);
 }
 

@@ -50,7 +50,8 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
                  BinsAndScores train, std::vector<BinsAndScores> valid, GradientPair values,
                  Optional<GradientPair> splits, Optional<py::array_t<int32_t>> query_of_row,
                  Optional<py::array_t<uint8_t>> chosen_rows, int64_t first_row, int64_t total_rows,
-                 Optional<AllReduceFunction> all_reduce, Optional<RefitParts> refit) {
+                 Optional<AllReduceFunction> all_reduce, Optional<RefitParts> refit,
+                 std::optional<int64_t> room) {
   GrowerInput input;
   input.rules = rules;
   input.features = {std::move(categorical), std::move(monotone), std::move(interactions)};
@@ -63,6 +64,7 @@ BoundGrower bind(const GrowthRules& rules, std::vector<bool> categorical,
   input.chosen_rows = chosen_rows.cast<Span<const uint8_t>>();
   input.first_row = first_row;
   input.total_rows = total_rows;
+  input.room = room.value_or(input.room);
   input.poll = SignalPoll();
   if (!all_reduce.is_none()) {
     input.all_reduce = [call = py::handle(all_reduce)](Combine how, void* data, int64_t count,
@@ -150,7 +152,8 @@ void bind_grower(py::module_& module) {
            arg("monotone") = py::tuple(), arg("interactions") = py::tuple(), arg("train"),
            arg("valid") = py::tuple(), arg("values"), arg("splits") = py::none(),
            arg("query_of_row") = py::none(), arg("chosen_rows") = py::none(), arg("first_row") = 0,
-           arg("total_rows"), arg("all_reduce") = py::none(), arg("refit") = py::none())
+           arg("total_rows"), arg("all_reduce") = py::none(), arg("refit") = py::none(),
+           arg("room") = py::none())
       .def("take", take);
   py::class_<BoundCrew>(module, "Crew", py::module_local())
       .def(py::init(&enlist), "growers"_a)

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from treemill.collective import Collective
-from treemill.device import CPU, Device, DeviceName, choose_device, device_of, free_bytes
-from treemill.errors import ConfigError, DeviceError
+from treemill.device import CPU, Device, DeviceName, choose_device, device_of
+from treemill.errors import ConfigError
 from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.binning.file import Sets, load_bins, save_bins
-from treemill.ingest.binning.packing import bits_for, column_bytes, without_lists
-from treemill.ingest.binning.rows import BinMatrix, BinnedRows
+from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.subsets import choose_labels, own_positions, subset
 from treemill.ingest.dataset.marks import is_trained, is_validated
 from treemill.ingest.dataset.stream import HELD_OUT, TRAINING
+from treemill.ingest.encoding.allocation import is_spilled
 from treemill.ingest.schema import Schema
 from treemill.paths import FilePath
 
@@ -58,6 +58,12 @@ class BinnedDataset:
             a.nbytes for rows in sets for a in (rows.bins.unchecked, *rows.arrays().values())
         )
 
+    @property
+    def spilled_bytes(self) -> int:
+        """How much of this worker's bins did not fit on the GPU, and lies in the host's memory."""
+        arrays = [rows.bins.unchecked for rows in self.sets.values()]
+        return sum(own.nbytes for own in arrays if is_spilled(own))
+
     def __repr__(self) -> str:
         valid = "".join(f", {rows.total_rows:,} in {name!r}" for name, rows in self.valid.items())
         folds = f" in {self.folds} folds" * bool(self.folds)
@@ -75,15 +81,10 @@ class BinnedDataset:
         return (self._on(CPU) if target == self.device else self)._on(target)
 
     def _on(self, device: Device) -> Self:
-        def moved(rows: BinnedRows) -> BinnedRows:
-            if device != CPU and rows.bins.lists is not None:
-                _require_room(rows.bins, device)
-                rows = replace(rows, bins=without_lists(rows.bins))
-            return rows.on(device)
-
         with self.device.active(), device.active():
-            valid = {name: moved(rows) for name, rows in self.valid.items()}
-            return replace(self, train=moved(self.train), valid=valid)
+            train = self.train.on(device)
+            valid = {name: rows.on(device, train.bins.rows) for name, rows in self.valid.items()}
+            return replace(self, train=train, valid=valid)
 
     def take(
         self,
@@ -174,14 +175,4 @@ class BinnedDataset:
             valid=valid,
             folds=folds,
             is_split=is_split,
-        )
-
-
-def _require_room(bins: BinMatrix, device: Device) -> None:
-    size = column_bytes(bins.rows, bits_for(bins.features[bins.is_listed, 1])).sum()
-    if size > free_bytes(device):
-        raise DeviceError(
-            f"These sparse bins take {bins.unchecked.nbytes / 2**20:,.0f} MiB, but the GPU needs "
-            f"every row of every column, {size / 2**20:,.0f} MiB, and has too little free. Use "
-            "device='cpu'."
         )

@@ -33,7 +33,8 @@ def _gathered_bins(matrix: BinMatrix, first_row: int, collective: Collective) ->
         return packed
     features = matrix.features.copy()
     features[~matrix.is_listed] = packed.features
-    moved = matrix.data.view(np.uint64)[matrix.lists[0] : matrix.lists[-1]] + (first_row << 16)
+    moved = to_host(matrix.data[8 * matrix.lists[0] : 8 * matrix.lists[-1]]).view(np.uint64)
+    moved = moved + (first_row << 16)
     lengths, entries = zip(*collective.gather((np.diff(matrix.lists), moved)), strict=True)
     owners = np.concatenate([np.repeat(np.arange(len(each)), each) for each in lengths])
     starts = np.append(0, np.sum(lengths, axis=0).cumsum())

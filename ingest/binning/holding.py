@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treemill.device import CPU, Array, Device, cupy
+from treemill.device import CPU, Array, Device, free_bytes
+from treemill.ingest.binning.placement import left_by_bins
 from treemill.ingest.dataset.stream import Batch, SetName
 from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.column_views import ColumnViews, Lookups
@@ -20,11 +21,11 @@ HOST_BYTES = 256 << 20
 _LARGEST_SLAB, _ALIGNMENT = 256 << 20, 256
 
 
-def room_for_rows(device: Device, bin_bytes: int) -> int:
+def room_for_rows(device: Device, rows: int, features: int) -> int:
     """Return how much memory rows may wait in: on a GPU, half of what the bins leave free."""
     if device == CPU:
         return HOST_BYTES
-    return int(cupy().cuda.runtime.memGetInfo()[0] - bin_bytes) // 2
+    return left_by_bins(free_bytes(device), rows * features, rows) // 2
 
 
 class HeldBatch(NamedTuple):

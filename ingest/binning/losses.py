@@ -63,11 +63,12 @@ def with_presence(schema: Schema, sets: Sets, collective: Collective, *, reused:
         if (reused or name is not TRAINING) and (loss := presence.loss(where)):
             losses.append(loss)
         if name is TRAINING:
-            shares = zip(features, presence.shares, strict=True)
+            found = presence.shares
+            rounded = {share: round(share, 4) for share in set(found)}
             # Where categories were dropped, counting them has given the exact share.
             features = tuple(
-                f if f.dropped and not reused else replace(f, present=round(share, 4))
-                for f, share in shares
+                f if f.dropped and not reused else f.but(present=rounded[share])
+                for f, share in zip(features, found, strict=True)
             )
     return replace(schema, features=features, losses=tuple(losses))
 

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treemill import _cpu
-from treemill.device import CPU, Array, Device, device_of
-from treemill.errors import DataError
+from treemill.device import CPU, Array, Device, copy_into, device_of, free_bytes, to_host
+from treemill.errors import DataError, DeviceError
+from treemill.ingest.binning.placement import moved_bins, zero_bins
 from treemill.ingest.binning.rows import BinMatrix
-from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.column_views import ColumnViews
 from treemill.ingest.encoding.upload import on_device
 
@@ -29,13 +30,17 @@ def column_bytes(rows: int, bits: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def empty_matrix(
-    device: Device, rows: int, codes: NDArray[np.int64], features: NDArray[np.int64]
+    device: Device,
+    rows: int,
+    codes: NDArray[np.int64],
+    features: NDArray[np.int64],
+    beside: int = 0,
 ) -> BinMatrix:
-    """Return zeros, in columns with the given numbers of codes."""
+    """Return zeros, in columns with the given numbers of codes, that leave `beside` rows room."""
     bits = bits_for(codes)
     sizes = column_bytes(rows, bits)
     columns = np.column_stack([sizes.cumsum() - sizes, bits, codes])
-    return BinMatrix(rows, zeros(device, (int(sizes.sum()),), np.uint8), columns, features)
+    return BinMatrix(rows, zero_bins(device, int(sizes.sum()), rows + beside), columns, features)
 
 
 class Packer:
@@ -47,6 +52,7 @@ class Packer:
         categories: Mapping[int, int],
         rows: int,
         device: Device,
+        beside: int = 0,
     ) -> None:
         cuts = list(cuts)
         bins = np.fromiter(map(len, cuts), np.int64, len(cuts)) + 2
@@ -54,7 +60,7 @@ class Packer:
             # Cuts between the codes give each category its bin, so one kernel serves both kinds.
             cuts[feature], bins[feature] = np.arange(count - 1, dtype=np.float32) + 0.5, count + 1
         features = np.column_stack(np.broadcast_arrays(np.arange(len(bins)), bins, 0, -1))
-        self._matrix = empty_matrix(device, rows, bins, features)
+        self._matrix = empty_matrix(device, rows, bins, features, beside)
         self._native = device.native.Packer(self._matrix.native(), np.concatenate([[], *cuts]))
         self._device, self._packed = device, 0
 
@@ -91,11 +97,12 @@ def take_rows(matrix: BinMatrix, order: Array) -> BinMatrix:
     """Return the rows at the positions in `order`."""
     device, packed = device_of(matrix.data), matrix.packed_part()
     order = device.put(order, np.int64)
-    taken = empty_matrix(device, len(order), packed.columns[:, 2], packed.features)
+    others = max(matrix.rows - len(order), 0)
+    taken = empty_matrix(device, len(order), packed.columns[:, 2], packed.features, others)
     device.native.take_rows(packed.native(), order, taken.native())
     if matrix.lists is None:
         return taken
-    lists = CPU.native.take_listed_rows(matrix.native(), order)
+    lists = CPU.native.take_listed_rows(_on_host(matrix).native(), to_host(order))
     return with_lists(taken, matrix.features, *lists)
 
 
@@ -106,23 +113,34 @@ def with_lists(
     entries: NDArray[np.uint64],
 ) -> BinMatrix:
     """Return a matrix of `features`, of which those that `packed` lacks have lists."""
-    size = len(packed.data)
-    data = zeros(CPU, (size + -(-entries.nbytes // _PADDING) * _PADDING,), np.uint8)
-    data[:size], data[size : size + entries.nbytes] = packed.data, entries.view(np.uint8)
+    size, padded = len(packed.data), -(-entries.nbytes // _PADDING) * _PADDING
+    data = zero_bins(device_of(packed.data), size + padded, packed.rows)
+    copy_into(data[:size], packed.data)
+    copy_into(data[size : size + entries.nbytes], entries.view(np.uint8))
     return BinMatrix(packed.rows, data, packed.columns, features, starts + size // 8)
 
 
 def without_lists(matrix: BinMatrix) -> BinMatrix:
-    """Return the same bins on the host with a column for each list, as the GPU needs them."""
+    """Return the same bins with a column for each list, as a cluster of GPUs needs them."""
     if matrix.lists is None:
         return matrix
     features, listed = matrix.features.copy(), matrix.is_listed
     features[listed, 0], features[listed, 3] = len(matrix.columns) + np.arange(listed.sum()), -1
     codes = np.append(matrix.columns[:, 2], features[listed, 1])
-    whole = empty_matrix(CPU, matrix.rows, codes, features)
-    whole.data[: 8 * matrix.lists[0]] = matrix.data[: 8 * matrix.lists[0]]
-    CPU.native.pack_lists(matrix.native(), whole.native())
-    return whole
+    if (size := column_bytes(matrix.rows, bits_for(codes)).sum()) > free_bytes(CPU) // 2:
+        raise DeviceError(
+            f"These sparse bins take {len(matrix.data) / 2**20:,.0f} MiB, but a cluster of GPUs "
+            f"needs every row of every column, {size / 2**20:,.0f} MiB on this worker, which has "
+            "too little memory. Train in one process, or with device='cpu'."
+        )
+    own, whole = _on_host(matrix), empty_matrix(CPU, matrix.rows, codes, features)
+    whole.data[: 8 * matrix.lists[0]] = own.data[: 8 * matrix.lists[0]]
+    CPU.native.pack_lists(own.native(), whole.native())
+    return replace(whole, data=moved_bins(whole.data, device_of(matrix.data), matrix.rows))
+
+
+def _on_host(matrix: BinMatrix) -> BinMatrix:
+    return replace(matrix, data=to_host(matrix.data))
 
 
 def take_values(values: Array, order: Array) -> Array:

@@ -210,7 +210,7 @@ class Passes:
         if stream.source.paths:
             device, span = self._context.device, range(*stream.own_span(self._context.collective))
             rows = sum(map(len, stream.unskipped(span)))
-            self._holding = Holding(device, rows, room_for_rows(device, rows * len(self._features)))
+            self._holding = Holding(device, rows, room_for_rows(device, rows, len(self._features)))
         return self._holding
 
     def _progress(self, title: str) -> AbstractContextManager[Advance]:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.collective import Collective
-from treemill.device import CPU, Device, to_host
+from treemill.device import CPU, Array, to_host
 from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.binning.packing import with_lists
 from treemill.ingest.binning.rows import BinMatrix
@@ -23,6 +23,7 @@ from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.sources.source import Compressed
 
+ENTRY_BYTES = 8
 _ROWS_AN_ENTRY = 32
 """A column with fewer stored entries than one in so many rows is quicker as a list."""
 _TRAINED, _SAMPLED = 1, 2  # The backend's RowUse.
@@ -31,19 +32,27 @@ Positions = NDArray[np.int64]
 T = TypeVar("T")
 
 
+def rare_among(counts: Positions, rows: int) -> NDArray[np.bool_]:
+    """Say which of the numeric columns with so many entries get lists."""
+    is_rare = counts * _ROWS_AN_ENTRY < rows
+    # The passes over dense rows need a column, and take the labels along with it.
+    is_rare[counts.argmax() if len(counts) else slice(0)] = False
+    return is_rare
+
+
 class RareFeatures:
     """The features of sparse matrices that get lists, and are never made dense.
 
-    Their cuts and bins are those that the dense matrix gets. There are none unless the work is on
-    the CPU and every set is a SciPy matrix. Each worker of a cluster has such a matrix whole.
+    Their cuts and bins are those that the dense matrix gets. There are none unless every set is a
+    sparse matrix. The host bins them, and each worker of a cluster has such a matrix whole.
     """
 
-    def __init__(self, dataset: Dataset, device: Device, collective: Collective) -> None:
+    def __init__(self, dataset: Dataset, collective: Collective) -> None:
         self._dataset, self._collective = dataset, collective
         sources = [stream.source.compressed() for stream in dataset.streams]
         self._sources = (
             {}
-            if device != CPU or None in sources
+            if None in sources
             else dict(zip(dataset.streams, filter(None, sources), strict=True))
         )
         self._entries: dict[RowStream, _cpu.StoredEntries] = {}
@@ -62,16 +71,12 @@ class RareFeatures:
             if own.kind == "number" and own.dtype != "null" and own.name not in derived
         }
         places = {stream: _places(own, names.values()) for stream, own in self._sources.items()}
-        matrix = self._sources[streams[0]].matrix
-        counts = np.bincount(matrix.indices, minlength=matrix.shape[1])[places[streams[0]]]
-        is_rare = counts * _ROWS_AN_ENTRY < matrix.shape[0]
-        # The passes over dense rows need a column, and take the labels along with it.
-        is_rare[counts.argmax() if names else slice(0)] = False
+        columns = {stream: _by_column(own.matrix) for stream, own in self._sources.items()}
+        counts = np.diff(columns[streams[0]].starts)[places[streams[0]]]
+        is_rare = rare_among(counts, streams[0].source.rows)
         self.is_rare[np.fromiter(names, np.int64)] = is_rare
         if is_rare.any():
-            self._entries = {
-                s: _stored(own, places[s][is_rare]) for s, own in self._sources.items()
-            }
+            self._entries = {s: _stored(own, places[s][is_rare]) for s, own in columns.items()}
 
     def others(self, values: Sequence[T]) -> tuple[T, ...]:
         """Of a value for each feature, return those of the features that are not rare."""
@@ -99,9 +104,9 @@ class RareFeatures:
             uses[rows] = _TRAINED
         uses[survey.sampled_rows(self._collective)] *= _SAMPLED
         joined, counts, merged = self._entries[stream].cuts(uses, survey.max_bin)
-        rare = (joined[a:b] for a, b in pairwise([0, *counts.cumsum(dtype=np.int64).tolist()]))
-        kinds = iter(others), rare
-        cuts = tuple(next(kinds[is_rare]) for is_rare in self.is_rare.tolist())
+        rare = [joined[a:b] for a, b in pairwise([0, *counts.cumsum(dtype=np.int64).tolist()])]
+        kinds = iter(others), iter(rare)
+        cuts = tuple(map(next, map(kinds.__getitem__, self.is_rare.tolist())))
         return cuts, np.flatnonzero(self.is_rare)[merged > 0].tolist()
 
     def bins(self, others: BinMatrix, name: SetName, binning: Binning) -> BinMatrix:
@@ -131,7 +136,7 @@ class RareFeatures:
 
         def numbers(batch: Batch) -> Positions:
             rows, mask = np.arange(batch.first_row, batch.stop), batch.masks[name]
-            return rows if mask is None else rows[mask]
+            return rows if mask is None else rows[to_host(mask)]
 
         pieces = stream.map_share(numbers, [], self._collective, lambda _: 0)
         return np.concatenate([np.zeros(0, np.int64), *pieces])
@@ -141,13 +146,39 @@ def _places(source: Compressed, names: Iterable[str]) -> Positions:
     return np.fromiter(map(source.positions.__getitem__, names), np.int64)
 
 
-def _stored(source: Compressed, chosen: Positions) -> _cpu.StoredEntries:
-    by_column = source.matrix.tocsc()
-    by_column.sum_duplicates()
-    values = view_matrix(by_column.data)
-    rows, starts = np.asarray(by_column.indices, np.int32), np.asarray(by_column.indptr, np.int64)
-    with values.described() as batch:
-        return CPU.native.StoredEntries(batch, by_column.data, rows, starts, chosen)
+class _Columns(NamedTuple):
+    values: Array
+    rows: NDArray[np.int32]
+    starts: Positions
+
+
+def _by_column(matrix: Any) -> _Columns:
+    """Return a SciPy matrix's entries by column, with one for each row at most."""
+    count = int(matrix.indptr[-1])
+    values, places = np.ascontiguousarray(matrix.data[:count]), matrix.indices[:count]
+    own = _Columns(
+        np.empty_like(values), np.empty(count, np.int32), np.empty(matrix.shape[1] + 1, np.int64)
+    )
+    repeats = CPU.native.transpose_entries(
+        values.view(np.uint8),
+        np.ascontiguousarray(places, np.int32),
+        np.ascontiguousarray(matrix.indptr, np.int64),
+        own.values.view(np.uint8),
+        own.rows,
+        own.starts,
+    )
+    if not repeats:
+        return own
+    from scipy import sparse
+
+    summed = sparse.csc_array(tuple(own), matrix.shape)
+    summed.sum_duplicates()
+    return _Columns(summed.data, summed.indices.astype(np.int32), summed.indptr.astype(np.int64))
+
+
+def _stored(columns: _Columns, chosen: Positions) -> _cpu.StoredEntries:
+    with view_matrix(columns.values).described() as batch:
+        return CPU.native.StoredEntries(batch, *columns, chosen)
 
 
 def thin_cuts(

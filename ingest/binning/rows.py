@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from treemill import _cpu
 from treemill.device import CPU, Array, Device, device_of
 from treemill.ingest.binning.kept import KeptColumns
+from treemill.ingest.binning.placement import moved_bins
 from treemill.ingest.dataset.marks import Folds
 from treemill.ingest.encoding.allocation import moved
 from treemill.mapped_bytes import MappedBytes
@@ -106,12 +107,15 @@ class BinnedRows:
         """Return those of `HOST_ARRAYS` that these rows have."""
         return {name: a for name in HOST_ARRAYS if (a := getattr(self, name)) is not None}
 
-    def on(self, device: Device) -> Self:
-        """Return a copy on `device`. On the host, bins that lie in a file stay there."""
+    def on(self, device: Device, beside: int = 0) -> Self:
+        """Return a copy on `device`, with room to train on `beside` more rows.
+
+        On the host, bins that lie in a file stay there.
+        """
         arrays: dict[str, Any] = {
             name: moved(array, device) for name, array in self.arrays().items()
         }
         bins = self.bins
         if not (bins.mapped and device == CPU):
-            bins = replace(bins, data=moved(bins.data, device))
+            bins = replace(bins, data=moved_bins(bins.data, device, bins.rows + beside))
         return replace(self, bins=bins, **arrays)

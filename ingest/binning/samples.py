@@ -21,12 +21,7 @@ def count_bins(matrix: BinMatrix, positions: NDArray[np.int64]) -> NDArray[np.in
     """Count the rows at `positions` in each bin. The features' bins lie end to end."""
     device = device_of(matrix.data)
     counts = device.xp.zeros(int(matrix.features[:, 1].sum()), np.int64)
-    if matrix.lists is None:
-        device.native.count_bins(matrix.native(), device.send(positions), counts)
-    else:
-        is_packed = np.repeat(~matrix.is_listed, matrix.features[:, 1])
-        counts[is_packed] = count_bins(matrix.packed_part(), positions)
-        CPU.native.count_listed_bins(matrix.native(), positions, counts)
+    device.native.count_bins(matrix.native(), device.send(positions), counts)
     return np.asarray(to_host(counts))
 
 
@@ -35,11 +30,12 @@ def encoded_rows(
 ) -> NDArray[np.float32]:
     """Return the features of some rows, each number as the highest that its bin holds."""
     features, (cuts, starts) = binning.schema.features, binning.joined_cuts()
-    bins = read_bins(rows.bins, np.arange(len(features)), positions).T.astype(np.int64, order="C")
-    places = starts[:-1] + np.arange(len(features)) + (bins - 1).clip(0, np.diff(starts))
-    tops = np.insert(cuts, starts[1:], np.inf)[places]
-    is_category = np.array([feature.kind == "category" for feature in features])
-    values = np.where(bins == 0, np.nan, np.where(is_category, bins - 1, tops)).astype(np.float32)
+    bins = read_bins(rows.bins, np.arange(len(features)), positions).T.copy()
+    # Each feature's tops are NaN for the missing values, its cuts, and infinity.
+    tops = np.insert(cuts, np.repeat(starts, 2)[1:-1], np.tile([np.nan, np.inf], len(features)))
+    values = tops.take(starts[:-1] + 2 * np.arange(len(features)) + bins, mode="clip")
+    coded = list(binning.schema.category_counts)
+    values[:, coded] = np.where(bins[:, coded], bins[:, coded] - 1.0, np.nan)
     if rows.codes is not None:
         order = device_of(rows.codes).send(positions)
         values[:, binning.schema.partly_binned] = to_host(take_values(rows.codes, order)).T

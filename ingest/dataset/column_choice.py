@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from treemill.cached import cached_property
 from treemill.errors import ConfigError, DataError, suggestion
-from treemill.ingest.dataset.column_tree import ColumnTree, Node, column_names
+from treemill.ingest.dataset.column_tree import ColumnTree, Node, column_names, without
 from treemill.ingest.dataset.roles import Roles, is_names
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.annotations import is_unnamed_index
@@ -27,7 +28,7 @@ class ColumnChoice:
 
     def declared(self) -> frozenset[str]:
         """Return the names of what is said to be categorical."""
-        nodes = self._nodes(self.categorical, "categorical", self._not_features())
+        nodes = self._nodes(self.categorical, "categorical", self._not_features)
         return frozenset(own.name for own in nodes)
 
     def listed(self) -> frozenset[str]:
@@ -38,12 +39,12 @@ class ColumnChoice:
     def chosen(self) -> tuple[list[Node], set[str]]:
         """Return the columns to learn from, and the parts of them to leave out."""
         excluded = {own.name for own in self._nodes(self.exclude, "exclude")}
-        others = self._not_features()
+        others = self._not_features
         if self.features is None:
             chosen = self.tree.roots(name for name in self.tree.source.types if name not in others)
         else:
             chosen = self._nodes(self.features, "features", others)
-        chosen = [own for own in chosen if not own.is_among(excluded)]
+        chosen = without(chosen, excluded)
         if leaked := set(self.roles.labels).intersection(own.name for own in chosen):
             raise ConfigError(f"features names the label {min(leaked)!r}. Leave it out.")
         self._require_some(chosen)
@@ -62,6 +63,7 @@ class ColumnChoice:
                 "give features=[] if Transform derives them all."
             )
 
+    @cached_property
     def _not_features(self) -> set[str]:
         source = self.tree.source
         index = {*source.index_columns, *filter(is_unnamed_index, source.types)}

@@ -1,6 +1,7 @@
 """A source's columns as a tree, whose leaves may become features: `name.field` and `name[0]`."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -44,6 +45,17 @@ class Node(NamedTuple):
         return any(own in names for own in (self.name, *self.place.outer_names))
 
 
+def columns_of(leaves: Sequence[Node]) -> list[str]:
+    """Return, once each, the source's columns in which some distinct nodes lie."""
+    names = [place.path[0] if place else name for name, _, place in leaves]
+    return list(dict.fromkeys(names)) if any(own.place for own in leaves) else names
+
+
+def without(nodes: Iterable[Node], names: Collection[str]) -> list[Node]:
+    """Return the nodes that are not among `names`."""
+    return [own for own in nodes if not own.is_among(names)] if names else list(nodes)
+
+
 class ColumnTree:
     """Looks inside a column only when asked to, since learning a list's length reads rows."""
 
@@ -78,7 +90,8 @@ class ColumnTree:
 
     def roots(self, names: Iterable[str]) -> list[Node]:
         """Return some of the source's own columns."""
-        return [Node(name, self.source.types[name]) for name in names]
+        types, make = self.source.types, partial(tuple.__new__, Node)  # There may be millions.
+        return [make((name, types[name], None)) for name in names]
 
     def leaves(self, nodes: Iterable[Node], left_out: Collection[str] = ()) -> list[Node]:
         """Return, in order and once each, all in `nodes` that has no parts and is not left out."""
@@ -89,16 +102,16 @@ class ColumnTree:
                 raise _clash(leaf.name, part.path[0], self.source)
         if len(found) > len(self.source.types):
             check_width(len(found), "With its lists and structs opened, the source")
-        check_places(((leaf.name, leaf.place) for leaf in found.values()), self.source)
+        check_places([(own.name, own.place) for own in found.values() if own.place], self.source)
         return list(found.values())
 
     def _walk(self, nodes: Iterable[Node], left_out: Collection[str]) -> Iterator[Node]:
-        for node in nodes:
-            if node.is_among(left_out):
-                continue
-            if children := self._inside(node):
+        plain = None
+        for node in without(nodes, left_out):
+            if node.dtype is not plain and (children := self._inside(node)):
                 yield from self._walk(children, left_out)
             else:
+                plain = node.dtype
                 yield node
 
     def _inside(self, node: Node) -> list[Node]:

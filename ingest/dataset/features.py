@@ -22,18 +22,20 @@ _KINDS: dict[str, Kind] = {
 def draft_features(columns: Iterable[Node], categorical: Collection[str]) -> tuple[Feature, ...]:
     """Return the features as far as types tell; their categories and origins need the rows."""
     features: list[Feature] = []
-    previous, kind, spelled = None, _KINDS["number"], ""
+    previous, draft = None, Feature("")
     for column in columns:
-        (name, dtype, place), is_declared = column, column.is_among(categorical)
+        name, dtype, place = column
         if dtype is not previous:
-            previous, kind, spelled = dtype, _kind(name, dtype), spell(dtype)
-        if is_declared and kind in ("time", "duration"):
+            previous, draft = dtype, Feature.draft(_kind(name, dtype), spell(dtype))
+        if not (categorical and column.is_among(categorical)):
+            features.append(draft.but(name=name, place=place) if place else draft.but(name=name))
+        elif draft.kind in ("time", "duration"):
             raise DataError(
-                f"categorical names {name!r}, which is a {spelled}. Leave it out of categorical, "
-                "or derive a part of it with Transform, such as its hour."
+                f"categorical names {name!r}, which is a {draft.dtype}. Leave it out of "
+                "categorical, or derive a part of it with Transform, such as its hour."
             )
-        own: Kind = "category" if is_declared else kind
-        features.append(Feature(name, own, dtype=spelled, exact=True, place=place))
+        else:
+            features.append(draft.but(name=name, place=place, kind="category"))
     return tuple(features)
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from treemill.device import CPU, Array, Device, address_of, copy_into
+from treemill.device import CPU, CUDA, Array, Device, address_of, copy_into, device_of
 
 _ALIGNMENT = 256
 
@@ -13,8 +13,9 @@ _ALIGNMENT = 256
 class _Unpooled:
     """Zeroed GPU memory that goes back to the driver with the last array on it."""
 
-    def __init__(self, device: Device, size: int) -> None:
-        self._memory = device.native.Scratch(max(size, 1))
+    def __init__(self, device: Device, size: int, *, spilled: bool = False) -> None:
+        kind = device.native.Scratch
+        self._memory = kind.spilled(size) if spilled else kind(max(size, 1))
         self._memory.zero()
         self.__cuda_array_interface__ = {
             "version": 3,
@@ -33,6 +34,16 @@ def zeros(device: Device, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     else:
         block = device.xp.asarray(_Unpooled(device, size))
     return block[:size].view(dtype).reshape(shape)
+
+
+def spilled_zeros(device: Device, size: int) -> Array:
+    """Return a GPU's array of at least one byte, which lies in the host's memory."""
+    return device.xp.asarray(_Unpooled(device, size, spilled=True))
+
+
+def is_spilled(array: Array) -> bool:
+    """Say whether `spilled_zeros` gave this array's memory."""
+    return device_of(array) != CPU and CUDA.native.is_spilled(address_of(array))
 
 
 def moved(array: Array, device: Device) -> Array:

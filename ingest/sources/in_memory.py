@@ -17,7 +17,14 @@ from treemill.ingest.sources.foreign_columns import (
     library_of,
 )
 from treemill.ingest.sources.shuffles import shuffles, unpaired
-from treemill.ingest.sources.source import Compressed, HostTable, Source, check_width
+from treemill.ingest.sources.source import (
+    Compressed,
+    HostTable,
+    Parts,
+    Source,
+    check_width,
+    shared_parts,
+)
 from treemill.ingest.tables.annotations import Annotations
 from treemill.ingest.tables.arrow_types import check_names, conform, select, unify
 from treemill.ingest.tables.frames import (
@@ -34,6 +41,7 @@ from treemill.ingest.tables.sizes import row_bytes
 from treemill.limits import MOST_COLUMNS, MOST_OUTPUTS, MOST_SPARSE_COLUMNS
 
 _SMALL_CELLS = 1 << 16
+_SPARSE_PART_ROWS, _FEW_COLUMNS = 1 << 13, 1 << 11
 
 
 def matrix_names(width: int, most: int = MOST_COLUMNS) -> list[str]:
@@ -89,8 +97,14 @@ class SparseSource(DenseSource):
             rows = self.csr[first : first + count]
             yield Matrix((rows if every else rows[:, wanted]).toarray(), positions)
 
+    def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
+        # Picking columns is most of the work where they are few. Many would fill the memory.
+        if self.device != CPU or self.rows <= _SPARSE_PART_ROWS or len(columns) > _FEW_COLUMNS:
+            return super().parts(ranges, columns)
+        return shared_parts(super().parts, ranges, columns, _SPARSE_PART_ROWS)
+
     def compressed(self) -> Compressed | None:
-        return Compressed(self.csr, self.positions) if self.device == CPU else None
+        return Compressed(self.csr if self.device == CPU else self.csr.get(), self.positions)
 
 
 class TableSource(HostTable):

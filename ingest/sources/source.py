@@ -118,7 +118,7 @@ class Source:
         )
 
     def compressed(self) -> Compressed | None:
-        """Return the whole source, if it is a sparse matrix on the host."""
+        """Return the whole source on the host, if it is a sparse matrix."""
         return None
 
     def block_values(self, name: str) -> pa.Array | None:
@@ -265,9 +265,19 @@ class HostTable(Source):
         if self.rows <= _FEWEST_SHARED_ROWS or all(is_plain(self.types[n]) for n in columns):
             return super().parts(ranges, columns)
         step = piece_rows(row_bytes(select(self.schema, columns)))
-        runs = [range(a, a + n) for r in ranges for a, n in spans(r.start, r.stop, step)]
-        threads = min(thread_limit() or default_threads(), max(len(runs), 1))
-        return Parts(super().parts(runs, columns).parts, threads, threads)
+        return shared_parts(super().parts, ranges, columns, step)
+
+
+def shared_parts(
+    parts: Callable[[Sequence[range], Sequence[str]], Parts],
+    ranges: Sequence[range],
+    columns: Sequence[str],
+    step: int,
+) -> Parts:
+    """Return the `parts` of `step` rows each, for all threads to read."""
+    runs = [range(a, a + n) for r in ranges for a, n in spans(r.start, r.stop, step)]
+    threads = min(thread_limit() or default_threads(), max(len(runs), 1))
+    return Parts(parts(runs, columns).parts, threads, threads)
 
 
 class NamedMatrix(Source):

@@ -26,6 +26,7 @@ from treemill.pipelines.cli.options import (
     DecimalMark,
     DelimiterOption,
     DeviceOption,
+    GpuMemory,
     LatestOption,
     ModelPath,
     Overrides,
@@ -93,6 +94,7 @@ def _run(
     file: PipelineFile,
     device: DeviceOption = "auto",
     threads: Threads = None,
+    gpu_memory: GpuMemory = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     restarts: Annotated[int, Option(min=0, help="Losses of workers to survive.")] = RESTARTS,
@@ -111,7 +113,7 @@ def _run(
             raise
     check_outputs(stages, cache, record)
     with reporting(record) as report:
-        job = plan(stages, device, threads, cache, cache_key, timeout)
+        job = plan(stages, device, threads, cache, cache_key, timeout, gpu_memory)
         with client_for(workers, scheduler, device, threads) as client:
             run_job(job, client, restarts, report)
 
@@ -139,6 +141,7 @@ def _inspect(
     delimiter: DelimiterOption = None,
     decimal: Annotated[str | None, Option(help="A CSV file's decimal mark.")] = None,
     max_bin: Annotated[int, Option(help="As in Bin.")] = Bin().max_bin,
+    gpu_memory: GpuMemory = None,
 ) -> None:
     """Describe a model, or how a source's columns will be treated and the memory needed."""
     settings: dict[str, Any] = {
@@ -150,8 +153,8 @@ def _inspect(
     }
     given = {name: value for name, value in settings.items() if value}
     if not holds_model(source):
-        Console().print(inspect(Read(source, **given), max_bin))
-    elif given or max_bin != Bin().max_bin:
+        Console().print(inspect(Read(source, **given), max_bin, gpu_memory=gpu_memory))
+    elif given or gpu_memory or max_bin != Bin().max_bin:
         raise errors.ConfigError(f"{source} is a model. Leave out the options, which are for data.")
     else:
         Console().print(describe_model(load(source)), crop=False)

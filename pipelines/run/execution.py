@@ -50,6 +50,7 @@ class Job:
     cache_key: str | None
     timeout: float = TIMEOUT
     """For how many seconds a cluster's worker may be silent."""
+    gpu_memory: int | None = None
     run_id: str | None = None
     """Set on a cluster, where a run keeps checkpoints for itself even without a cache."""
     states: Mapping[str, bytes] = field(default_factory=dict)
@@ -64,19 +65,22 @@ def execute(job: Job, report: Report, collective: Collective) -> Any:
         warnings.append(text)
         report(Warned(text))
 
-    with hearing_warnings(hear):
-        return _execute(job, report, collective, warnings)
-
-
-def _execute(job: Job, report: Report, collective: Collective, warnings: list[str]) -> Any:
     context = Context(
         requested_device=job.device,
         chosen_device=choose_device(job.device),
         threads=job.threads,
+        gpu_memory=job.gpu_memory,
         collective=collective,
         progress=partial(_progress, report),
+        notice=lambda text: report(Notice(text)),
         definition=job.definition,
     )
+    with hearing_warnings(hear), context.within_gpu_memory():
+        return _execute(job, report, context, warnings)
+
+
+def _execute(job: Job, report: Report, context: Context, warnings: list[str]) -> Any:
+    collective = context.collective
     report(Started(context.device.kind, context.device.reason, collective.size))
     steps = steps_of(job.stages)
     if collective.rank == 0:

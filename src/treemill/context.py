@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -16,6 +16,7 @@ from treemill.device import (
     check_threads,
     choose_device,
 )
+from treemill.gpu_memory import Size, bytes_of, limited
 
 Advance = Callable[[int, str], None]
 """Takes how many more units are done, and a short status such as the latest metric."""
@@ -24,6 +25,10 @@ Advance = Callable[[int, str], None]
 @contextmanager
 def _no_progress(title: str, total: int | None) -> Iterator[Advance]:
     yield lambda done, status: None
+
+
+def _log(text: str) -> None:
+    logging.getLogger("treemill").info("%s", text)
 
 
 class Checkpoints(Protocol):
@@ -47,8 +52,11 @@ class Context:
     chosen_device: Device | None = None
     """Set by a pipeline, which chooses once for all its stages and reports the choice itself."""
     threads: int | None = None
+    gpu_memory: Size | None = None
     collective: Collective = field(default_factory=Collective)
     progress: Callable[[str, int | None], AbstractContextManager[Advance]] = _no_progress
+    notice: Callable[[str], None] = _log
+    """Tells the user something that is no warning."""
     checkpoints: Checkpoints | None = None
     definition: str = ""
     """The pipeline that the stage is part of, as YAML."""
@@ -60,14 +68,24 @@ class Context:
     def __post_init__(self) -> None:
         check_device_name(self.requested_device)
         check_threads(self.threads)
+        bytes_of(self.gpu_memory)
 
     @cached_property
     def device(self) -> Device:
         """The device to work on, chosen on first use."""
         device = self.chosen_device or choose_device(self.requested_device)
         if self.requested_device == "auto" and not self.chosen_device:
-            logging.getLogger("treemill").info("device 'auto' chose %s", device)
+            _log(f"device 'auto' chose {device}")
         return device
+
+    @contextmanager
+    def within_gpu_memory(self) -> Iterator[None]:
+        """Keep to `gpu_memory`, if it is given and the work is on a GPU."""
+        with ExitStack() as stack:
+            if (size := bytes_of(self.gpu_memory)) and self.device == CUDA:
+                stack.enter_context(self.device.current())
+                stack.enter_context(limited(size))
+            yield
 
     def beside(self, data: Device) -> "Context":
         """Return this context on the card that holds some data, if one does."""

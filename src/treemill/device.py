@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, ca
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from treemill import pools
+from treemill import gpu_memory, pools
 from treemill.cards import card_obstacle
 from treemill.errors import ConfigError, DeviceError
 from treemill.threads import MOST_THREADS, default_threads, free_host_bytes
@@ -144,9 +144,10 @@ class Device:
                 yield
             except MemoryError as error:
                 where = "GPU" if self.kind == "cuda" else "host"
+                more = " a higher gpu_memory," * (self == CUDA and gpu_memory.is_limited())
                 raise DeviceError(
-                    f"There is too little {where} memory ({error}). Use fewer rows or columns, "
-                    "a lower max_bin or num_leaves, or more workers."
+                    f"There is too little {where} memory ({error}). Use{more} fewer rows or "
+                    "columns, a lower max_bin or num_leaves, or more workers."
                 ) from error
 
 
@@ -229,7 +230,7 @@ def copy_into(target: Array, source: Array) -> None:
 
 def free_bytes(device: Device) -> int:
     """Return about how much more memory the current card, or this process on the host, may take."""
-    return int(cupy().cuda.runtime.memGetInfo()[0]) if device == CUDA else free_host_bytes()
+    return pools.free_gpu_bytes() if device == CUDA else free_host_bytes()
 
 
 def address_of(array: Array | None) -> int:

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from typing import Any
+
+from treemill import gpu_memory
 
 _SLACK = 4 << 20
 """The driver rounds a block up, and needs a little for itself."""
@@ -15,7 +17,7 @@ def lend(size: int) -> int:
     """Return the address of a pool's memory, or 0 if the driver is worth asking again."""
     cupy = import_module("cupy")
     cupy.get_default_memory_pool().free_all_blocks()
-    if cupy.cuda.runtime.memGetInfo()[0] >= size + _SLACK:
+    if not gpu_memory.admits(size) or cupy.cuda.runtime.memGetInfo()[0] >= size + _SLACK:
         return 0
     try:
         with pools_shared():
@@ -31,18 +33,46 @@ def take_back(address: int) -> None:
     del _loans[address]
 
 
+def free_gpu_bytes() -> int:
+    """Return about how much more memory the current card can give, within any limit."""
+    cupy = import_module("cupy")
+    free, total = cupy.cuda.runtime.memGetInfo()
+    free = min(max(free, _largest_loan(free, total)), gpu_memory.spare_bytes())
+    return int(max(free + cupy.get_default_memory_pool().free_bytes(), 0))
+
+
+def _largest_loan(free: int, total: int) -> int:
+    """RMM does not say what its pool has free, so ask it for blocks that the driver lacks."""
+    size = total
+    while "rmm" in sys.modules and (size := size * 3 // 4) > max(free, _SLACK):
+        with suppress(MemoryError):
+            _from_rmm(size)
+            return size
+    return 0
+
+
+def _from_rmm(size: int) -> Any:
+    return import_module("rmm.allocators.cupy").rmm_cupy_allocator(size)
+
+
 def pools_shared() -> AbstractContextManager[None]:
-    """Let this thread's CuPy arrays come from RMM when their own allocator has too little."""
-    if "rmm" not in sys.modules:
+    """Keep this thread's CuPy arrays to the limit, and let RMM give what their allocator lacks."""
+    if "rmm" not in sys.modules and not gpu_memory.is_limited():
         return nullcontext()
     cuda = import_module("cupy").cuda
     own: Callable[[int], Any] = cuda.get_allocator()
 
     def allocate(size: int) -> Any:
+        if not gpu_memory.admits(size):
+            raise MemoryError(f"{size:,} more bytes were needed")
         try:
             return own(size)
         except MemoryError:
-            return import_module("rmm.allocators.cupy").rmm_cupy_allocator(size)
+            if "rmm" not in sys.modules:
+                raise
+            return _from_rmm(size)
+        finally:
+            gpu_memory.tell_backend()
 
     shared: AbstractContextManager[None] = cuda.using_allocator(allocate)
     return shared

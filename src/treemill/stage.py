@@ -20,6 +20,7 @@ from pydantic_core import core_schema
 from treemill.context import Context
 from treemill.device import DeviceName
 from treemill.errors import ConfigError, suggestion
+from treemill.gpu_memory import Size
 from treemill.paths import as_paths, file_stamps, rebased
 from treemill.pickling import PickledByExportedName
 
@@ -89,10 +90,16 @@ class Stage(PickledByExportedName, BaseModel):
         raise NotImplementedError(f"{type(self).__name__} must implement apply(value, context).")
 
     def run(
-        self, value: Any = None, *, device: DeviceName = "auto", threads: int | None = None
+        self,
+        value: Any = None,
+        *,
+        device: DeviceName = "auto",
+        threads: int | None = None,
+        gpu_memory: Size | None = None,
     ) -> Any:
         """Run this stage alone."""
-        return self.run_in(Context(requested_device=device, threads=threads), value)
+        context = Context(requested_device=device, threads=threads, gpu_memory=gpu_memory)
+        return self.run_in(context, value)
 
     def run_in(self, context: Context, value: Any) -> Any:
         """Check the type of `value`, then apply the stage."""
@@ -101,7 +108,8 @@ class Stage(PickledByExportedName, BaseModel):
                 f"{type(self).__name__} takes {describe_types(self.takes)}, "
                 f"but was given {describe_types(type(value))}."
             )
-        return self.apply(value, context)
+        with context.within_gpu_memory():
+            return self.apply(value, context)
 
     def paths_by_setting(self) -> dict[str, Any]:
         """Return the settings that name local files, each with its path or list of paths."""

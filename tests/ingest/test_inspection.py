@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 from rich.console import Console
+from scipy import sparse
 
 import treemill as tm
 from tests.ingest.reading import binned, write
@@ -65,3 +66,25 @@ def test_the_report_prints_names_as_they_are():
     assert "[bold]word  string" in captured.get()
     assert "has 300 values" in captured.get()
     assert "Memory: 14.8 kB of bins and labels" in captured.get()
+
+
+def test_it_says_where_the_bins_will_lie():
+    x = np.random.default_rng(0).integers(0, 20, (40_000, 100), np.int8)
+    ways = {
+        "20MB": "everything fits on the GPU",
+        "9MB": "the bins fit on the GPU, which trains on a few columns at a time",
+        "5MB": "the bins stay in host memory and stream to the GPU",
+        "2MB": "even the rows' scores may not fit",
+    }
+    for size, way in ways.items():
+        console = Console(record=True, width=200)
+        console.print(inspect(tm.Read(x, label=x[:, 0]), gpu_memory=size))
+        assert way in console.export_text()
+
+
+def test_a_sparse_matrix_costs_its_entries():
+    x = sparse.random_array((4096, 300), density=0.01, rng=0, format="csr")
+    read = tm.Read(x, label=np.arange(4096))
+    report, bins = inspect(read), tm.Bin().run(read.run(), device="cpu")
+    assert report.way.startswith("299 rare columns stay sparse.")
+    assert 0 <= bins.nbytes - report.bin_bytes < 256

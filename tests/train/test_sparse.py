@@ -79,12 +79,72 @@ def test_workers_change_nothing(seed):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(1000, 1004))
-def test_the_gpu_trains_on_bins_that_had_lists(seed):
-    run = combination(seed, most_rows=400)
-    run.settings |= {"num_iterations": 2, "num_leaves": 6}
-    model = model_of(run, sparse.csr_array, seed, device="cuda")[0]
+@pytest.mark.hardware
+@pytest.mark.parametrize("seed", range(4 * len(OBJECTIVES)))
+def test_sparse_on_the_gpu_equals_dense_with_random_options(seed):
+    from cupyx.scipy.sparse import csr_matrix
+
+    run, on_gpu = combination(seed, most_rows=12_000), tm.Context(requested_device="cuda")
+    container = (lambda x: csr_matrix(sparse.csr_matrix(x))) if seed % 3 else sparse.csr_array
+    model, bins = model_of(run, container, seed, on_gpu, "cuda")
     assert_same_model(model, model_of(run, np.asarray, seed)[0])
+    assert bins.train.bins.is_listed.sum() >= 30
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(1000, 1000 + len(OBJECTIVES)))
+def test_sparse_on_the_gpu_equals_dense_on_rounds_that_suit_the_emulator(seed):
+    run = combination(seed, most_rows=900)
+    run.settings |= {"num_iterations": 2, "num_leaves": 6, "min_data_in_leaf": 1 + seed % 3}
+    run.settings["gain_precision"] = "float32" if seed % 4 == 0 else "float64"
+    context = tm.Context(requested_device="cuda" if seed % 2 else "cpu")
+    model, bins = model_of(run, sparse.csr_array, seed, context, "cuda")
+    assert_same_model(model, model_of(run, np.asarray, seed)[0])
+    assert bins.train.bins.is_listed.sum() >= 30
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("rows", "outputs", "leaves"),
+    [(1500, 40, 12), pytest.param(60_000, 1, 3000, marks=pytest.mark.hardware)],
+)
+def test_lists_of_many_bins_and_steps_of_many_nodes_on_the_gpu(rows, outputs, leaves):
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((rows, 12)) < [1, 1, *[0.03] * 10], rng.normal(size=(rows, 12)), 0)
+    read = tm.Read(sparse.csr_array(x), label=np.tile((x @ [1, 1, *[5] * 10])[:, None], outputs))
+    train = tm.Train(num_iterations=2, num_leaves=leaves, min_data_in_leaf=1)
+    on_gpu, on_cpu = (
+        tm.Pipeline(read, tm.Bin(max_bin=1000), train).run(device=on) for on in ("cuda", "cpu")
+    )
+    assert_same_model(on_gpu, on_cpu)
+    assert (on_gpu.forest.feature >= 2).any()
+
+
+@pytest.mark.gpu
+def test_folds_of_lists_on_the_gpu_are_the_dense_ones(words):
+    x, y = words[0][:700, ::3], words[1][:700]
+    stages = (
+        tm.Split(folds=2),
+        tm.Bin(),
+        tm.Train(num_iterations=2, num_leaves=5, min_data_in_leaf=2),
+    )
+    model = tm.Pipeline(tm.Read(sparse.csr_array(x), label=y), *stages).run(device="cuda")
+    expected = tm.Pipeline(tm.Read(x, label=y), *stages).run(device="cpu")
+    assert_same_model(model, expected)
+    assert_array_equal(model.cv.predictions, expected.cv.predictions)
+    assert_array_equal(model.profile.counts, expected.profile.counts)
+
+
+@pytest.mark.gpu
+@pytest.mark.hardware
+def test_a_cupy_matrix_is_scored_and_explained_as_its_dense_form(words):
+    from cupyx.scipy.sparse import csr_matrix
+
+    x, y = words[0].astype(np.float32), words[1]
+    model, given = trained(x, y), csr_matrix(sparse.csr_matrix(x))
+    assert_array_equal(model.predict(given).get(), model.predict(x))
+    assert_array_equal(model.predict(given.tocoo()).get(), model.predict(x))
+    assert_array_equal(model.explain(given).toarray(), model.explain(x))
 
 
 @pytest.fixture(scope="module")

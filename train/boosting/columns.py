@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.collective import Collective
-from treemill.device import copy_into
+from treemill.device import CUDA, copy_into
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.binning.binning import Binning
+from treemill.ingest.binning.packing import without_lists
+from treemill.ingest.binning.placement import zero_bins
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.dataset.roles import array_names
-from treemill.ingest.encoding.allocation import zeros
 from treemill.ingest.encoding.statistics import Statistic
 from treemill.ingest.schema import Feature
 from treemill.train.boosting.constraints import FeatureRules, feature_rules
@@ -60,6 +61,9 @@ class TrainedColumns:
         collective: Collective,
     ) -> Self:
         """Make them from the training rows alone. Every worker must call this."""
+        if data.device == CUDA and collective.size > 1:
+            # The GPU keeps no histograms of lists, which workers would have to add up.
+            data = replace(data, train=replace(data.train, bins=without_lists(data.train.bins)))
         data = _with_offset_names(with_ordinals(data, _ordinals(settings, data, initial)))
         rules = feature_rules(settings, data.schema, data.cuts)
         if not (sources := statistic_sources(settings, data.schema, rules)):
@@ -125,7 +129,7 @@ def _widened(
     """Return a set with the `kept` features, and then the statistics in a byte a row each."""
     old, counts = rows.bins, [len(cuts) + 2 for own in fitted for cuts in own.statistic.cuts]
     stride = -(-old.rows // _cpu.ROW_PADDING) * _cpu.ROW_PADDING
-    data = zeros(fitter.device, (len(old.data) + stride * len(counts),), np.uint8)
+    data = zero_bins(fitter.device, len(old.data) + stride * len(counts), old.rows)
     copy_into(data[: len(old.data)], old.data)
     start = len(old.data)
     for own in fitted:

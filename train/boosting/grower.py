@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treemill import _cpu
+from treemill.device import CPU, Device, free_bytes
 from treemill.errors import DataError
 from treemill.ingest.binning.binning import Binning
 from treemill.limits import MOST_LEAVES
@@ -24,6 +25,7 @@ _RULES = (
     *("max_cat_to_onehot", "max_cat_threshold", "min_data_per_group", "cat_smooth", "cat_l2"),
 )
 """The settings that the backend's `GrowthRules` takes as they are."""
+_MOST_LEFT = 1 << 30
 _HEALTHY_STEP = 4
 """Newton steps up to this size are left alone at any learning rate."""
 _IN_HESSIAN_UNITS = (
@@ -100,7 +102,16 @@ class Grower:
             refit=self._problem.objective.refit(
                 sampler.weighted if sampler else train, min(settings.num_leaves, MOST_LEAVES), trees
             ),
+            room=_room(worker.device),
         )
+
+
+def _room(device: Device) -> int | None:
+    """Return what a GPU's grower may take. The rest is for whatever a round itself allocates."""
+    if device == CPU:
+        return None
+    free = free_bytes(device)
+    return free - min(free // 16, _MOST_LEFT)
 
 
 def _thresholds_by_bin(

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from treemill.context import Context
-from treemill.device import CPU, Device, free_bytes, thread_limit
+from treemill.device import CPU, free_bytes, thread_limit
+from treemill.ingest.binning.binned import BinnedDataset
 from treemill.train.boosting.checkpoint import Journal
 from treemill.train.boosting.cohort import Cohort
 from treemill.train.boosting.course import Course
@@ -29,8 +30,14 @@ _ROUNDS_BETWEEN_STOPS = {"cpu": 4, "cuda": 16}
 class BoostingLoop:
     """Trains one stage's models. Every worker must make the same calls."""
 
-    def __init__(self, device: Device, context: Context) -> None:
+    def __init__(self, data: BinnedDataset, context: Context) -> None:
+        device = data.device
         self._device, self._collective = device, context.collective
+        if spilled := sum(self._collective.gather(data.spilled_bytes)):
+            context.notice(
+                f"{spilled / 2**20:,.1f} MiB of bins do not fit on the GPU. They stay in host "
+                "memory and stream to it, which is slower and gives the same model."
+            )
         self._journal, self._turn_end = Journal(context), 0
         self.room = min(self._collective.gather(free_bytes(device))) * 2 // 3
         """How many bytes the open courses may take."""

@@ -11,8 +11,8 @@ import numpy as np
 
 from treemill.device import copy_into, to_host
 from treemill.ingest.binning.binned import BinnedDataset
+from treemill.ingest.binning.placement import moved_bins
 from treemill.ingest.binning.rows import BinMatrix, BinnedRows
-from treemill.ingest.encoding.allocation import moved
 
 
 def with_ordinals(data: BinnedDataset, positions: Sequence[int]) -> BinnedDataset:
@@ -32,7 +32,11 @@ def with_ordinals(data: BinnedDataset, positions: Sequence[int]) -> BinnedDatase
 
     def recoded(rows: BinnedRows) -> BinnedRows:
         own = rows.bins
-        bins = replace(own, data=moved(own.data, data.device), features=own.features.copy())
+        bins = replace(
+            own,
+            data=moved_bins(own.data, data.device, data.train.bins.rows),
+            features=own.features.copy(),
+        )
         for position, table in new_bins.items():
             _recode(bins, position, table)
         return replace(rows, bins=bins)

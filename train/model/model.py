@@ -10,7 +10,7 @@ import numpy as np
 
 from treemill.cached import cached_property
 from treemill.context import Context
-from treemill.device import Array, Device, DeviceName
+from treemill.device import Array, Device, DeviceName, to_host
 from treemill.errors import ConfigError
 from treemill.ingest.encoding.encoder import Encoder, MatrixEncoder
 from treemill.ingest.encoding.features import Unseen
@@ -117,7 +117,7 @@ class Model(PickledByExportedName, ModelContents):
 
         The result is float32, shaped (n, F + 1) for one output and (n, K, F + 1) for several: a
         value for each of `schema.features`, and then the bias. Offsets are left out. `data` and
-        the other options are as for `predict`. A SciPy matrix gets a SciPy array of that shape.
+        the other options are as for `predict`. A sparse matrix gets a SciPy array of that shape.
 
         Args:
             interactions: Add an axis of F + 1 that divides each value among the feature's pairs.
@@ -133,7 +133,7 @@ class Model(PickledByExportedName, ModelContents):
             return values
         narrow, count = self._predictor.narrow, len(self.cuts)
         features = narrow.features if narrow else np.arange(count)
-        return sparse_values(values, features, count, 1 + interactions)
+        return sparse_values(to_host(values), features, count, 1 + interactions)
 
     def evaluate(
         self,

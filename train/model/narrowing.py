@@ -51,8 +51,12 @@ class NarrowModel:
 
 
 def is_sparse(data: object) -> bool:
-    """Say whether `data` is a SciPy matrix."""
-    return library_of(data) == "scipy" and hasattr(data, "tocsr") and getattr(data, "ndim", 0) == 2
+    """Say whether `data` is a sparse matrix of SciPy's or of CuPy's."""
+    return (
+        library_of(data) in ("scipy", "cupyx")
+        and hasattr(data, "tocsr")
+        and getattr(data, "ndim", 0) == 2
+    )
 
 
 def sparse_values(

@@ -145,7 +145,8 @@ class Predictor:
         if not is_sparse(data) or (narrow := self.narrow) is None or data.shape[1] != narrow.width:
             return self, data
         own = self._kept(Predictor, None, lambda: Predictor(narrow.model))
-        return own, data.tocsr()[:, narrow.columns]
+        with device_of(getattr(data, "data", None)).current():
+            return own, data.tocsr()[:, narrow.columns]
 
     @cached_property
     def narrow(self) -> NarrowModel | None:

@@ -4,15 +4,6 @@
 
 namespace treemill {
 
-int32_t FeatureView::listed_bin(int64_t row) const {
-  if (list().empty()) return coding.default_bin;
-  const ListEntry* entry = list().data();
-  for (int32_t left = list().size(); left > 1; left -= left / 2) {
-    entry += entry[left / 2].row() <= row ? left / 2 : 0;
-  }
-  return entry->row() == row ? entry->bin() : coding.default_bin;
-}
-
 std::vector<FeatureView> BinMatrix::views() const {
   std::vector<FeatureView> result;
   result.reserve(features.size());
@@ -38,14 +29,15 @@ void BinMatrix::validate() const {
     require(codes >= 1 && codes <= 1 << bits && offset >= 0 && offset % 256 == 0);
     require(offset <= data.size - round_up(rows, kRowPadding) * bits / 8);
   }
-  require(lists.empty() || (!backend::is_cuda() && lists[0] >= 0));
-  for (int64_t list = 1; list < lists.size; ++list) {
+  require(lists.empty() || !columns.empty());
+  require(lists.empty() || lists[0] >= 0);
+  for (int64_t list = 1; list < std::ssize(lists); ++list) {
     require(lists[list - 1] <= lists[list] && lists[list] - lists[list - 1] <= rows);
     require(lists[list] <= data.size / int64_t{sizeof(ListEntry)});
   }
   for (const FeatureCoding& feature : features) {
     if (feature.listed()) {
-      require(~feature.column < lists.size - 1 && feature.bins <= 1 << 16);
+      require(~feature.column < std::ssize(lists) - 1 && feature.bins <= 1 << 16);
       require(feature.default_bin > 0 && feature.default_bin < feature.bins);
       continue;
     }

@@ -5,7 +5,7 @@
 // either owns a column, whose codes are then its bins, or shares a merged one with features that
 // are never away from their default bins in the same row.
 //
-// On the host, a rare feature may have a list instead: its rows that are away from its default bin.
+// A rare feature may have a list instead: its rows that are away from its default bin.
 #pragma once
 #include <span>
 #include <vector>
@@ -28,8 +28,8 @@ struct ListEntry {
   uint64_t both;
 
   static ListEntry of(int64_t row, int32_t bin) { return {uint64_t(row) << 16 | bin}; }
-  int64_t row() const { return both >> 16; }
-  int32_t bin() const { return both & 0xffff; }
+  TREEMILL_INLINE int64_t row() const { return both >> 16; }
+  TREEMILL_INLINE int32_t bin() const { return both & 0xffff; }
 };
 
 struct FeatureCoding {
@@ -61,16 +61,22 @@ struct FeatureView {
   FeatureCoding coding;
 
   TREEMILL_INLINE int32_t bin(int64_t row) const {
-#ifndef __CUDA_ARCH__
-    if (coding.listed()) return listed_bin(row);
-#endif
-    return coding.bin_of(stored_code(column, bits, row));
+    return coding.listed() ? listed_bin(row) : coding.bin_of(stored_code(column, bits, row));
   }
 
-  std::span<const ListEntry> list() const {
-    return {reinterpret_cast<const ListEntry*>(column), size_t(bits)};
+  TREEMILL_INLINE const ListEntry* entries() const {
+    return reinterpret_cast<const ListEntry*>(column);
   }
-  int32_t listed_bin(int64_t row) const;
+  std::span<const ListEntry> list() const { return {entries(), size_t(bits)}; }
+
+  TREEMILL_INLINE int32_t listed_bin(int64_t row) const {
+    if (!bits) return coding.default_bin;
+    const ListEntry* entry = entries();
+    for (int32_t left = bits; left > 1; left -= left / 2) {
+      entry += entry[left / 2].row() <= row ? left / 2 : 0;
+    }
+    return entry->row() == row ? entry->bin() : coding.default_bin;
+  }
 };
 
 struct BinMatrix {
@@ -78,7 +84,7 @@ struct BinMatrix {
   Span<uint8_t> data;
   std::vector<StoredColumn> columns;
   std::vector<FeatureCoding> features;
-  Span<const int64_t> lists;  // Where in `data` each starts, counted in entries; then their end.
+  std::vector<int64_t> lists;  // Where in `data` each starts, counted in entries; then their end.
 
   std::vector<FeatureView> views() const;
   void validate() const;  // A DataError unless every column and code range lies in bounds.

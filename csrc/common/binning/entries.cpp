@@ -209,32 +209,11 @@ Lists take_listed_rows(const BinMatrix& from, Span<const int64_t> order) {
     next[place] = std::exchange(first[order[place]], place);
   }
   const auto* const entries = reinterpret_cast<const ListEntry*>(from.data.data);
-  return make_lists(from.lists.size - 1, [&](int64_t list, const auto& emit) {
+  return make_lists(from.lists.size() - 1, [&](int64_t list, const auto& emit) {
     for (int64_t at = from.lists[list]; at < from.lists[list + 1]; ++at) {
       for (int32_t place = first[entries[at].row()]; place >= 0; place = next[place]) {
         emit(ListEntry::of(place, entries[at].bin()));
       }
-    }
-  });
-}
-
-void count_listed_bins(const BinMatrix& matrix, Span<const int64_t> rows, Span<int64_t> counts) {
-  std::vector<int64_t> starts{0};
-  for (const FeatureCoding& own : matrix.features) starts.push_back(starts.back() + own.bins);
-  if (starts.back() != counts.size) throw std::invalid_argument("the counts do not fit the bins");
-  std::vector<int32_t> times(matrix.rows);
-  for (int64_t i = 0; i < rows.size; ++i) ++times[rows[i]];
-  const std::vector<FeatureView> views = matrix.views();
-  for_each_block(views.size(), [&](int64_t, int64_t first, int64_t last, int) {
-    for (int64_t feature = first; feature < last; ++feature) {
-      if (!views[feature].coding.listed()) continue;
-      int64_t rest = rows.size;
-      for (const ListEntry entry : views[feature].list()) {
-        if (const int32_t taken = times[entry.row()]) {
-          counts[starts[feature] + entry.bin()] += taken, rest -= taken;
-        }
-      }
-      counts[starts[feature] + views[feature].coding.default_bin] += rest;
     }
   });
 }

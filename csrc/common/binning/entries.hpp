@@ -40,9 +40,8 @@ struct Lists {
 Lists list_bins(const StoredEntries& entries, Span<const int32_t> places, Span<const float> cuts,
                 Span<const int64_t> cut_starts);
 
-// These two do for a matrix's lists what their namesakes do for its packed columns.
+// Does for a matrix's lists what `take_rows` does for its packed columns.
 Lists take_listed_rows(const BinMatrix& from, Span<const int64_t> order);
-void count_listed_bins(const BinMatrix& matrix, Span<const int64_t> rows, Span<int64_t> counts);
 
 // Writes each listed feature of `from` to the column that the same feature owns in `to`.
 void pack_lists(const BinMatrix& from, const BinMatrix& to);

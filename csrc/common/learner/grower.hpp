@@ -84,6 +84,7 @@ struct GrowerInput {
   int64_t first_row = 0, total_rows = 0;
   AllReduce all_reduce;  // Empty for one process.
   Refit refit;
+  int64_t room = INT64_MAX;    // The bytes that a GPU's grower should keep to. It has a minimum.
   std::function<void()> poll;  // Cheap, and throws to abandon a long round, as for Ctrl-C.
 };
 

@@ -10,11 +10,6 @@ namespace {
 constexpr int32_t kSlotCodes = 256;
 constexpr int32_t kMostDigitCodes = 16;
 
-// Rows of more than one group start on a 32-byte sector.
-int32_t row_bytes_for(int32_t slots) {
-  return slots <= kSlotGroup ? kSlotGroup : round_up(slots, 2 * kSlotGroup);
-}
-
 std::vector<int32_t> first_numbers(size_t count) {
   std::vector<int32_t> numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0);
@@ -169,7 +164,11 @@ Layout LayoutPlanner::lay_out(const std::vector<int32_t>& features) const {
       std::stable_partition(first, rest, [](const auto& laid) { return laid.bins > kCellGroup; });
   LayoutCounts& counts = layout.counts;
   counts.scans = shorts - first, counts.short_scans = rest - shorts;
-  for (const int32_t feature : two_byte) place(feature);
+  for (const int32_t feature : two_byte) {
+    place(feature);
+    layout.two_byte_columns.push_back(bins.data.data +
+                                      bins.columns[bins.features[feature].column].offset);
+  }
   if (cells > INT32_MAX / 2) {
     throw ConfigError("The features have over a billion bins in all. Lower max_bin.");
   }

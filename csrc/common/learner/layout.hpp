@@ -14,6 +14,11 @@ namespace treemill {
 constexpr int32_t kSlotGroup = 16;  // Rows hold a multiple of this many slots.
 constexpr int32_t kCellGroup = 8;   // Each feature's cells are padded to a multiple of this.
 
+// Rows of more than one group start on a 32-byte sector.
+inline int32_t row_bytes_for(int32_t slots) {
+  return slots <= kSlotGroup ? kSlotGroup : round_up(slots, 2 * kSlotGroup);
+}
+
 // One stored column within a slot.
 struct Digit {
   const uint8_t* column;
@@ -58,6 +63,7 @@ struct Layout {
   std::vector<Slot> slots;
   std::vector<Recipe> recipes;
   std::vector<LaidFeature> features;
+  std::vector<const uint8_t*> two_byte_columns;
 };
 
 // Lays out all features once, or each tree's sample if that at least halves the rows. Rows of up

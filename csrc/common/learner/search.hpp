@@ -48,6 +48,16 @@ class FeatureSearch {
                       : bins_ - 1 <= setup_.rules.max_cat_to_onehot ? kOneVersusRest
                                                                     : kManyVersusMany;
     if (mode == kManyVersusMany) sort_categories();
+    return search(mode, categories);
+  }
+
+  // For a feature that is known to be numeric. It uses no scratch but the prefixes.
+  TREEMILL_INLINE Split run_numeric() { return search(kThreshold, nullptr); }
+
+ private:
+  enum Mode { kThreshold, kOneVersusRest, kManyVersusMany };
+
+  TREEMILL_INLINE Split search(Mode mode, uint16_t* categories) {
     team_.prefixes(scratch_.prefix, counts_ + 1, bins_, [&](int32_t line, int32_t place) {
       return histogram_(line, mode == kManyVersusMany ? scratch_.order[place] : place);
     });
@@ -73,9 +83,6 @@ class FeatureSearch {
     best = team_.best(best);
     return best.exists() ? finish(mode, best, categories) : Split{};
   }
-
- private:
-  enum Mode { kThreshold, kOneVersusRest, kManyVersusMany };
 
   struct Range {
     int32_t from, to;

@@ -4,9 +4,9 @@
 
 namespace treemill {
 
-TREEMILL_INLINE int32_t tiles_of(const LayoutCounts& layout, int32_t tile_slots) {
-  return tile_slots == kSlotGroup ? (layout.slots + kSlotGroup - 1) / kSlotGroup
-                                  : (layout.slots + kTileSlots - 1) / kTileSlots;
+TREEMILL_INLINE int32_t tiles_of(int32_t slots, int32_t tile_slots) {
+  return tile_slots == kSlotGroup ? (slots + kSlotGroup - 1) / kSlotGroup
+                                  : (slots + kTileSlots - 1) / kTileSlots;
 }
 
 constexpr int32_t kSmallShare = 8192;  // Rows for each multiprocessor.
@@ -26,13 +26,14 @@ struct Division {
 __device__ inline Division divide(const Capacities& most, const Control& control, int32_t jobs,
                                   int32_t rows) {
   const float blocks = most.histogram_blocks, multiprocessors = most.multiprocessors;
-  const float halves = greater(tiles_of(control.layout, kSlotGroup), 1) * control.passes;
+  const int32_t runs = greater((control.layout.two_byte - 1) / most.two_byte_run + 1, 1);
+  const float halves = greater(tiles_of(control.layout.slots, kSlotGroup), runs) * control.passes;
   if (is_small(most, jobs * halves, rows * halves)) {
     const float share =
         rows * halves / greater(multiprocessors - jobs * halves, multiprocessors / 2);
     return {kSlotGroup, int32_t(greater<float>(share + 1, kLeastChunkRows))};
   }
-  const float sweeps = greater(tiles_of(control.layout, kTileSlots), 1) * control.passes;
+  const float sweeps = greater(tiles_of(control.layout.slots, kTileSlots), runs) * control.passes;
   const float work = rows * sweeps, remainders = jobs * sweeps;
   if (4 * remainders <= blocks && work / (blocks - remainders) + 1 <= kMostChunkRows) {
     return {kTileSlots, int32_t(greater<float>(work / (blocks - remainders) + 1, kLeastChunkRows))};

@@ -1,5 +1,5 @@
 // Queues the kernels of several growers' trees, in squads. One process replays each squad's as a
-// graph. With several workers the host steps through one tree at a time, and calls for the sums.
+// graph. With several workers or too little memory, the host steps through one tree at a time.
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -12,15 +12,17 @@ namespace {
 constexpr size_t kMostStreams = 8;
 static_assert(kMostLanes <= std::size(Flags{}.each));
 
-void build_histograms(const Step& step) {
-  sum_slots(step);
-  sum_two_byte_features(step);
+void build_histograms(const Step& step, const Band& band = {}) {
+  sum_slots(step, band);
+  sum_two_byte_features(step, band);
 }
 
 void choose_splits(const Step& step) {
   scan_thresholds(step);
   search_features(step);
+  search_lists(step);
   plan_expansions(step);
+  find_turns(step);
   route_rows(step);
 }
 
@@ -52,13 +54,13 @@ void queue_trees(const Squad& squad, cudaStream_t stream) {
   if (!squad.first().refitted) apply_leaves(squad, stream);
 }
 
-void grow_with_workers(const Squad& squad, const CudaGrower& grower) {
+void grow_by_steps(const Squad& squad, CudaGrower& grower) {
   const Workspace& work = squad.first();
   const Setup& setup = work.setup;
-  const AllReduce& all_reduce = grower.input().all_reduce;
+  const AllReduce all_reduce = work.distributed ? grower.input().all_reduce : [](auto...) {};
   find_magnitudes(squad, nullptr);
   all_reduce(Combine::kMax, work.magnitudes, setup.sources(), sizeof(int32_t));
-  if (!setup.rules.gradient_bits) {
+  if (work.distributed && !setup.rules.gradient_bits) {
     take_census(squad, nullptr);
     all_reduce(Combine::kSum, work.census, 2 * setup.splits.size(), sizeof(int32_t));
   }
@@ -67,9 +69,16 @@ void grow_with_workers(const Squad& squad, const CudaGrower& grower) {
   for (bool is_root = true;; is_root = false) {
     backend::download(&control, work.control, sizeof control);
     if (control.finished) break;
-    const Step step{squad, nullptr, is_root, greater(control.jobs, 1)};
-    build_histograms(step);
-    grower.exchange().sum(work, control, all_reduce);
+    const Step step{squad, nullptr, is_root, greater(control.jobs, 1), true};
+    if (control.jobs) {
+      grower.rows().for_each_band([&](const Band& band) {
+        if (!grower.rows().holds_whole_rows()) {
+          backend::zero(&work.control->next_task, sizeof control.next_task);
+        }
+        build_histograms(step, band);
+      });
+    }
+    if (work.distributed) grower.exchange().sum(work, control, all_reduce);
     choose_splits(step);
   }
   sum_leaves(squad, nullptr);
@@ -89,7 +98,7 @@ struct Member {
 // A squad with its launches, which serve whatever trees its lanes are given.
 struct Formation {
   Squad squad;
-  Graph graph;  // Null with several workers.
+  Graph graph;  // Null if the host leads it.
 };
 
 struct Shift {
@@ -127,7 +136,7 @@ class CudaCrew : public Crew {
         const cudaStream_t stream = graph && shifts.size() > 1 ? stream_for(i) : nullptr;
         order_trees(orders[i], stream);
         graph ? check(cudaGraphLaunch(graph.get(), stream))
-              : grow_with_workers(squad, *shifts[i].members[0].grower);
+              : grow_by_steps(squad, *shifts[i].members[0].grower);
       }
       for (const Shift& shift : shifts) refit(shift);
     }
@@ -140,11 +149,17 @@ class CudaCrew : public Crew {
       return member.lane()->setup.rules.num_leaves;
     });
     std::map<TreeKind, std::vector<Member>> kinds;
-    for (const Member& member : members) kinds[kind_of(*member.lane())].push_back(member);
     std::vector<Shift> shifts;
+    for (const Member& member : members) {
+      if (member.grower->needs_host()) {
+        shifts.push_back({{member}, formation_of({member})});
+      } else {
+        kinds[kind_of(*member.lane())].push_back(member);
+      }
+    }
     for (const auto& [kind, alike] : kinds) {
       const int64_t count = alike.size();
-      const int64_t squads = ceil_div(count, alike[0].lane()->distributed ? 1 : kMostLanes);
+      const int64_t squads = ceil_div(count, kMostLanes);
       for (int64_t i = 0; i < squads; ++i) {
         const std::vector own(alike.begin() + count * i / squads,
                               alike.begin() + count * (i + 1) / squads);
@@ -160,7 +175,7 @@ class CudaCrew : public Crew {
     std::unique_ptr<Formation>& known = formations_[lanes];
     if (!known) {
       known.reset(new Formation{Squad(lanes)});
-      if (!lanes[0]->distributed) {
+      if (!members[0].grower->needs_host()) {
         known->graph = capture([&](cudaStream_t stream) { queue_trees(known->squad, stream); });
       }
     }

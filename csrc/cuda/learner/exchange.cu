@@ -10,6 +10,10 @@ int64_t staged_words(const Workspace& work, const LayoutCounts& layout) {
   return int64_t{layout.cells} * (work.setup.splits.size() + 1);
 }
 
+int32_t batch_jobs(const Workspace& work) {
+  return clamped<int64_t>(kBatchWords / staged_words(work, work.most.layout), 1, work.most.jobs);
+}
+
 // `staged` is shaped (jobs, planes + 1, cells).
 __global__ void __launch_bounds__(kLoopThreads)
     stage_kernel(const __grid_constant__ Workspace work, int64_t* staged, int32_t first_job,
@@ -32,10 +36,12 @@ __global__ void __launch_bounds__(kLoopThreads)
 
 }  // namespace
 
+int64_t HistogramExchange::bytes(const Workspace& work) {
+  return batch_jobs(work) * staged_words(work, work.most.layout) * sizeof(int64_t);
+}
+
 HistogramExchange::HistogramExchange(const Workspace& work)
-    : batch_(
-          clamped<int64_t>(kBatchWords / staged_words(work, work.most.layout), 1, work.most.jobs)),
-      staged_(batch_ * staged_words(work, work.most.layout)) {}
+    : batch_(batch_jobs(work)), staged_(bytes(work) / sizeof(int64_t)) {}
 
 void HistogramExchange::sum(const Workspace& work, const Control& control,
                             const AllReduce& all_reduce) const {

@@ -6,6 +6,8 @@ namespace treemill {
 
 class HistogramExchange {
  public:
+  static int64_t bytes(const Workspace& work);
+
   explicit HistogramExchange(const Workspace& work);
 
   void sum(const Workspace& work, const Control& control, const AllReduce& all_reduce) const;

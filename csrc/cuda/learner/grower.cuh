@@ -22,17 +22,24 @@ class CudaGrower : public Grower {
   // One for each of a round's trees that can grow at once.
   const std::vector<Workspace>& lanes() const { return lanes_; }
 
+  // Whether the host must lead each tree through its steps, so that no graph can replay them.
+  bool needs_host() const;
+  SlotRows& rows() { return rows_; }
+
   void open_round(int32_t round);
   TreeOrder prepare(int32_t output);  // A tree of the open round, for lane `output % lanes`.
 
  private:
   Workspace shared_workspace();
-  void open_lanes(Workspace work);
+  int64_t share_room(Workspace& work);
+  void keep_columns(int64_t room);
+  void open_lanes(Workspace work, int64_t lanes);
 
-  const GrowerInput input_;
-  const OwnedSetup setup_{input_};
+  GrowerInput input_;
+  OwnedSetup setup_{input_};
   const LayoutPlanner planner_;
-  SlotRows rows_{planner_.most(), setup_.rows};
+  SlotRows rows_;
+  Buffer<uint8_t> kept_columns_;
   RecordRing ring_{setup_};
   std::vector<Buffer<FeatureView>> valid_views_;
   Buffer<ScoredSet> valid_sets_;

@@ -15,7 +15,7 @@ constexpr int kBatchRows = 2;
 struct Assignment {
   Chunk chunk;
   Pass pass;
-  int32_t first_slot, slots;
+  int32_t first_slot, slots, first_byte;
   bool first_pass, gives_counts;
 
   // Two lanes share a row of more than 16 slots. Shorter rows are summed in two copies.
@@ -57,7 +57,7 @@ class RowReader {
   __device__ RowReader(const Workspace& work, const Assignment& task, int32_t row_bytes)
       : work_(work),
         task_(task),
-        slot_rows_(work.layout.slot_rows + task.first_slot +
+        slot_rows_(work.layout.slot_rows + task.first_byte +
                    (threadIdx.x & task.paired()) * kSlotGroup),
         row_bytes_(row_bytes),
         stride_(kThreads >> task.paired()),
@@ -264,20 +264,23 @@ __device__ void drain(const Workspace& work, const Assignment& task, int32_t cel
 }
 
 template <bool kIsRoot>
-__global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_LANES lanes) {
+__global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_LANES lanes, Band band) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
   Control& control = *work.control;
   const LayoutCounts layout = control.layout;
   const int32_t tile_slots = control.tile_slots;
-  const uint32_t tiles = tiles_of(layout, tile_slots), sweeps = tiles * control.passes;
+  const int32_t end = lesser(band.end, layout.slots);
+  const uint32_t tiles = tiles_of(greater(end - band.first, 0), tile_slots),
+                 sweeps = tiles * control.passes;
   const uint32_t tasks = sweeps * control.chunks;
   for (uint32_t index = blockIdx.x; index < tasks;) {
-    const int32_t pass = index % sweeps / tiles, first_slot = index % tiles * tile_slots;
+    const int32_t pass = index % sweeps / tiles, offset = index % tiles * tile_slots;
     const Assignment task{chunk_at(work, index / sweeps, kIsRoot),
                           work.passes[pass],
-                          first_slot,
-                          lesser(tile_slots, layout.slots - first_slot),
+                          band.first + offset,
+                          lesser(tile_slots, end - band.first - offset),
+                          band.at + offset,
                           pass == 0,
                           pass == control.count_pass};
     fill<kIsRoot>(work, task, layout.row_bytes, tables);
@@ -303,20 +306,23 @@ void prepare_histograms() {
   allow_shared_bytes(histogram_kernel<false>, bytes);
 }
 
-void sum_slots(const Step& step) {
+void sum_slots(const Step& step, const Band& band) {
   const Squad& squad = step.squad;
   const int64_t blocks = squad.most([&](const Workspace& work) {
     const Capacities& most = work.most;
     // The card puts neighbouring blocks on one multiprocessor, which would leave others idle.
     const Setup& setup = work.setup;
-    const float halves = tiles_of(most.layout, kSlotGroup) * Pass::count(setup.splits.size(), 16);
+    const float halves =
+        tiles_of(most.layout.slots, kSlotGroup) * Pass::count(setup.splits.size(), 16);
     const bool small =
         is_small(most, step.most_jobs * halves, setup.rows * halves / (2 - step.is_root));
-    return !most.layout.slots ? 0 : small ? most.multiprocessors : most.histogram_blocks;
+    return band.first >= most.layout.slots ? 0
+           : small                         ? most.multiprocessors
+                                           : most.histogram_blocks;
   });
   launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
          {squad.blocks(blocks), kThreads, table_bytes(squad.first().most.tables), step.stream},
-         squad.lanes());
+         squad.lanes(), band);
 }
 
 }  // namespace treemill

@@ -8,12 +8,6 @@ namespace {
 constexpr int kThreads = 512, kRowsEach = 4;
 constexpr int64_t kSharedWords = 48 * 1024 / 4;
 
-// A 64-bit sum in two words, since a 64-bit atomic on shared memory is a loop.
-__device__ void add_wide(uint32_t* low, uint32_t* high, int64_t value) {
-  const uint32_t addend = value, carry = atomicAdd(low, addend) + addend < addend;
-  atomicAdd(high, uint32_t(value >> 32) + carry);
-}
-
 // Calls visit(first_row) for groups of kRowsEach rows, kThreads apart, which may pass the end.
 template <class Visit>
 __device__ void for_row_groups(uint32_t rows, const Visit& visit) {

@@ -13,7 +13,7 @@ namespace {
 constexpr int kMostThreads = kWarp * kWarp;
 
 __device__ bool needs_code_set(const FeatureInfo& info) {
-  return info.categorical || info.view.coding.merged();
+  return info.categorical || (info.view.coding.merged() && !info.view.coding.listed());
 }
 
 // One warp marks the stored codes that go left.
@@ -73,11 +73,14 @@ __device__ void settle(const Workspace& work, int32_t job_index, int32_t side) {
   const LayoutCounts& layout = work.control->layout;
   const NodeJob& job = work.jobs[job_index];
   const int32_t node = job.node[side], lane = threadIdx.x % kWarp;
-  if ((node < 0) | !can_split(setup, job.depth, job.count[side])) return;
+  if (!work.is_searched(job, side)) return;
   const int64_t line = work.candidate_line(job_index, side);
   const Split* const candidates = work.candidates + line * work.most.layout.features;
   const int32_t index = best_of(candidates, layout.features);
-  const Split best = candidates[index];
+  Split best = candidates[index];
+  if (work.most.lists && work.lists.choices[line].split.beats(best)) {
+    best = work.lists.choices[line].split;
+  }
   if (!best.exists()) return;
   if (lane == 0) {
     work.nodes[node].split = best;
@@ -169,14 +172,15 @@ __device__ void expand(const Workspace& work, int32_t index, int32_t expansion) 
     work.marks[left + right] = {mark.priority, right ? expansion + 1 : mark.bucket, mark.histogram,
                                 kUnnamed};
   }
-  const uint32_t unit = 1u << (32 - info.view.bits), first = split.missing_left ? 0 : unit;
+  const int32_t bits = info.view.coding.listed() ? 16 : info.view.bits;
+  const uint32_t unit = 1u << (32 - bits), first = split.missing_left ? 0 : unit;
   Route route;
-  route.column = (info.view.column - work.bins) / 256;
+  route.column = work.turns ? split.feature : (info.view.column - work.bins) / 256;
   route.flags = needs_code_set(info) ? Route::kBySet : 0;
   route.span = route.flags ? index : (split.bin + 1) * unit - 1 - first;
   route.first_left = first >> 16;
   route.right_bucket = expansion + 1;
-  route.log_bits = __ffs(info.view.bits) - 1;
+  route.log_bits = __ffs(bits) - 1;
   work.routes[mark.bucket] = route;
 }
 
@@ -196,6 +200,20 @@ __device__ void add_job(const Workspace& work, int32_t index, int32_t job, uint3
   work.cursors[job] = 0;
   Route& route = work.routes[mark.bucket];
   route.job = job, route.flags |= right ? Route::kListsRight : Route::kListsLeft;
+}
+
+// Where histograms are rebuilt, each child is summed from its own rows, in the place of its job.
+__device__ void add_lone_jobs(const Workspace& work, int32_t index, uint32_t first_job) {
+  const Node& node = work.nodes[index];
+  for (uint32_t job = first_job; job < first_job + 2; ++job) {
+    const int32_t right = job - first_job;
+    const int32_t rows = right ? node.split.right_count : node.split.left_count;
+    const HistogramId histogram{job, rows > work.control->narrow_rows};
+    work.jobs[job] = {{node.left + right, -1}, {histogram}, {rows}, node.depth + 1, rows};
+    work.cursors[job] = 0;
+  }
+  Route& route = work.routes[work.marks[index].bucket];
+  route.job = first_job, route.flags |= Route::kListsLeft | Route::kListsRight;
 }
 
 // The team records the contenders as the tree, and finds the leaf of each bucket.
@@ -234,7 +252,9 @@ __device__ void plan(const Workspace& work, Team team, int32_t& free_places) {
   const int32_t branches = work.setup.rules.num_leaves - 1, expansions = control.expansions;
   const int32_t known = control.contenders, searched = 2 * control.jobs;
   team.each(expansions + 1, [&](int32_t i) { work.routes[i] = {}; });
+  const bool rebuilds = work.most.rebuilds;
   const auto release = [&](int32_t node) {
+    if (rebuilds) return;
     work.free_places[atomicAdd(&free_places, 1)] = work.marks[node].histogram.place;
   };
 
@@ -258,7 +278,8 @@ __device__ void plan(const Workspace& work, Team team, int32_t& free_places) {
       [&](int32_t i) { return nodes[work.contenders[i]].left ? -1 : work.contenders[i]; },
       [&](int32_t node, int32_t place) { work.open[place] = node; });
   // The first unexpanded contender is certain to be in the tree, and there is room for all such.
-  const int32_t routed = lesser(unexpanded, greater(work.most.speculations - expansions, 1));
+  const int32_t room = lesser(unexpanded, greater(work.most.speculations - expansions, 1));
+  const int32_t routed = rebuilds ? lesser(room, work.most.places / 2) : room;
   if (routed < unexpanded) [[unlikely]] {
     keep_first(work, team, work.open, unexpanded, routed, [](int32_t) {});
   }
@@ -268,14 +289,16 @@ __device__ void plan(const Workspace& work, Team team, int32_t& free_places) {
     if (!children_can_split(work.setup, nodes[work.open[i]])) release(work.open[i]);
   });
   __syncthreads();
-  const int32_t jobs = compact(
+  const int32_t parents = compact(
       team, routed,
       [&](int32_t i) {
         return children_can_split(work.setup, nodes[work.open[i]]) ? work.open[i] : -1;
       },
       [&](int32_t node, int32_t job) {
-        add_job(work, node, job, work.free_places[free_places - 1 - job]);
+        rebuilds ? add_lone_jobs(work, node, 2 * job)
+                 : add_job(work, node, job, work.free_places[free_places - 1 - job]);
       });
+  const int32_t jobs = parents << rebuilds;
 
   const bool finished = jobs == 0 && routed == unexpanded;
   if (threadIdx.x == 0) {
@@ -324,9 +347,10 @@ __global__ void __launch_bounds__(kMostThreads) plan_kernel(TREEMILL_LANES lanes
 }  // namespace
 
 void plan_expansions(const Step& step) {
-  // With workers a step's jobs are exact, and say nothing of the nodes that earlier ones left.
+  // Where the host steps, a step's jobs are exact, and say nothing of the nodes that earlier ones
+  // left.
   const Squad& squad = step.squad;
-  const int64_t nodes = 2 * (squad.first().distributed ? squad.first().most.jobs : step.most_jobs);
+  const int64_t nodes = 2 * (step.is_exact ? squad.first().most.jobs : step.most_jobs);
   const unsigned threads = lesser<int64_t>(nodes * kWarp, kMostThreads);
   const Team team{lesser<uint32_t>(round_up(4 * nodes, kWarp), threads)};
   launch(plan_kernel, {squad.blocks_for(2 * step.most_jobs, kWarp, 1), threads, 0, step.stream},

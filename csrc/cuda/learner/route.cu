@@ -36,28 +36,22 @@ __device__ void prepare_chunks(const Workspace& work, const Control& control, ui
   }
 }
 
-// Gives each of a thread's rows the job that lists it, or -1. Padding rows move like any other.
+// Which of a thread's rows go right, as bits.
 template <int kRowsEach>
-__device__ void move_rows(const Workspace& work, const Sweep& sweep, const Route* routes,
-                          uint32_t first_row, int32_t (&jobs)[kRowsEach]) {
-  uint16_t* const buckets = work.buckets + first_row;
-  uint32_t words[kRowsEach];
-  Route taken[kRowsEach];
-#pragma unroll
-  for (int i = 0; i < kRowsEach; ++i) words[i] = sweep.first ? 0 : buckets[i * kWarp];
+__device__ uint32_t test_columns(const Workspace& work, const Route (&taken)[kRowsEach],
+                                 uint32_t first_row) {
+  uint32_t words[kRowsEach], rights = 0;
 #pragma unroll
   for (int i = 0; i < kRowsEach; ++i) {
-    const Route& route = taken[i] =
-        bit_cast<Route>(reinterpret_cast<const uint4*>(routes)[words[i]]);
+    const Route& route = taken[i];
     const auto* column = reinterpret_cast<const uint32_t*>(work.bins + int64_t{route.column} * 256);
     words[i] =
-        route.log_bits ? __ldg(column + ((first_row + i * kWarp) >> (5 - route.log_bits))) : 0;
+        route.moves_rows() ? __ldg(column + ((first_row + i * kWarp) >> (5 - route.log_bits))) : 0;
   }
-  uint32_t rights = 0;
 #pragma unroll
   for (int i = 0; i < kRowsEach; ++i) {
     words[i] <<= (~first_row << taken[i].log_bits) % 32;
-    rights |= uint32_t(words[i] - (uint32_t{taken[i].first_left} << 16) > taken[i].span) << i;
+    rights |= uint32_t(taken[i].exceeds(words[i])) << i;
   }
   if (work.most.set_words) {
 #pragma unroll
@@ -69,12 +63,36 @@ __device__ void move_rows(const Workspace& work, const Sweep& sweep, const Route
       rights = by_set ? (rights & ~(1u << i)) | (~set >> code % 32 & 1) << i : rights;
     }
   }
+  return rights;
+}
+
+// Gives each of a thread's rows the job that lists it, or -1. Padding rows move like any other.
+template <int kRowsEach>
+__device__ void move_rows(const Workspace& work, const Sweep& sweep, const Route* routes,
+                          uint32_t first_row, int32_t (&jobs)[kRowsEach]) {
+  uint16_t* const buckets = work.buckets + first_row;
+  uint32_t own_buckets[kRowsEach], rights = 0;
+  Route taken[kRowsEach];
+#pragma unroll
+  for (int i = 0; i < kRowsEach; ++i) own_buckets[i] = sweep.first ? 0 : buckets[i * kWarp];
+#pragma unroll
+  for (int i = 0; i < kRowsEach; ++i) {
+    taken[i] = bit_cast<Route>(reinterpret_cast<const uint4*>(routes)[own_buckets[i]]);
+  }
+  if (work.turns) {
+#pragma unroll
+    for (int i = 0; i < kRowsEach; ++i) {
+      rights |= (work.turns[first_row / kWarp + i] >> first_row % kWarp & 1) << i;
+    }
+  } else {
+    rights = test_columns(work, taken, first_row);
+  }
 #pragma unroll
   for (int i = 0; i < kRowsEach; ++i) {
     const bool right = rights >> i & 1;
     if ((right || sweep.first) && !sweep.only_counts)
       buckets[i * kWarp] = right * taken[i].right_bucket;
-    jobs[i] = taken[i].flags & (right ? Route::kListsRight : Route::kListsLeft) ? taken[i].job : -1;
+    jobs[i] = taken[i].job_for(right);
   }
 }
 

@@ -1,6 +1,7 @@
 // FeatureSearch by a block: categories, long features, and several columns of gradients.
 #include "common/learner/search.hpp"
 #include "cuda/learner/steps.cuh"
+#include "cuda/learner/warp_search.cuh"
 
 namespace treemill {
 namespace {
@@ -17,11 +18,7 @@ struct BlockTeam {
   __device__ Choice<Real> best(Choice<Real> choice) const {
     __shared__ Real worths[kThreads / kWarp];
     __shared__ int32_t orders[kThreads / kWarp];
-    for (int step = kWarp / 2; step; step /= 2) {
-      const Choice<Real> other{__shfl_xor_sync(kAllLanes, choice.worth, step),
-                               __shfl_xor_sync(kAllLanes, choice.order, step)};
-      if (other.beats(choice)) choice = other;
-    }
+    choice = warp_best(choice);
     if (rank % kWarp == 0) worths[rank / kWarp] = choice.worth, orders[rank / kWarp] = choice.order;
     sync();
     for (int warp = 0; warp < kThreads / kWarp; ++warp) {
@@ -62,14 +59,8 @@ struct BlockTeam {
     sync();
     for (int32_t line = rank / kWarp; line < lines; line += size / kWarp) {
       int64_t* const sums = prefix + line * stride + 1;
-      int64_t carried = 0;
       if (rank % kWarp == 0) sums[-1] = 0;
-      for (int32_t first = 0; first < length; first += kWarp) {
-        const int32_t place = first + rank % kWarp;
-        const int64_t sum = carried + warp_prefix(place < length ? sums[place] : 0);
-        if (place < length) sums[place] = sum;
-        carried = __shfl_sync(kAllLanes, sum, kWarp - 1);
-      }
+      accumulate(sums, length);
     }
     sync();
   }
@@ -100,7 +91,7 @@ __global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_LANES lane
   for (uint32_t task = blockIdx.x; task < tasks; task += gridDim.x) {
     const int32_t side = task % 2, own = task / 2 % features, job_index = task / 2 / features;
     const NodeJob& job = work.jobs[job_index];
-    if (job.node[side] < 0 || !can_split(setup, job.depth, job.count[side])) continue;
+    if (!work.is_searched(job, side)) continue;
     const LaidFeature laid = work.layout.features[first + own];
     const int32_t place = work.feature_places[first + own];
     const Node& node = work.nodes[job.node[side]];

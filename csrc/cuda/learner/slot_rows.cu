@@ -9,12 +9,21 @@ constexpr int kThreads = kWarp * kTileSlots / kSlotsEach;
 // These strides keep both the writes by slot and the reads by row free of bank conflicts.
 constexpr int kRowStride = kWarp + 1, kWarpStride = kRowsEach * kRowStride + 4;
 
+// A two-byte column is two digits, of which the second points one byte further.
 __device__ uint4 load_codes(const Digit& digit, int64_t group) {
   uint4 packed{};
   if (digit.bits == 8) packed = __ldcs(reinterpret_cast<const uint4*>(digit.column) + group);
   if (digit.bits == 4) {
     const uint2 half = __ldcs(reinterpret_cast<const uint2*>(digit.column) + group);
     packed.x = half.x, packed.y = half.y;
+  }
+  if (digit.bits == 16) {
+    const uint32_t high = reinterpret_cast<uintptr_t>(digit.column) % 2,
+                   pick = 0x6420 + 0x1111 * high;
+    const uint4* const from = reinterpret_cast<const uint4*>(digit.column - high) + 2 * group;
+    const uint4 a = __ldg(from), b = __ldg(from + 1);
+    packed = {__byte_perm(a.x, a.y, pick), __byte_perm(a.z, a.w, pick), __byte_perm(b.x, b.y, pick),
+              __byte_perm(b.z, b.w, pick)};
   }
   if (digit.bits == 2) packed.x = __ldcs(reinterpret_cast<const uint32_t*>(digit.column) + group);
   return packed;
@@ -27,7 +36,7 @@ __device__ void add_digit(const Digit& digit, uint4 packed, uint32_t (&words)[4]
 #pragma unroll
     for (int i = 0; i < 4; ++i) words[i] += codes(i) * digit.weight;
   };
-  if (digit.bits == 8) add([&](int i) { return bytes[i]; });
+  if (digit.bits >= 8) add([&](int i) { return bytes[i]; });
   if (digit.bits == 4) {
     add([&](int i) {
       const uint32_t even = bytes[i / 2] & 0x0f0f0f0f, odd = bytes[i / 2] >> 4 & 0x0f0f0f0f;
@@ -38,19 +47,19 @@ __device__ void add_digit(const Digit& digit, uint4 packed, uint32_t (&words)[4]
 }
 
 __global__ void __launch_bounds__(kThreads, 4)
-    slot_rows_kernel(DeviceLayout layout, int32_t slots, int32_t row_bytes) {
+    slot_rows_kernel(DeviceLayout layout, Band band, int32_t row_bytes) {
   __shared__ uint32_t staged[kThreads / kWarp * kWarpStride];
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  const uint32_t tiles = (slots + kTileSlots - 1) / kTileSlots;
-  const int32_t first_slot = blockIdx.x % tiles * kTileSlots;
+  const uint32_t tiles = (band.end - band.first + kTileSlots - 1) / kTileSlots;
+  const int32_t tile = blockIdx.x % tiles * kTileSlots, first_slot = band.first + tile;
   const int64_t first_row = int64_t{blockIdx.x / tiles} * kBlockRows;
 
   int32_t first_digit[kSlotsEach], digits[kSlotsEach], most_digits = 0;
 #pragma unroll
   for (int i = 0; i < kSlotsEach; ++i) {
     const int32_t slot = first_slot + warp * kSlotsEach + i;
-    first_digit[i] = slot < slots ? layout.slots[slot].first_digit : 0;
-    digits[i] = slot < slots ? layout.slots[slot].digits : 0;
+    first_digit[i] = slot < band.end ? layout.slots[slot].first_digit : 0;
+    digits[i] = slot < band.end ? layout.slots[slot].digits : 0;
     most_digits = greater(most_digits, digits[i]);
   }
   uint32_t words[kSlotsEach][4] = {};
@@ -77,7 +86,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   }
   __syncthreads();
 
-  const int half = threadIdx.x % 2, offset = first_slot + half * kSlotGroup;
+  const int half = threadIdx.x % 2, offset = band.at + tile + half * kSlotGroup;
   for (int row = threadIdx.x / 2; row < kBlockRows && offset < row_bytes; row += kThreads / 2) {
     const uint32_t* from =
         staged + 4 * half * kWarpStride + row % kRowsEach * kRowStride + row / kRowsEach;
@@ -93,17 +102,29 @@ struct Offsets {
   explicit Offsets(const LayoutCounts& most)
       : features(round_up(sizeof(LayoutCounts), 16)),
         slots(features + most.features * sizeof(LaidFeature)),
-        digits(slots + round_up(most.slots * sizeof(Slot), 16)),
-        recipes(digits + most.features * sizeof(Digit)),
+        digits(slots + round_up(used_bytes(most) * sizeof(Slot), 16)),
+        recipes(digits + (most.features + most.two_byte) * sizeof(Digit)),
         end(recipes + most.cells * sizeof(Recipe)) {}
 };
 
 }  // namespace
 
-SlotRows::SlotRows(const LayoutCounts& most, int64_t rows)
+int64_t SlotRows::bytes(const LayoutCounts& most, int64_t rows, int32_t width) {
+  return Offsets(most).end + round_up(rows, kBlockRows) * width;
+}
+
+int32_t SlotRows::width_within(const LayoutCounts& most, int64_t rows, int64_t room) {
+  const int64_t each = (room - bytes(most, 0, 0)) / round_up(greater<int64_t>(rows, 1), kBlockRows);
+  return clamped<int64_t>(each / kTileSlots * kTileSlots, kSlotGroup,
+                          row_bytes_for(used_bytes(most)));
+}
+
+SlotRows::SlotRows(const LayoutCounts& most, int64_t rows, int32_t width)
     : rows_(round_up(rows, kBlockRows)),
+      width_(width),
+      is_whole_(used_bytes(most) <= width),
       tables_(Offsets(most).end),
-      slot_rows_(most.slots ? rows_ * most.row_bytes : 0) {
+      slot_rows_(rows_ * width) {
   const Offsets at(most);
   const uint8_t* const base = tables_.data();
   view_ = {reinterpret_cast<const LayoutCounts*>(base),
@@ -114,7 +135,19 @@ SlotRows::SlotRows(const LayoutCounts& most, int64_t rows)
            slot_rows_.data()};
 }
 
-void SlotRows::fill(const Layout& layout) {
+void SlotRows::fill(Layout layout) {
+  used_ = used_bytes(layout.counts);
+  row_bytes_ = layout.counts.row_bytes = lesser(row_bytes_for(used_), width_);
+  moving_ = used_ > width_ ? lesser(width_, +kTileSlots) : 0;
+  kept_ = moving_ ? width_ - moving_ : used_, loaded_ = 0;
+  layout.slots.resize(used_ - 2 * layout.counts.two_byte);
+  for (const uint8_t* column : layout.two_byte_columns) {
+    for (const uint8_t* half : {column, column + 1}) {
+      layout.slots.push_back({int32_t(layout.digits.size()), 1});
+      layout.digits.push_back({half, 16, 1});
+    }
+  }
+
   std::vector<uint8_t> tables;
   const auto append = [&]<class T>(const T* place, const std::vector<T>& table) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(table.data());
@@ -127,8 +160,27 @@ void SlotRows::fill(const Layout& layout) {
   append(view_.digits, layout.digits);
   append(view_.recipes, layout.recipes);
   tables_.upload(tables);
-  const unsigned blocks = rows_ / kBlockRows * ceil_div(layout.counts.slots, kTileSlots);
-  launch(slot_rows_kernel, {blocks, kThreads}, view_, layout.counts.slots, layout.counts.row_bytes);
+  copy({0, lesser(used_, width_), 0});
+}
+
+// The band that the last visit left on the card comes first.
+void SlotRows::for_each_band(const std::function<void(const Band&)>& visit) {
+  if (kept_) visit({0, kept_, 0});
+  const int32_t bands = moving_ ? ceil_div(used_ - kept_, moving_) : 0;
+  for (int32_t turn = 0; turn < bands; ++turn) {
+    if (turn) copy(moving_band(loaded_ = (loaded_ + 1) % bands));
+    visit(moving_band(loaded_));
+  }
+}
+
+Band SlotRows::moving_band(int32_t index) const {
+  const int32_t first = kept_ + index * moving_;
+  return {first, lesser(first + moving_, used_), kept_};
+}
+
+void SlotRows::copy(const Band& band) const {
+  const unsigned blocks = rows_ / kBlockRows * ceil_div(band.end - band.first, kTileSlots);
+  launch(slot_rows_kernel, {blocks, kThreads}, view_, band, row_bytes_);
 }
 
 }  // namespace treemill

@@ -237,7 +237,7 @@ __global__ void __launch_bounds__(kThreads, 4) scan_kernel(TREEMILL_LANES lanes)
     const NodeJob& job = work.jobs[job_index];
     const LaidFeature laid = work.layout.features[index];
     const int32_t place = work.feature_places[index];
-    if (job.node[side] < 0 || !can_split(setup, job.depth, job.count[side])) continue;
+    if (!work.is_searched(job, side)) continue;
 
     Split& result =
         work.candidates[work.candidate_line(job_index, side) * work.most.layout.features + index];

@@ -16,7 +16,9 @@ TreeKind kind_of(const Workspace& work) {
           work.most.tables,
           Judge<double>(setup, 0, 0).clips,
           bool(work.refitted),
-          setup.rules.float32_gain};
+          setup.rules.float32_gain,
+          bool(work.turns),
+          bool(work.most.lists)};
 }
 
 Squad::Squad(std::span<const Workspace* const> trees) : size_(trees.size()) {

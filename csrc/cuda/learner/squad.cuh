@@ -25,7 +25,7 @@ static_assert(sizeof(Lanes) <= 32000, "CUDA limits a kernel's arguments to 32,76
 #define TREEMILL_LANES const __grid_constant__ Lanes
 
 // What decides which kernels a tree needs, and their grids' shapes. A squad's trees agree in it.
-using TreeKind = std::array<int32_t, 7>;
+using TreeKind = std::array<int32_t, 9>;
 TreeKind kind_of(const Workspace& work);
 
 class Squad {

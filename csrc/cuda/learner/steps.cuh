@@ -9,6 +9,7 @@ struct Step {
   cudaStream_t stream;
   bool is_root;
   int32_t most_jobs;
+  bool is_exact = false;  // The host has read the number of jobs.
 };
 
 // Which tree a lane grows next, and where its record goes.
@@ -27,17 +28,20 @@ void start_trees(const Squad& squad, cudaStream_t stream);
 
 // histogram.cu and two_byte_histogram.cu
 void prepare_histograms();  // Once, and outside any capture.
-void sum_slots(const Step& step);
-void sum_two_byte_features(const Step& step);
+void prepare_two_byte_histograms();
+void sum_slots(const Step& step, const Band& band);
+void sum_two_byte_features(const Step& step, const Band& band);
 
-// split.cu and search.cu
+// split.cu, search.cu and listed.cu
 void scan_thresholds(const Step& step);
 void search_features(const Step& step);
+void search_lists(const Step& step);
 
 // plan.cu
 void plan_expansions(const Step& step);
 
-// route.cu
+// turns.cu and route.cu
+void find_turns(const Step& step);
 void route_rows(const Step& step);
 
 // leaves.cu. Workers combine `leaf_sums` after the first.

@@ -20,6 +20,7 @@ void size_search(const Setup& setup, const GrowerInput& input, Capacities& most)
   const BinMatrix& bins = input.train.bins;
   for (int32_t feature = 0; feature < setup.features; ++feature) {
     const FeatureCoding& coding = bins.features[feature];
+    if (coding.listed()) continue;
     const StoredColumn& column = bins.columns[coding.column];
     const bool categorical = input.features.categorical[feature];
     if (categorical || coding.merged()) {
@@ -29,10 +30,34 @@ void size_search(const Setup& setup, const GrowerInput& input, Capacities& most)
       most.searched = lesser(most.searched + 1, most.layout.features);
       most.search_bins = greater(most.search_bins, coding.bins);
     }
+    if (column.bits > 8) most.two_byte_bins = greater(most.two_byte_bins, coding.bins);
   }
   const int64_t words = SearchScratch::words(setup.splits.size(), most.search_bins);
   most.search_words = words > kSharedSearchWords ? words : 0;
   most.search_blocks = clamped<int64_t>(kMostSearchWords / words, 1, 8 * most.multiprocessors);
+}
+
+void size_two_byte_runs(const Card& card, Capacities& most) {
+  const int32_t room = lesser(card.shared_bytes, kTwoByteSharedBytes) / (3 * sizeof(uint32_t));
+  most.two_byte_bins = lesser(most.two_byte_bins, room);
+  most.two_byte_run = kSlotGroup / 2;
+  while (most.two_byte_run * most.two_byte_bins > room) most.two_byte_run /= 2;
+}
+
+void size_lists(const Setup& setup, const BinMatrix& bins, Capacities& most) {
+  if (bins.lists.empty()) return;
+  for (const FeatureCoding& coding : bins.features) {
+    if (!coding.listed()) continue;
+    const int64_t length = bins.lists[~coding.column + 1] - bins.lists[~coding.column];
+    const int64_t nodes = lesser<int64_t>(length / setup.rules.min_data_in_leaf, 2 * most.places);
+    ++most.lists, most.segments += nodes;
+    if (nodes) most.list_bins = greater(most.list_bins, coding.bins);
+  }
+  most.list_entries = bins.lists.back() - bins.lists.front();
+  const int64_t words = list_scratch_words(setup, most);
+  most.list_words = words * kListWarps > kSharedSearchWords ? words : 0;
+  most.list_blocks =
+      clamped<int64_t>(kMostSearchWords / (words * kListWarps), 1, 8 * most.multiprocessors);
 }
 
 }  // namespace
@@ -46,12 +71,25 @@ Capacities capacities_for(const Setup& setup, const GrowerInput& input,
   most.multiprocessors = card.multiprocessors;
   size_tree(setup.rules, most);
   size_search(setup, input, most);
+  size_two_byte_runs(card, most);
+  size_lists(setup, input.train.bins, most);
   const bool half_is_spare = planes % 2 && setup.rules.gradient_bits != 32;
   most.tables = !half_is_spare && card.shared_bytes >= 3 * table_bytes ? 3 : 2;
   most.histogram_blocks =
       card.multiprocessors * lesser(card.shared_bytes / (most.tables * table_bytes), 2);
   most.histogram_words = int64_t{most.layout.cells} * (1 + 2 * planes);
   return most;
+}
+
+void set_places(Workspace& work, int32_t places) {
+  Capacities& most = work.most;
+  if (places < most.places) most.rebuilds = true, most.jobs = most.places = places;
+}
+
+void fit_histograms(Workspace& work, int64_t room) {
+  while (work.most.places > 2 && place_arrays(work, nullptr) > room) {
+    set_places(work, greater(work.most.places * 3 / 4, 2));
+  }
 }
 
 int64_t place_arrays(Workspace& work, uint8_t* memory) {
@@ -65,7 +103,8 @@ int64_t place_arrays(Workspace& work, uint8_t* memory) {
   const int64_t planes = setup.splits.size(), leaves = setup.rules.num_leaves;
   const int64_t nodes = 2 * most.expansions + 1, searches = 2 * most.jobs;
   // Global counts say which child is smaller, and it may hold all of one worker's rows.
-  const int64_t entries = lesser(setup.rows, setup.total_rows / 2);
+  const int64_t entries = lesser(setup.rows, setup.total_rows / (most.rebuilds ? 1 : 2));
+  const int64_t padded_rows = round_up(setup.rows, kRowPadding);
 
   place(work.control, 1);
   place(work.magnitudes, setup.sources());
@@ -89,13 +128,24 @@ int64_t place_arrays(Workspace& work, uint8_t* memory) {
   place(work.cleared, most.jobs);
   place(work.routes, most.expansions + 1);
   place(work.cursors, most.jobs);
-  place(work.buckets, round_up(setup.rows, kRowPadding));
+  place(work.buckets, padded_rows);
   place(work.entries, entries);
+  if (work.spilled || most.lists) place(work.turns, padded_rows / kWarp + 1);
 
   place(work.pool, most.places * most.histogram_words);
   place(work.candidates, searches * most.layout.features);
   place(work.candidate_categories, searches * most.searched * setup.category_limit);
   place(work.search_scratch, most.search_blocks * most.search_words);
+  if (ListWork& lists = work.lists; most.lists) {
+    place(lists.line_of_bucket, most.expansions + 1);
+    place(lists.line_of_row, setup.rows);
+    place(lists.totals, searches * (planes + 1));
+    place(lists.choices, searches);
+    place(lists.grouped, most.list_entries);
+    place(lists.segments, most.segments);
+    place(lists.segment_count, 1);
+    place(lists.scratch, most.list_blocks * kListWarps * most.list_words);
+  }
 
   place(work.leaf_of_bucket, most.expansions + 1);
   place(work.leaf_nodes, leaves);

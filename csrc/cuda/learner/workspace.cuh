@@ -14,6 +14,9 @@ namespace treemill {
 
 constexpr int32_t kTileSlots = 32;  // One block sums this many slots, one to a bank.
 constexpr int32_t kTableWords = 256 * kTileSlots;
+constexpr int32_t kTwoByteSharedBytes = 108
+                                        << 10;  // Two such blocks share the largest cards' memory.
+constexpr int32_t kListWarps = 4;
 constexpr int32_t kLeastChunkRows = 768, kMostChunkRows = 65535;
 
 // A place in the pool. Sums take 32 bits unless they could overflow in its first node.
@@ -75,11 +78,20 @@ struct alignas(16) Chunk {
 struct alignas(16) Route {
   static constexpr uint8_t kListsLeft = 1, kListsRight = 2, kBySet = 4;
 
-  uint32_t column = 0;         // The offset in units of 256 bytes.
+  uint32_t column = 0;         // The offset in units of 256 bytes; with `turns`, the feature.
   uint32_t span = UINT32_MAX;  // With kBySet, the node whose bit set holds the left codes.
   uint16_t right_bucket = 0, job = 0;
   uint8_t log_bits = 0, flags = 0;
   uint16_t first_left = 0;
+
+  __device__ bool moves_rows() const { return log_bits; }
+  __device__ bool exceeds(uint32_t word) const {
+    return word - (uint32_t{first_left} << 16) > span;
+  }
+  // Where both children are listed, the right one has the next job.
+  __device__ int32_t job_for(bool right) const {
+    return flags & (right ? kListsRight : kListsLeft) ? job + (right & flags & kListsLeft) : -1;
+  }
 };
 
 // What only the GPU keeps of a node.
@@ -105,6 +117,19 @@ struct Control {
   bool finished;
 };
 
+// On the GPU a row's slots are followed by its two-byte features, from an even place.
+TREEMILL_INLINE int32_t first_two_byte(const LayoutCounts& layout) {
+  return layout.slots + layout.slots % 2;
+}
+TREEMILL_INLINE int32_t used_bytes(const LayoutCounts& layout) {
+  return layout.two_byte ? first_two_byte(layout) + 2 * layout.two_byte : layout.slots;
+}
+
+// The bytes of every row from `first` to `end`, which the card holds from byte `at` of its rows.
+struct Band {
+  int32_t first = 0, end = INT32_MAX, at = 0;
+};
+
 struct DeviceLayout {
   const LayoutCounts* counts;
   const LaidFeature* features;
@@ -126,6 +151,10 @@ struct Capacities {
   int32_t expansions;
   int32_t speculations;  // Past this many expansions, only certain ones are made.
   int32_t jobs, places;
+  bool rebuilds;  // Too few places to keep parents' histograms, so each child is a job of its own.
+  int32_t two_byte_bins, two_byte_run;  // A block sums so many such features, of up to these bins.
+  int32_t lists, list_bins, list_blocks;
+  int64_t list_entries, segments, list_words;  // The last is 0 if shared memory holds the scratch.
   int32_t searched, search_bins;  // The features that FeatureSearch takes, and their most bins.
   int32_t search_blocks;
   int32_t set_words;  // The length of a node's bit set of codes.
@@ -135,6 +164,30 @@ struct Capacities {
 
   // There is room for the whole tree down to max_depth, so no step is left to a loop.
   bool by_depth() const { return speculations == expansions; }
+};
+
+// A list's entries in one node, which lie together from `first` of the list's own range.
+struct alignas(16) Segment {
+  int32_t feature, line, first, count;
+};
+
+// The best split that a node has found among the lists.
+struct ListedChoice {
+  Split split;
+  unsigned long long gain = 0;  // The bits of the highest that has been claimed.
+  int32_t lock = 0;
+};
+
+// What listed.cu works in. A line is that of a node's candidates.
+struct ListWork {
+  const ListEntry* entries;
+  uint16_t *line_of_bucket, *line_of_row;
+  int64_t* totals;  // (lines, planes + 1)
+  ListedChoice* choices;
+  ListEntry* grouped;
+  Segment* segments;
+  unsigned long long* segment_count;
+  int64_t* scratch;
 };
 
 struct Workspace {
@@ -147,7 +200,7 @@ struct Workspace {
   float* scores;
   int32_t* leaf_of_row;  // These two are null unless the objective refits the leaves.
   const double* refitted;
-  bool distributed;
+  bool distributed, spilled;
 
   Control* control;
   int32_t* magnitudes;
@@ -173,11 +226,13 @@ struct Workspace {
   int32_t* cursors;
   uint16_t* buckets;
   Entry* entries;
+  uint32_t* turns;  // A bit a row, if routing cannot read the bins in place: see turns.cu.
 
   int32_t* pool;
   Split* candidates;  // (jobs, 2, features)
   uint16_t* candidate_categories;
   int64_t* search_scratch;
+  ListWork lists;
 
   uint16_t* leaf_of_bucket;
   int32_t* leaf_nodes;
@@ -187,12 +242,24 @@ struct Workspace {
     return {pool + id.place * most.histogram_words, cells, bool(id.wide), setup.splits.unit()};
   }
   __device__ int64_t candidate_line(int32_t job, int32_t side) const { return 2 * job + side; }
+  __device__ bool is_searched(const NodeJob& job, int32_t side) const {
+    return job.node[side] >= 0 && can_split(setup, job.depth, job.count[side]);
+  }
   __device__ TreeRecord record() const { return {setup, control->record}; }
   __device__ LeafSums sums() const { return {nodes, value_planes, leaf_sums, branch_sums}; }
 };
 
+// What one warp needs to search a list: the prefixes of a SearchScratch.
+TREEMILL_INLINE int64_t list_scratch_words(const Setup& setup, const Capacities& most) {
+  return int64_t{setup.splits.size() + 1} * (most.list_bins + 1);
+}
+
 Capacities capacities_for(const Setup& setup, const GrowerInput& input,
                           const LayoutPlanner& planner);
+
+// Lowers the places, so that the workspace takes at most `room` bytes if any number lets it.
+void fit_histograms(Workspace& work, int64_t room);
+void set_places(Workspace& work, int32_t places);
 
 // Points the workspace's arrays into `memory`, which may be null, and returns the bytes they take.
 int64_t place_arrays(Workspace& work, uint8_t* memory);

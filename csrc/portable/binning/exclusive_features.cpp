@@ -64,6 +64,27 @@ struct Groups {
   }
 };
 
+struct Counted {
+  FeatureView view;
+  int64_t* counts;
+};
+
+void count_listed(Span<const Counted> features, int64_t all_rows, Span<const int64_t> rows) {
+  Buffer<int64_t> placed(all_rows);
+  placed.zero();
+  int64_t* const times = placed.data();
+  for_each(rows.size, [=] TREEMILL_HOST_DEVICE(int64_t i) { atomic_add(times + rows[i], 1); });
+  for_each(features.size, [=] TREEMILL_HOST_DEVICE(int64_t feature) {
+    const auto [view, counts] = features[feature];
+    int64_t rest = rows.size;
+    for (int32_t i = 0; i < view.bits; ++i) {
+      const ListEntry entry = view.entries()[i];
+      if (const int64_t taken = times[entry.row()]) counts[entry.bin()] += taken, rest -= taken;
+    }
+    counts[view.coding.default_bin] += rest;
+  });
+}
+
 }  // namespace
 
 std::vector<uint16_t> read_bins(const BinMatrix& matrix, const std::vector<int64_t>& features,
@@ -84,17 +105,20 @@ std::vector<uint16_t> read_bins(const BinMatrix& matrix, const std::vector<int64
 }
 
 void count_bins(const BinMatrix& matrix, Span<const int64_t> rows, Span<int64_t> counts) {
-  std::vector<int64_t> starts{0};
-  for (const FeatureCoding& own : matrix.features) starts.push_back(starts.back() + own.bins);
-  if (starts.back() != counts.size) throw std::invalid_argument("the counts do not fit the bins");
-  const Buffer<FeatureView> placed_views(matrix.views());
-  const Buffer<int64_t> placed_starts(starts);
-  const FeatureView* const views = placed_views.data();
-  const int64_t* const first = placed_starts.data();
-  for_each(placed_views.size() * rows.size, [=] TREEMILL_HOST_DEVICE(int64_t index) {
-    const int64_t feature = index / rows.size;
-    atomic_add(counts.data + first[feature] + views[feature].bin(rows[index % rows.size]), 1);
+  std::vector<Counted> packed, listed;
+  int64_t start = 0;
+  for (const FeatureView& view : matrix.views()) {
+    (view.coding.listed() ? listed : packed).push_back({view, counts.data + start});
+    start += view.coding.bins;
+  }
+  if (start != counts.size) throw std::invalid_argument("the counts do not fit the bins");
+  const Buffer<Counted> placed(packed);
+  const Counted* const features = placed.data();
+  for_each(placed.size() * rows.size, [=] TREEMILL_HOST_DEVICE(int64_t index) {
+    const Counted& own = features[index / rows.size];
+    atomic_add(own.counts + own.view.bin(rows[index % rows.size]), 1);
   });
+  if (!listed.empty()) count_listed(Buffer(listed).span(), matrix.rows, rows);
 }
 
 void take_rows(const BinMatrix& from, Span<const int64_t> order, const BinMatrix& to) {

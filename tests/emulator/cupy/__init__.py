@@ -125,7 +125,7 @@ cuda = SimpleNamespace(
 
 
 def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: None)
+    return SimpleNamespace(free_all_blocks=lambda: None, total_bytes=int, free_bytes=int)
 
 
 def __getattr__(name):

@@ -168,7 +168,7 @@ def test_saved_lists_load_on_either_device(listed, tmp_path, monkeypatch, least_
     listed.save(tmp_path / "bins")
     loaded = tm.BinnedDataset.load(tmp_path / "bins", device)
     assert_same_bins(loaded, listed)
-    assert loaded.train.bins.is_listed.any() == (device == "cpu")
+    assert loaded.train.bins.is_listed.any()
 
 
 @pytest.mark.parametrize("least_mapped", [1, file.LEAST_MAPPED])
@@ -189,10 +189,41 @@ def test_unsound_lists_are_refused(listed, tmp_path, monkeypatch, least_mapped, 
 
 
 @pytest.mark.gpu
-def test_lists_too_large_for_the_gpu_say_what_to_do(listed, monkeypatch):
-    monkeypatch.setattr("treemill.ingest.binning.binned.free_bytes", lambda device: 1000)
-    with pytest.raises(tm.DeviceError, match="device='cpu'"):
-        listed.to("cuda")
+def test_lists_go_to_the_gpu_as_they_are(listed):
+    moved = listed.to("cuda")
+    assert moved.nbytes == listed.nbytes
+    assert_array_equal(unpack(moved.train.bins), unpack(listed.train.bins))
+    assert_array_equal(unpack(without_lists(moved.train.bins)), unpack(listed.train.bins))
+
+
+def test_lists_too_large_to_expand_say_what_to_do(listed, monkeypatch):
+    monkeypatch.setattr("treemill.ingest.binning.packing.free_bytes", lambda device: 1000)
+    with pytest.raises(tm.DeviceError, match="Train in one process"):
+        without_lists(listed.train.bins)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_entries_in_any_order_and_repeated_ones_are_binned_as_the_dense_matrix(dtype, threads):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(0, 9, 3000) * (np.arange(3000) % 1000 < 900)
+    places = (300 ** rng.random(lengths.sum())).astype(np.int64) - 1
+    values = (rng.random(len(places)) * 9).astype(dtype)
+    x = sparse.csr_array((values, places, np.append(0, lengths.cumsum())), (3000, 300))
+    found, expected = (
+        tm.Bin().run(tm.Read(own, label=lengths).run(), device="cpu", threads=threads)
+        for own in (x, x.toarray())
+    )
+    assert found.binning.bins_like(expected.binning) and not x.has_canonical_format
+    assert_array_equal(unpack(found.train.bins), unpack(expected.train.bins))
+
+
+@pytest.mark.parametrize(("name", "value"), [("indices", 50), ("indices", -1), ("indptr", 99)])
+def test_a_matrix_with_unsound_indices_is_refused(name, value):
+    x = sparse.eye_array(50, format="csr")
+    getattr(x, name)[7] = value
+    with pytest.raises(tm.DataError, match="indices do not fit its shape"):
+        tm.Bin().run(tm.Read(x, label=np.arange(50)).run(), device="cpu")
 
 
 def test_memory_follows_the_entries():
