@@ -1,6 +1,6 @@
 // A sparse matrix's stored entries, and the lists of bins that are made of them. All on the host.
+#include "common/binning/compressed.hpp"
 #include "common/binning/entries.hpp"
-#include "common/binning/transposing.hpp"
 #include "python/records.hpp"
 
 namespace treemill {
@@ -14,10 +14,11 @@ StoredEntries stored_entries(const Batch& values, const py::object& /* kept aliv
 }
 
 std::pair<py::array_t<int64_t>, py::array_t<uint64_t>> starts_and_entries(Lists lists) {
-  auto* const held = new std::vector<ListEntry>(std::move(lists.entries));
-  const py::capsule owner(held, [](void* own) { delete static_cast<decltype(held)>(own); });
-  const auto* const first = reinterpret_cast<const uint64_t*>(held->data());
-  return {to_numpy(std::move(lists.starts)), py::array_t<uint64_t>(held->size(), first, owner)};
+  const py::ssize_t count = lists.starts.back();
+  ListEntry* const held = lists.entries.release();
+  const py::capsule owner(held, [](void* own) { delete[] static_cast<ListEntry*>(own); });
+  const auto* const first = reinterpret_cast<const uint64_t*>(held);
+  return {to_numpy(std::move(lists.starts)), py::array_t<uint64_t>(count, first, owner)};
 }
 
 }  // namespace
@@ -55,6 +56,14 @@ void bind_entries(py::module_& module) {
         return transpose_entries({values, columns, row_starts}, {sorted, rows, starts});
       },
       ReleaseGil(), "values"_a, "columns"_a, "row_starts"_a, "sorted"_a, "rows"_a, "starts"_a);
+  module.def(
+      "spread_entries",
+      [](Span<const uint8_t> values, Span<const int32_t> columns, Span<const int64_t> row_starts,
+         Span<const int32_t> places, char kind, int64_t width, Span<uint8_t> matrix) {
+        spread_entries({values, columns, row_starts}, places, kind, width, matrix);
+      },
+      ReleaseGil(), "values"_a, "columns"_a, "row_starts"_a, "places"_a, "kind"_a, "width"_a,
+      "matrix"_a);
   module.def(
       "rare_cuts",
       [](Span<const float> values, int32_t max_bin) {

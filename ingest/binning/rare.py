@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.collective import Collective
-from treemill.device import CPU, Array, to_host
+from treemill.device import CPU, to_host
 from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.binning.packing import with_lists
 from treemill.ingest.binning.rows import BinMatrix
@@ -21,6 +21,7 @@ from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.encoding.features import FeatureViewer
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Feature, Schema
+from treemill.ingest.sources.compressed import Lines, by_column
 from treemill.ingest.sources.source import Compressed
 
 ENTRY_BYTES = 8
@@ -71,7 +72,7 @@ class RareFeatures:
             if own.kind == "number" and own.dtype != "null" and own.name not in derived
         }
         places = {stream: _places(own, names.values()) for stream, own in self._sources.items()}
-        columns = {stream: _by_column(own.matrix) for stream, own in self._sources.items()}
+        columns = {stream: by_column(own.matrix) for stream, own in self._sources.items()}
         counts = np.diff(columns[streams[0]].starts)[places[streams[0]]]
         is_rare = rare_among(counts, streams[0].source.rows)
         self.is_rare[np.fromiter(names, np.int64)] = is_rare
@@ -146,37 +147,7 @@ def _places(source: Compressed, names: Iterable[str]) -> Positions:
     return np.fromiter(map(source.positions.__getitem__, names), np.int64)
 
 
-class _Columns(NamedTuple):
-    values: Array
-    rows: NDArray[np.int32]
-    starts: Positions
-
-
-def _by_column(matrix: Any) -> _Columns:
-    """Return a SciPy matrix's entries by column, with one for each row at most."""
-    count = int(matrix.indptr[-1])
-    values, places = np.ascontiguousarray(matrix.data[:count]), matrix.indices[:count]
-    own = _Columns(
-        np.empty_like(values), np.empty(count, np.int32), np.empty(matrix.shape[1] + 1, np.int64)
-    )
-    repeats = CPU.native.transpose_entries(
-        values.view(np.uint8),
-        np.ascontiguousarray(places, np.int32),
-        np.ascontiguousarray(matrix.indptr, np.int64),
-        own.values.view(np.uint8),
-        own.rows,
-        own.starts,
-    )
-    if not repeats:
-        return own
-    from scipy import sparse
-
-    summed = sparse.csc_array(tuple(own), matrix.shape)
-    summed.sum_duplicates()
-    return _Columns(summed.data, summed.indices.astype(np.int32), summed.indptr.astype(np.int64))
-
-
-def _stored(columns: _Columns, chosen: Positions) -> _cpu.StoredEntries:
+def _stored(columns: Lines, chosen: Positions) -> _cpu.StoredEntries:
     with view_matrix(columns.values).described() as batch:
         return CPU.native.StoredEntries(batch, *columns, chosen)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from treemill import _cpu
 from treemill.collective import Collective
-from treemill.device import CPU, Array, Device, to_host
+from treemill.device import CPU, Array, Device, free_bytes, to_host
 from treemill.errors import DataError
 from treemill.ingest.dataset.holdouts import held_out
 from treemill.ingest.encoding.allocation import moved, zeros
@@ -117,7 +117,11 @@ class Survey:
             with view_matrix(reserve.values).described() as batch:
                 CPU.native.fill_sample(batch, keys, slots, 1, 0)
             return self._divide(CPU, keys, slots, columns)
-        device, sample = self._device, self._samples.pop(self._device, None)
+        # Sorting takes the sample a few times over. The host does it if some GPU lacks the room.
+        size = 4 * self._width * self._slots
+        fits = self._device == CPU or all(collective.gather(free_bytes(self._device) > 3 * size))
+        device = self._device if fits else CPU
+        sample = self._samples.pop(device, None)
         if sample is None:
             seen = self._samples.popitem()[1] if self._samples else None
             sample = self._empty_sample(device) if seen is None else moved(seen, device)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from treemill.device import CPU, CUDA, Array, Device, address_of, to_host
+from treemill.gpu_memory import piece_bytes
 from treemill.ingest.encoding.column_views import STORAGES, VIEW, ColumnViews, view_matrix
 from treemill.ingest.tables.frames import spans
 
@@ -23,7 +24,8 @@ def on_device(columns: ColumnViews, device: Device) -> Iterator[ColumnViews]:
     if columns.device == device:
         yield columns
         return
-    step = max(BLOCK_BYTES // (4 * columns.width + 1 if device == CPU else row_size(columns)), 1)
+    size = piece_bytes(BLOCK_BYTES)
+    step = max(size // (4 * columns.width + 1 if device == CPU else row_size(columns)), 1)
     for first, count in spans(0, columns.span, step):
         piece = columns if count == columns.span else columns.slice(first, first + count)
         if piece.rows and piece.width:

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from treemill.cached import cached_property
 from treemill.device import CPU, Array, device_of
 from treemill.errors import DataError
+from treemill.ingest.sources.compressed import dense_rows
 from treemill.ingest.sources.foreign_columns import (
     UNCONVERTIBLE,
     host_array,
@@ -17,14 +18,7 @@ from treemill.ingest.sources.foreign_columns import (
     library_of,
 )
 from treemill.ingest.sources.shuffles import shuffles, unpaired
-from treemill.ingest.sources.source import (
-    Compressed,
-    HostTable,
-    Parts,
-    Source,
-    check_width,
-    shared_parts,
-)
+from treemill.ingest.sources.source import Compressed, HostTable, Source, check_width
 from treemill.ingest.tables.annotations import Annotations
 from treemill.ingest.tables.arrow_types import check_names, conform, select, unify
 from treemill.ingest.tables.frames import (
@@ -41,7 +35,6 @@ from treemill.ingest.tables.sizes import row_bytes
 from treemill.limits import MOST_COLUMNS, MOST_OUTPUTS, MOST_SPARSE_COLUMNS
 
 _SMALL_CELLS = 1 << 16
-_SPARSE_PART_ROWS, _FEW_COLUMNS = 1 << 13, 1 << 11
 
 
 def matrix_names(width: int, most: int = MOST_COLUMNS) -> list[str]:
@@ -82,26 +75,22 @@ class SparseSource(DenseSource):
         check_width(values.shape[1], "The matrix", self.most_columns)
         with device_of(getattr(values, "data", None)).current():
             self.csr = values.tocsr()
-        if not is_numeric(self.csr.data):  # A long double.
+        if not is_numeric(self.csr.data) or self.csr.dtype == np.float16:  # Kernels add neither.
             self.csr = self.csr.astype(np.float64)
         super().__init__(self.csr, names)
         self.device = device_of(self.csr.data)
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
-        wanted = [self.positions[name] for name in columns]
-        every = len(wanted) == len(self.positions) and wanted == list(range(len(wanted)))
-        positions = {name: position for position, name in enumerate(columns)}
-        for first, count in spans(
-            start, stop, piece_rows(len(wanted) * self.values.dtype.itemsize)
-        ):
-            rows = self.csr[first : first + count]
-            yield Matrix((rows if every else rows[:, wanted]).toarray(), positions)
-
-    def parts(self, ranges: Sequence[range], columns: Sequence[str]) -> Parts:
-        # Picking columns is most of the work where they are few. Many would fill the memory.
-        if self.device != CPU or self.rows <= _SPARSE_PART_ROWS or len(columns) > _FEW_COLUMNS:
-            return super().parts(ranges, columns)
-        return shared_parts(super().parts, ranges, columns, _SPARSE_PART_ROWS)
+        positions = {name: position for position, name in enumerate(dict.fromkeys(columns))}
+        wanted, width = [self.positions[name] for name in positions], len(positions)
+        places = np.full(len(self.positions), -1, np.int32)
+        places[wanted] = np.arange(width)
+        for first, count in spans(start, stop, piece_rows(width * self.values.dtype.itemsize)):
+            if self.device == CPU:
+                values = dense_rows(self.csr, range(first, first + count), places, width)
+            else:
+                values = self.csr[first : first + count][:, wanted].toarray()
+            yield Matrix(values, positions)
 
     def compressed(self) -> Compressed | None:
         return Compressed(self.csr if self.device == CPU else self.csr.get(), self.positions)

@@ -265,19 +265,9 @@ class HostTable(Source):
         if self.rows <= _FEWEST_SHARED_ROWS or all(is_plain(self.types[n]) for n in columns):
             return super().parts(ranges, columns)
         step = piece_rows(row_bytes(select(self.schema, columns)))
-        return shared_parts(super().parts, ranges, columns, step)
-
-
-def shared_parts(
-    parts: Callable[[Sequence[range], Sequence[str]], Parts],
-    ranges: Sequence[range],
-    columns: Sequence[str],
-    step: int,
-) -> Parts:
-    """Return the `parts` of `step` rows each, for all threads to read."""
-    runs = [range(a, a + n) for r in ranges for a, n in spans(r.start, r.stop, step)]
-    threads = min(thread_limit() or default_threads(), max(len(runs), 1))
-    return Parts(parts(runs, columns).parts, threads, threads)
+        runs = [range(a, a + n) for r in ranges for a, n in spans(r.start, r.stop, step)]
+        threads = min(thread_limit() or default_threads(), max(len(runs), 1))
+        return Parts(super().parts(runs, columns).parts, threads, threads)
 
 
 class NamedMatrix(Source):

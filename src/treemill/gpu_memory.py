@@ -13,6 +13,7 @@ Size: TypeAlias = int | str
 
 _LEAST = 1 << 20
 _UNLIMITED = 1 << 62
+_PIECES = 64
 _DRIVERS_SHARE, _DRIVERS_MOST = 16, 128 << 20
 """The driver rounds blocks up, and takes memory for kernels and for its tables of pages."""
 
@@ -67,6 +68,11 @@ def limited(size: int) -> Iterator[None]:
 def is_limited() -> bool:
     """Say whether any limit holds."""
     return bool(_limits)
+
+
+def piece_bytes(wanted: int) -> int:
+    """Return how large a passing block should be, of which many threads may have one each."""
+    return min([wanted, *(own.usable // _PIECES for own in tuple(_limits))])
 
 
 def spare_bytes() -> int:

@@ -36,9 +36,14 @@ def take_back(address: int) -> None:
 def free_gpu_bytes() -> int:
     """Return about how much more memory the current card can give, within any limit."""
     cupy = import_module("cupy")
-    free, total = cupy.cuda.runtime.memGetInfo()
-    free = min(max(free, _largest_loan(free, total)), gpu_memory.spare_bytes())
-    return int(max(free + cupy.get_default_memory_pool().free_bytes(), 0))
+    pool, (free, total) = cupy.get_default_memory_pool(), cupy.cuda.runtime.memGetInfo()
+    # Part of a block is of no use to others, so only what the pool can let go counts.
+    if pool.free_bytes() > min(free, gpu_memory.spare_bytes()) // (
+        64 if gpu_memory.is_limited() else 4
+    ):
+        pool.free_all_blocks()
+        free = cupy.cuda.runtime.memGetInfo()[0]
+    return int(max(min(max(free, _largest_loan(free, total)), gpu_memory.spare_bytes()), 0))
 
 
 def _largest_loan(free: int, total: int) -> int:

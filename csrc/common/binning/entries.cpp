@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint32_t kZeroKey = 0x80000000;
 constexpr int32_t kRareBins = 2 * kFewestSampled;
-constexpr int64_t kBlockColumns = 128;  // Frequent columns often lie together, so tasks are small.
+constexpr int64_t kBlockColumns = 32;  // Frequent columns often lie together, so tasks are small.
 
 // Calls work(block, first, last, thread) for runs of columns that cover `count`.
 template <class Work>
@@ -127,21 +127,21 @@ std::vector<T> joined(std::vector<std::vector<T>> blocks) {
   return whole;
 }
 
-// Makes `count` lists. visit(list, emit) calls emit(entry) for each, and is called twice.
+// Makes `count` lists. visit(list, emit) is called twice, and gives `emit` a maker of each entry.
 template <class Visit>
 Lists make_lists(int64_t count, const Visit& visit) {
   Lists lists{std::vector<int64_t>(count + 1), {}};
   for_each_block(count, [&](int64_t, int64_t first, int64_t last, int) {
     for (int64_t list = first; list < last; ++list) {
-      visit(list, [&](ListEntry) { ++lists.starts[list + 1]; });
+      visit(list, [&](const auto&) { ++lists.starts[list + 1]; });
     }
   });
   std::partial_sum(lists.starts.begin(), lists.starts.end(), lists.starts.begin());
-  lists.entries.resize(lists.starts.back());
+  lists.entries = std::make_unique_for_overwrite<ListEntry[]>(lists.starts.back());
   for_each_block(count, [&](int64_t, int64_t first, int64_t last, int) {
     for (int64_t list = first; list < last; ++list) {
-      ListEntry *const begin = lists.entries.data() + lists.starts[list], *end = begin;
-      visit(list, [&](ListEntry entry) { *end++ = entry; });
+      ListEntry *const begin = lists.entries.get() + lists.starts[list], *end = begin;
+      visit(list, [&](const auto& entry) { *end++ = entry(); });
       if (!std::ranges::is_sorted(begin, end, {}, &ListEntry::both)) {
         std::ranges::sort(begin, end, {}, &ListEntry::both);
       }
@@ -192,12 +192,16 @@ Lists list_bins(const StoredEntries& entries, Span<const int32_t> places, Span<c
   return make_lists(entries.chosen.size, [&](int64_t list, const auto& emit) {
     const float* const own = cuts.data + cut_starts[list];
     const int32_t count = cut_starts[list + 1] - cut_starts[list], zero = bin_among(own, count, 0);
+    const float low = zero > 1 ? own[zero - 2] : kMissing;  // No value is at or below NaN.
+    const float high = zero <= count ? own[zero - 1] : kMissing;
     const int64_t column = entries.chosen[list];
     for (int64_t at = entries.starts[column]; at < entries.starts[column + 1]; ++at) {
       const int32_t place = places[entries.rows[at]];
       if (place < 0) continue;
-      const int32_t bin = bin_among(own, count, entries.values.value(at));
-      if (bin != zero) emit(ListEntry::of(place, bin));
+      const float value = entries.values.value(at);
+      if (value <= low || value > high || value != value) {
+        emit([&] { return ListEntry::of(place, bin_among(own, count, value)); });
+      }
     }
   });
 }
@@ -212,7 +216,7 @@ Lists take_listed_rows(const BinMatrix& from, Span<const int64_t> order) {
   return make_lists(from.lists.size() - 1, [&](int64_t list, const auto& emit) {
     for (int64_t at = from.lists[list]; at < from.lists[list + 1]; ++at) {
       for (int32_t place = first[entries[at].row()]; place >= 0; place = next[place]) {
-        emit(ListEntry::of(place, entries[at].bin()));
+        emit([&] { return ListEntry::of(place, entries[at].bin()); });
       }
     }
   });

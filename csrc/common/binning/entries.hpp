@@ -1,5 +1,7 @@
 // Binning a sparse matrix's columns from their stored entries, as their dense form would be binned.
 #pragma once
+#include <memory>
+
 #include "common/binning/bin_matrix.hpp"
 #include "common/binning/columns.hpp"
 
@@ -32,7 +34,7 @@ std::vector<float> rare_cuts(Span<const float> values, int32_t max_bin);
 
 struct Lists {
   std::vector<int64_t> starts;
-  std::vector<ListEntry> entries;
+  std::unique_ptr<ListEntry[]> entries;
 };
 
 // `places` gives each of the matrix's rows its rising position in the set, or -1. The chosen

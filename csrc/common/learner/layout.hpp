@@ -15,7 +15,7 @@ constexpr int32_t kSlotGroup = 16;  // Rows hold a multiple of this many slots.
 constexpr int32_t kCellGroup = 8;   // Each feature's cells are padded to a multiple of this.
 
 // Rows of more than one group start on a 32-byte sector.
-inline int32_t row_bytes_for(int32_t slots) {
+TREEMILL_INLINE int32_t row_bytes_for(int32_t slots) {
   return slots <= kSlotGroup ? kSlotGroup : round_up(slots, 2 * kSlotGroup);
 }
 

@@ -9,6 +9,13 @@ TREEMILL_INLINE int32_t tiles_of(int32_t slots, int32_t tile_slots) {
                                   : (slots + kTileSlots - 1) / kTileSlots;
 }
 
+// Each is a task for every chunk, as a tile is. With none, this is 1.
+TREEMILL_INLINE int32_t two_byte_runs(const Capacities& most, const LayoutCounts& layout) {
+  if (!layout.two_byte) return 1;
+  const int32_t first = first_two_byte(layout) / 2;
+  return (first + layout.two_byte - 1) / most.two_byte_run - first / most.two_byte_run + 1;
+}
+
 constexpr int32_t kSmallShare = 8192;  // Rows for each multiprocessor.
 
 // Whether one block on each multiprocessor is enough for so many half tiles' jobs and rows.
@@ -26,7 +33,7 @@ struct Division {
 __device__ inline Division divide(const Capacities& most, const Control& control, int32_t jobs,
                                   int32_t rows) {
   const float blocks = most.histogram_blocks, multiprocessors = most.multiprocessors;
-  const int32_t runs = greater((control.layout.two_byte - 1) / most.two_byte_run + 1, 1);
+  const int32_t runs = two_byte_runs(most, control.layout);
   const float halves = greater(tiles_of(control.layout.slots, kSlotGroup), runs) * control.passes;
   if (is_small(most, jobs * halves, rows * halves)) {
     const float share =
@@ -50,6 +57,12 @@ __device__ inline Chunk nth_chunk(const NodeJob& job, int32_t index, bool sole) 
 
 __device__ inline Chunk chunk_at(const Workspace& work, int32_t index, bool is_root) {
   return is_root ? nth_chunk(work.jobs[0], index, false) : work.chunks[index];
+}
+
+__device__ inline Chunk part_of(const Chunk& chunk, int32_t part, int32_t parts) {
+  const int32_t each = chunk.rows / parts, longer = chunk.rows % parts;
+  return {chunk.first + part * each + lesser(part, longer), each + (part < longer),
+          chunk.histogram};
 }
 
 // Features of over 256 bins are always added to a cleared histogram.
@@ -79,7 +92,8 @@ __device__ inline void place_jobs(const Workspace& work, Team team, int32_t jobs
     }
   });
   __syncthreads();
-  if (threadIdx.x == 0) control.chunks = chunks, control.cleared = cleared, control.next_task = 0;
+  if (threadIdx.x) return;
+  control.chunks = chunks, control.cleared = cleared, control.next_task = control.next_run = 0;
 }
 
 // A block zeroes its part of `words`, a multiple of four.

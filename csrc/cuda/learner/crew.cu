@@ -74,6 +74,7 @@ void grow_by_steps(const Squad& squad, CudaGrower& grower) {
       grower.rows().for_each_band([&](const Band& band) {
         if (!grower.rows().holds_whole_rows()) {
           backend::zero(&work.control->next_task, sizeof control.next_task);
+          backend::zero(&work.control->next_run, sizeof control.next_run);
         }
         build_histograms(step, band);
       });

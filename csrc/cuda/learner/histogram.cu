@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kThreads = 512, kCodes = kTableWords / kTileSlots;
 constexpr int kBatchRows = 2;
+constexpr uint32_t kMostParts = 4;
 
 struct Assignment {
   Chunk chunk;
@@ -273,10 +274,16 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_LANES l
   const int32_t end = lesser(band.end, layout.slots);
   const uint32_t tiles = tiles_of(greater(end - band.first, 0), tile_slots),
                  sweeps = tiles * control.passes;
-  const uint32_t tasks = sweeps * control.chunks;
+  // Chunks that were sized for two-byte features may be too few for the slots to fill the card.
+  const uint32_t whole = sweeps * control.chunks;
+  const uint32_t parts = layout.two_byte && whole ? clamped(gridDim.x / whole, 1u, kMostParts) : 1;
+  const uint32_t tasks = whole * parts;
   for (uint32_t index = blockIdx.x; index < tasks;) {
     const int32_t pass = index % sweeps / tiles, offset = index % tiles * tile_slots;
-    const Assignment task{chunk_at(work, index / sweeps, kIsRoot),
+    const uint32_t own = index / sweeps;
+    const Assignment task{parts == 1
+                              ? chunk_at(work, own, kIsRoot)
+                              : part_of(chunk_at(work, own / parts, kIsRoot), own % parts, parts),
                           work.passes[pass],
                           band.first + offset,
                           lesser(tile_slots, end - band.first - offset),

@@ -91,14 +91,16 @@ __global__ void __launch_bounds__(kThreads, 2)
     two_byte_kernel(TREEMILL_LANES lanes, Band band, bool is_root) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
-  const Control& control = *work.control;
+  __shared__ uint32_t next;
+  Control& control = *work.control;
   const LayoutCounts layout = control.layout;
   // Places count pairs of bytes, from the start of the whole row.
   const int32_t zero = first_two_byte(layout) / 2, each = work.most.two_byte_run;
   const int32_t first = greater(zero, band.first / 2);
   const int32_t end = lesser(zero + layout.two_byte, band.end / 2);
   const int32_t runs = first < end ? (end - 1) / each - first / each + 1 : 0;
-  for (int64_t task = blockIdx.x; task < int64_t{control.chunks} * runs; task += gridDim.x) {
+  const uint32_t tasks = control.chunks * runs;
+  for (uint32_t task = blockIdx.x; task < tasks; task = next) {
     const int32_t start = (first / each + task % runs) * each, from = greater(start, first);
     const int32_t group = start - start % kGroupFeatures;
     Sweep sweep{chunk_at(work, task / runs, is_root),
@@ -113,13 +115,17 @@ __global__ void __launch_bounds__(kThreads, 2)
       sweep.pass = work.passes[pass];
       if (sweep.pass.kind != Pass::kCountOnly) sum_run(work, sweep, tables);
     }
+    if (tasks <= gridDim.x) return;
+    __syncthreads();
+    if (threadIdx.x == 0) next = gridDim.x + atomicAdd(&control.next_run, 1);
+    __syncthreads();
   }
 }
 
 }  // namespace
 
 void prepare_two_byte_histograms() {
-  allow_shared_bytes(two_byte_kernel, lesser(kTwoByteSharedBytes, current_card().shared_bytes));
+  allow_shared_bytes(two_byte_kernel, two_byte_table_bytes(current_card()));
 }
 
 void sum_two_byte_features(const Step& step, const Band& band) {

@@ -15,15 +15,14 @@ __device__ Choice<Real> warp_best(Choice<Real> choice) {
   return choice;
 }
 
-// Adds to each of the sums all those before it.
+// Adds to each of the sums all those before it. A lane takes an odd number, to spare the banks.
 __device__ inline void accumulate(int64_t* sums, int32_t length) {
-  int64_t carried = 0;
-  for (int32_t first = 0; first < length; first += kWarp) {
-    const int32_t place = first + threadIdx.x % kWarp;
-    const int64_t sum = carried + warp_prefix(place < length ? sums[place] : 0);
-    if (place < length) sums[place] = sum;
-    carried = __shfl_sync(kAllLanes, sum, kWarp - 1);
-  }
+  const int32_t each = (length + kWarp - 1) / kWarp | 1;
+  const int32_t first = threadIdx.x % kWarp * each, end = lesser(first + each, length);
+  int64_t own = 0;
+  for (int32_t i = first; i < end; ++i) own += sums[i];
+  int64_t carried = warp_prefix(own) - own;
+  for (int32_t i = first; i < end; ++i) sums[i] = carried += sums[i];
 }
 
 }  // namespace treemill

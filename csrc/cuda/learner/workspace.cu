@@ -38,7 +38,7 @@ void size_search(const Setup& setup, const GrowerInput& input, Capacities& most)
 }
 
 void size_two_byte_runs(const Card& card, Capacities& most) {
-  const int32_t room = lesser(card.shared_bytes, kTwoByteSharedBytes) / (3 * sizeof(uint32_t));
+  const int32_t room = two_byte_table_bytes(card) / (3 * sizeof(uint32_t));
   most.two_byte_bins = lesser(most.two_byte_bins, room);
   most.two_byte_run = kSlotGroup / 2;
   while (most.two_byte_run * most.two_byte_bins > room) most.two_byte_run /= 2;

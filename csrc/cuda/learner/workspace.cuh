@@ -14,8 +14,6 @@ namespace treemill {
 
 constexpr int32_t kTileSlots = 32;  // One block sums this many slots, one to a bank.
 constexpr int32_t kTableWords = 256 * kTileSlots;
-constexpr int32_t kTwoByteSharedBytes = 108
-                                        << 10;  // Two such blocks share the largest cards' memory.
 constexpr int32_t kListWarps = 4;
 constexpr int32_t kLeastChunkRows = 768, kMostChunkRows = 65535;
 
@@ -113,13 +111,16 @@ struct Control {
   int32_t narrow_rows;  // The most rows whose sums fit 32 bits.
   int32_t expansions, contenders, free_places;
   int32_t routed, jobs, chunks, cleared, tile_slots;  // Of the current step.
-  int32_t next_task, arrivals;
+  int32_t next_task, next_run, arrivals;
   bool finished;
 };
 
-// On the GPU a row's slots are followed by its two-byte features, from an even place.
+// On the GPU a row's slots are followed by its two-byte features: from an even place, and from a
+// whole group if the row takes no more sectors for that.
 TREEMILL_INLINE int32_t first_two_byte(const LayoutCounts& layout) {
-  return layout.slots + layout.slots % 2;
+  const int32_t even = layout.slots + layout.slots % 2, whole = round_up(even, kSlotGroup);
+  const int32_t bytes = 2 * layout.two_byte;
+  return row_bytes_for(whole + bytes) == row_bytes_for(even + bytes) ? whole : even;
 }
 TREEMILL_INLINE int32_t used_bytes(const LayoutCounts& layout) {
   return layout.two_byte ? first_two_byte(layout) + 2 * layout.two_byte : layout.slots;
@@ -248,6 +249,11 @@ struct Workspace {
   __device__ TreeRecord record() const { return {setup, control->record}; }
   __device__ LeafSums sums() const { return {nodes, value_planes, leaf_sums, branch_sums}; }
 };
+
+// Two blocks with such tables share a multiprocessor of the largest cards.
+inline int32_t two_byte_table_bytes(const Card& card) {
+  return lesser(card.shared_bytes - 1024, 108 << 10);
+}
 
 // What one warp needs to search a list: the prefixes of a SearchScratch.
 TREEMILL_INLINE int64_t list_scratch_words(const Setup& setup, const Capacities& most) {

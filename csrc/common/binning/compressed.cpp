@@ -1,4 +1,4 @@
-#include "common/binning/transposing.hpp"
+#include "common/binning/compressed.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -11,7 +11,7 @@
 namespace treemill {
 namespace {
 
-constexpr int64_t kTaskColumns = 1 << 12;
+constexpr int64_t kTaskColumns = 1 << 12, kTaskCells = 1 << 16;
 
 // Consecutive rows, and for each column their number of entries or the place of their next.
 struct Block {
@@ -52,7 +52,40 @@ bool scatter(const CompressedRows& from, const CompressedColumns& to, Block& blo
   return repeats;
 }
 
+template <class Value>
+void spread(const CompressedRows& from, Span<const int32_t> places, int64_t width,
+            uint8_t* matrix) {
+  const int64_t rows = from.starts.size - 1, each = ceil_div(kTaskCells, width + 64);
+  parallel_tasks(ceil_div(rows, each), [&](int64_t task, int) {
+    for (int64_t row = task * each; row < lesser(rows, (task + 1) * each); ++row) {
+      Value* const cells = reinterpret_cast<Value*>(matrix) + row * width;
+      std::fill_n(cells, width, Value{});
+      for (int64_t at = from.starts[row]; at < from.starts[row + 1]; ++at) {
+        require_sound(uint32_t(from.places[at]) < places.size);
+        const int32_t place = places[from.places[at]];
+        if (place >= 0) cells[place] += reinterpret_cast<const Value*>(from.values.data)[at];
+      }
+    }
+  });
+}
+
 }  // namespace
+
+void spread_entries(const CompressedRows& from, Span<const int32_t> places, char kind,
+                    int64_t width, Span<uint8_t> matrix) {
+  const int64_t *const starts = from.starts.data, rows = from.starts.size - 1;
+  if (rows <= 0 || matrix.empty()) return;
+  const int64_t bytes = matrix.size / (rows * width);
+  require_sound(starts[0] >= 0 && std::is_sorted(starts, starts + rows + 1));
+  require_sound(starts[rows] <= lesser(from.places.size, from.values.size / bytes));
+  const auto fill = kind == 'f'   ? (bytes == 4 ? spread<float> : spread<double>)
+                    : kind == 'b' ? spread<bool>
+                    : bytes == 1  ? spread<uint8_t>
+                    : bytes == 2  ? spread<uint16_t>
+                    : bytes == 4  ? spread<uint32_t>
+                                  : spread<uint64_t>;
+  fill(from, places, width, matrix.data);
+}
 
 bool transpose_entries(const CompressedRows& from, const CompressedColumns& to) {
   const int64_t count = from.places.size, columns = to.starts.size - 1;

@@ -1,4 +1,4 @@
-// Sorting a sparse matrix's entries by column, on the host's threads.
+// A sparse matrix's rows as columns, or as a dense matrix, made on the host's threads.
 #pragma once
 #include "common/base.hpp"
 
@@ -17,5 +17,10 @@ using CompressedColumns = CompressedLines<uint8_t, int32_t, int64_t>;
 
 // Keeps the entries' order within each column. Returns whether any column has a row twice.
 bool transpose_entries(const CompressedRows& from, const CompressedColumns& to);
+
+// Fills a matrix of `width` columns, in which the sparse one's lie at `places`, or nowhere for -1.
+// Repeated entries add up, as NumPy's numbers of `kind` do.
+void spread_entries(const CompressedRows& from, Span<const int32_t> places, char kind,
+                    int64_t width, Span<uint8_t> matrix);
 
 }  // namespace treemill
