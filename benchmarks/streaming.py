@@ -106,7 +106,8 @@ def xgboost(w: Workload, data: Split) -> dict[str, Any]:
         xgb.config_context(use_cuda_async_pool=True),
         peak_memory(record),
     ):
-        pages = Pages(f"{folder}/pages", on_host=True)
+        # By default it joins the pages into one, which then stays on the GPU.
+        pages = Pages(f"{folder}/pages", on_host=True, min_cache_page_bytes=0)
         taken, bins = seconds(partial(xgb.ExtMemQuantileDMatrix, pages, cache_host_ratio=1.0))
         record["tree_ms"] = tree_ms(partial(xgb.train, settings, bins), 2)[0]
         pool = cupy.cuda.runtime.deviceGetMemPool(0)

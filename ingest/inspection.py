@@ -175,7 +175,8 @@ def _listed_entries(source: Source, names: Sequence[str]) -> dict[str, int]:
         return {}
     counts = np.bincount(compressed.matrix.indices, minlength=compressed.matrix.shape[1])
     counts = counts[[compressed.positions[name] for name in names]]
-    return {names[i]: int(counts[i]) for i in np.flatnonzero(rare_among(counts, source.rows))}
+    rare = np.flatnonzero(rare_among(counts, source.rows)).tolist()
+    return {names[i]: int(counts[i]) for i in rare}
 
 
 def _way(limit: int | None, rows: int, held: int, training: int, lists: int) -> str:

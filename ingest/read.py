@@ -1,6 +1,6 @@
 """The Read stage."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -21,11 +21,12 @@ from treemill.ingest.dataset.column_choice import ColumnChoice, expanded, with_l
 from treemill.ingest.dataset.column_tree import ColumnTree, columns_of, without
 from treemill.ingest.dataset.dataset import Dataset, make_stream
 from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.garbage import collector_paused
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.partition_choice import Condition, Latest, PartitionChoice
 from treemill.ingest.dataset.roles import ROLES, Names, Roles, is_names, resolve_roles
 from treemill.ingest.dataset.stream import TRAINING, RowStream
-from treemill.ingest.schema import Schema
+from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.sources.files.listing import source_stamps
 from treemill.ingest.sources.foreign_columns import is_mapping
 from treemill.ingest.sources.opening import open_source
@@ -157,19 +158,9 @@ class Read(Stage):
         choice, arrays = self.column_choice(source)
         roles, declared, listed = choice.roles, choice.declared(), choice.listed()
         stream = make_stream(source, TRAINING, roles, arrays, self._fractions(), context.collective)
-        leaves = choice.leaves()
-        inner = [leaf for leaf in leaves if leaf.place]
-        declared |= {leaf.name for leaf in inner if leaf.is_among(declared)}
-        names = columns_of(leaves)
-        source.check_columns(names + [name for name in roles.names if name not in arrays])
-        columns = columns_of(without(leaves, listed)) if listed else names
-        named = columns + [leaf.name for leaf in without(inner, listed)]
-        check_leaks({role: getattr(self, role) for role in ROLES}, named if arrays else ())
-        doubtful = source.guessed_columns([name for name in columns if name not in declared])
-        for doubt in doubtful if context.collective.rank == 0 else ():
-            warn(doubt)
+        features, declared = self._features(choice, declared, listed, arrays, context)
         schema = Schema(
-            draft_features(leaves, declared),
+            features,
             roles.labels,
             matrix_columns=None if source.named else len(source.types),
             offsets=roles.offsets,
@@ -185,6 +176,30 @@ class Read(Stage):
         warn_of_repeated_files(source, others)
         streams, sets = (stream, *others), tuple(self._sets())
         return Dataset(schema, streams, sets, declared, {}, context.collective, listed=listed)
+
+    @collector_paused()
+    def _features(
+        self,
+        choice: ColumnChoice,
+        declared: frozenset[str],
+        listed: frozenset[str],
+        arrays: Collection[str],
+        context: Context,
+    ) -> tuple[tuple[Feature, ...], frozenset[str]]:
+        """Check the chosen columns. Return their features, and all that are categorical."""
+        source, roles = choice.tree.source, choice.roles
+        leaves = choice.leaves()
+        inner = [leaf for leaf in leaves if leaf.place]
+        declared |= {leaf.name for leaf in inner if leaf.is_among(declared)}
+        names = columns_of(leaves)
+        source.check_columns(names + [name for name in roles.names if name not in arrays])
+        columns = columns_of(without(leaves, listed)) if listed else names
+        named = columns + [leaf.name for leaf in without(inner, listed)]
+        check_leaks({role: getattr(self, role) for role in ROLES}, named if arrays else ())
+        doubtful = source.guessed_columns([name for name in columns if name not in declared])
+        for doubt in doubtful if context.collective.rank == 0 else ():
+            warn(doubt)
+        return draft_features(leaves, declared), declared
 
     def rehearse(self, dataset: Dataset | None, context: Context) -> Dataset:
         return self.apply(None, context)

@@ -83,8 +83,11 @@ void bind_columns(py::module_& module) {
           },
           "block"_a);
   py::class_<Buffer<uint8_t>>(module, "Scratch", py::module_local())
-      .def(py::init<int64_t>(), "size"_a)
-      .def_static("spilled", &Buffer<uint8_t>::spilled, ReleaseGil(), "size"_a)
+      .def(py::init([](int64_t size, bool spilled) {
+             return spilled ? without_gil([&] { return Buffer<uint8_t>::spilled(size); })
+                            : Buffer<uint8_t>(size);
+           }),
+           "size"_a, "spilled"_a = false)
       .def("zero", &Buffer<uint8_t>::zero)
       .def("address", [](const Buffer<uint8_t>& scratch) { return uintptr_t(scratch.data()); });
   module.def(

@@ -67,7 +67,9 @@ def with_presence(schema: Schema, sets: Sets, collective: Collective, *, reused:
             rounded = {share: round(share, 4) for share in set(found)}
             # Where categories were dropped, counting them has given the exact share.
             features = tuple(
-                f if f.dropped and not reused else f.but(present=rounded[share])
+                f
+                if f.present == share or (f.dropped and not reused)
+                else f.but(present=rounded[share])
                 for f, share in zip(features, found, strict=True)
             )
     return replace(schema, features=features, losses=tuple(losses))

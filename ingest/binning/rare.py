@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.encoding.features import FeatureViewer
 from treemill.ingest.encoding.floats import to_floats
 from treemill.ingest.schema import Feature, Schema
-from treemill.ingest.sources.compressed import Lines, by_column
+from treemill.ingest.sources.compressed import CompressedLines, by_column
 from treemill.ingest.sources.source import Compressed
 
 ENTRY_BYTES = 8
@@ -66,16 +66,16 @@ class RareFeatures:
     def _choose(self) -> None:
         schema, streams = self._dataset.schema, self._dataset.streams
         derived = {column.name for column in schema.derived}
-        names = {
-            position: own.name
-            for position, own in enumerate(schema.features)
-            if own.kind == "number" and own.dtype != "null" and own.name not in derived
-        }
-        places = {stream: _places(own, names.values()) for stream, own in self._sources.items()}
+        is_number = [
+            own.kind == "number" and own.dtype != "null" and own.name not in derived
+            for own in schema.features
+        ]
+        names = list(compress(schema.names, is_number))
+        places = {stream: _places(own, names) for stream, own in self._sources.items()}
         columns = {stream: by_column(own.matrix) for stream, own in self._sources.items()}
         counts = np.diff(columns[streams[0]].starts)[places[streams[0]]]
         is_rare = rare_among(counts, streams[0].source.rows)
-        self.is_rare[np.fromiter(names, np.int64)] = is_rare
+        self.is_rare[np.array(is_number, bool)] = is_rare
         if is_rare.any():
             self._entries = {s: _stored(own, places[s][is_rare]) for s, own in columns.items()}
 
@@ -147,7 +147,7 @@ def _places(source: Compressed, names: Iterable[str]) -> Positions:
     return np.fromiter(map(source.positions.__getitem__, names), np.int64)
 
 
-def _stored(columns: Lines, chosen: Positions) -> _cpu.StoredEntries:
+def _stored(columns: CompressedLines, chosen: Positions) -> _cpu.StoredEntries:
     with view_matrix(columns.values).described() as batch:
         return CPU.native.StoredEntries(batch, *columns, chosen)
 

@@ -31,9 +31,8 @@ def encoded_rows(
     """Return the features of some rows, each number as the highest that its bin holds."""
     features, (cuts, starts) = binning.schema.features, binning.joined_cuts()
     bins = read_bins(rows.bins, np.arange(len(features)), positions).T.copy()
-    # Each feature's tops are NaN for the missing values, its cuts, and infinity.
-    tops = np.insert(cuts, np.repeat(starts, 2)[1:-1], np.tile([np.nan, np.inf], len(features)))
-    values = tops.take(starts[:-1] + 2 * np.arange(len(features)) + bins, mode="clip")
+    values = np.append(cuts, np.float32(0)).take(starts[:-1] - 1 + bins, mode="clip")
+    values[bins > np.diff(starts)], values[bins == 0] = np.inf, np.nan
     coded = list(binning.schema.category_counts)
     values[:, coded] = np.where(bins[:, coded], bins[:, coded] - 1.0, np.nan)
     if rows.codes is not None:

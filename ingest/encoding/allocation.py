@@ -14,8 +14,7 @@ class _Unpooled:
     """Zeroed GPU memory that goes back to the driver with the last array on it."""
 
     def __init__(self, device: Device, size: int, *, spilled: bool = False) -> None:
-        kind = device.native.Scratch
-        self._memory = kind.spilled(size) if spilled else kind(max(size, 1))
+        self._memory = device.native.Scratch(max(size, 1), spilled)
         self._memory.zero()
         self.__cuda_array_interface__ = {
             "version": 3,
@@ -37,7 +36,7 @@ def zeros(device: Device, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def spilled_zeros(device: Device, size: int) -> Array:
-    """Return a GPU's array of at least one byte, which lies in the host's memory."""
+    """Return a GPU's array of bytes that lies in the host's memory."""
     return device.xp.asarray(_Unpooled(device, size, spilled=True))
 
 

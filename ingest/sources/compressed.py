@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from treemill.device import CPU, Array
 
 
-class Lines(NamedTuple):
+class CompressedLines(NamedTuple):
     """Compressed rows or columns, in the types that the backend takes."""
 
     values: Array
@@ -27,22 +27,24 @@ def dense_rows(matrix: Any, rows: range, places: NDArray[np.int32], width: int) 
     return dense
 
 
-def by_column(matrix: Any) -> Lines:
+def by_column(matrix: Any) -> CompressedLines:
     """Return the entries by column, with one for each row at most."""
     rows = _rows_of(matrix, range(matrix.shape[0]))
     starts = np.empty(matrix.shape[1] + 1, np.int64)
-    columns = Lines(np.empty_like(rows.values), np.empty_like(rows.places), starts)
+    columns = CompressedLines(np.empty_like(rows.values), np.empty_like(rows.places), starts)
     if not CPU.native.transpose_entries(*rows.native(), *columns.native()):
         return columns
     from scipy import sparse
 
     summed = sparse.csc_array(tuple(columns), matrix.shape)
     summed.sum_duplicates()
-    return Lines(summed.data, summed.indices.astype(np.int32), summed.indptr.astype(np.int64))
+    return CompressedLines(
+        summed.data, summed.indices.astype(np.int32), summed.indptr.astype(np.int64)
+    )
 
 
-def _rows_of(matrix: Any, rows: range) -> Lines:
+def _rows_of(matrix: Any, rows: range) -> CompressedLines:
     starts = matrix.indptr[rows.start : rows.stop + 1].astype(np.int64)
     own = slice(starts[0], starts[-1])
     places = np.ascontiguousarray(matrix.indices[own], np.int32)
-    return Lines(np.ascontiguousarray(matrix.data[own]), places, starts - starts[0])
+    return CompressedLines(np.ascontiguousarray(matrix.data[own]), places, starts - starts[0])

@@ -57,7 +57,7 @@ class DenseSource(Source):
             check_names(names)
         names = names or matrix_names(values.shape[1], self.most_columns)
         self.positions = dict(zip(names, range(len(names)), strict=True))
-        self.types = dict.fromkeys(names, pa.from_numpy_dtype(values.dtype))
+        self.types = dict.fromkeys(self.positions, pa.from_numpy_dtype(values.dtype))
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:
         if start < stop:

@@ -1,12 +1,13 @@
 """The backend's tree grower, set up from the settings, with its trees as a `Forest`."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from treemill import _cpu
-from treemill.device import CPU, Device, free_bytes
+from treemill.device import CPU, Array, Device, free_bytes
 from treemill.errors import DataError
 from treemill.ingest.binning.binning import Binning
 from treemill.limits import MOST_LEAVES
@@ -25,6 +26,7 @@ _RULES = (
     *("max_cat_to_onehot", "max_cat_threshold", "min_data_per_group", "cat_smooth", "cat_l2"),
 )
 """The settings that the backend's `GrowthRules` takes as they are."""
+_NONE, _MISSING = np.zeros(1, np.float32), np.full(1, np.nan, np.float32)
 _MOST_LEFT = 1 << 30
 _HEALTHY_STEP = 4
 """Newton steps up to this size are left alone at any learning rate."""
@@ -50,7 +52,7 @@ class Grower:
     ) -> None:
         self._problem, self._train, self._valid = problem, train, valid
         self._features = features
-        self._thresholds = _thresholds_by_bin(binning, self._features.categorical)
+        self._cuts = binning.cuts
         self.gradients = Gradients(problem, train)
         self._grower: _cpu.Grower | None = None
 
@@ -71,12 +73,22 @@ class Grower:
                 "A leaf's value is too large for float32. Check the scale of the labels and "
                 "weights, or lower learning_rate."
             )
-        thresholds, starts = self._thresholds
-        arrays["threshold"] = thresholds.take(starts.take(arrays["feature"]) + arrays.pop("bin"))
+        arrays["threshold"] = self._thresholds(arrays["feature"], arrays.pop("bin"))
         arrays["value"] = arrays["value"].reshape(-1, width)
         for name in ("gain", "hessian"):
             arrays[name] /= self.gradients.scale
         return Forest(**arrays)
+
+    def _thresholds(self, features: Array, bins: Array) -> NDArray[np.float32]:
+        """Bin 0 parts missing from present values. A categorical split and a leaf have it too."""
+        is_used = np.zeros(len(self._cuts) + 1, bool)  # A leaf's feature, -1, finds the last.
+        is_used[features] = True
+        *used, _ = np.flatnonzero(is_used).tolist() or [0]
+        is_categorical = self._features.categorical
+        lines = [(_NONE if is_categorical[i] else _MISSING, self._cuts[i]) for i in used]
+        starts = np.zeros(len(is_used), np.int64)
+        starts[[*used, -1]] = np.cumsum([0, *(1 + len(cuts) for _, cuts in lines)])
+        return np.concatenate([*chain(*lines), _NONE]).take(starts.take(features) + bins)
 
     def _make_grower(self) -> _cpu.Grower:
         train, worker, settings = self._train, self._train.worker, self._problem.settings
@@ -112,19 +124,6 @@ def _room(device: Device) -> int | None:
         return None
     free = free_bytes(device)
     return free - min(free // 16, _MOST_LEFT)
-
-
-def _thresholds_by_bin(
-    binning: Binning, categorical: list[bool]
-) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Return the thresholds of all features' bins end to end, and where each feature's start.
-
-    Bin 0 parts missing from present values. It is also the bin of a categorical split and of a
-    leaf, which have no threshold; a leaf's feature, -1, finds the last entry.
-    """
-    joined, starts = binning.joined_cuts()
-    at_zero = np.where([*categorical, True], 0, np.nan)
-    return np.insert(joined, starts, at_zero), starts + np.arange(len(starts))
 
 
 def _rules(problem: Problem, worker: Worker, scale: float) -> _cpu.GrowthRules:

@@ -27,9 +27,9 @@ def statistic_sources(
     if isinstance(wanted, tuple):
         named = (_named(item, schema, rules) for item in wanted)
         return list(dict.fromkeys(named))
-    sizes = {i: len(f.categories) for i, f in enumerate(schema.features) if rules.categorical[i]}
     if not wanted:
         return []
+    sizes = {i: len(f.categories) for i, f in enumerate(schema.features) if rules.categorical[i]}
     singles = [(i,) for i, size in sizes.items() if size > settings.max_cat_to_onehot]
     largest = sorted(sizes, key=lambda i: -sizes[i])[: _PAIRED_FEATURES * (wanted == "pairs")]
     pairs = [

@@ -224,7 +224,7 @@ __device__ void offer(ListedChoice& choice, const Split& split) {
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kThreads, 4) segment_kernel(TREEMILL_LANES lanes) {
+__global__ void __launch_bounds__(kThreads, 6) segment_kernel(TREEMILL_LANES lanes) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(int64_t, shared);
   const int64_t words = list_scratch_words(work.setup, work.most);

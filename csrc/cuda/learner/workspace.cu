@@ -57,7 +57,7 @@ void size_lists(const Setup& setup, const BinMatrix& bins, Capacities& most) {
   const int64_t words = list_scratch_words(setup, most);
   most.list_words = words * kListWarps > kSharedSearchWords ? words : 0;
   most.list_blocks =
-      clamped<int64_t>(kMostSearchWords / (words * kListWarps), 1, 8 * most.multiprocessors);
+      clamped<int64_t>(kMostSearchWords / (words * kListWarps), 1, 12 * most.multiprocessors);
 }
 
 }  // namespace

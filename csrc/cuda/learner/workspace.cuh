@@ -250,10 +250,8 @@ struct Workspace {
   __device__ LeafSums sums() const { return {nodes, value_planes, leaf_sums, branch_sums}; }
 };
 
-// Two blocks with such tables share a multiprocessor of the largest cards.
-inline int32_t two_byte_table_bytes(const Card& card) {
-  return lesser(card.shared_bytes - 1024, 108 << 10);
-}
+// A block has a multiprocessor to itself, since each pays to add its large tables to the pool.
+inline int32_t two_byte_table_bytes(const Card& card) { return card.shared_bytes - 1024; }
 
 // What one warp needs to search a list: the prefixes of a SearchScratch.
 TREEMILL_INLINE int64_t list_scratch_words(const Setup& setup, const Capacities& most) {

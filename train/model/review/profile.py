@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def profile_of(
         plots=plots_of(model, scored) if scored else (),
         plotted=plotted,
     )
-    return Profile(facts, np.sum(all_counts, axis=0), np.concatenate(samples))
+    return Profile(facts, reduce(np.add, all_counts), np.concatenate(samples))
 
 
 def facts_of(labels: Labels, outputs: Outputs) -> SetFacts:
