@@ -9,12 +9,11 @@ TREEMILL_INLINE int32_t tiles_of(int32_t slots, int32_t tile_slots) {
                                   : (slots + kTileSlots - 1) / kTileSlots;
 }
 
-// A run of two-byte features takes as much of the card as two tiles do. With none, this is 1.
-TREEMILL_INLINE int32_t two_byte_tiles(const Capacities& most, const LayoutCounts& layout) {
+// Each is a task for every chunk, as a tile is. With none, this is 1.
+TREEMILL_INLINE int32_t two_byte_runs(const Capacities& most, const LayoutCounts& layout) {
   if (!layout.two_byte) return 1;
   const int32_t first = first_two_byte(layout) / 2;
-  const int32_t last = first + layout.two_byte - 1;
-  return 2 * (last / most.two_byte_run - first / most.two_byte_run + 1);
+  return (first + layout.two_byte - 1) / most.two_byte_run - first / most.two_byte_run + 1;
 }
 
 constexpr int32_t kSmallShare = 8192;  // Rows for each multiprocessor.
@@ -34,7 +33,7 @@ struct Division {
 __device__ inline Division divide(const Capacities& most, const Control& control, int32_t jobs,
                                   int32_t rows) {
   const float blocks = most.histogram_blocks, multiprocessors = most.multiprocessors;
-  const int32_t runs = two_byte_tiles(most, control.layout);
+  const int32_t runs = two_byte_runs(most, control.layout);
   const float halves = greater(tiles_of(control.layout.slots, kSlotGroup), runs) * control.passes;
   if (is_small(most, jobs * halves, rows * halves)) {
     const float share =

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kLoopThreads)
     const int32_t plane = index / cells, cell = index % cells;
     int64_t& word = staged[blockIdx.y * words + index];
     if (!back) {
-      word = plane == planes ? sums.counts[cell] : sums.sum(plane, cell);
+      word = sums.word(plane, planes, cell);
     } else if (plane == planes) {
       sums.counts[cell] = word;
     } else {

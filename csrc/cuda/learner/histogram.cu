@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kThreads = 512, kCodes = kTableWords / kTileSlots;
 constexpr int kBatchRows = 2;
-constexpr uint32_t kMostParts = 8;
+constexpr uint32_t kMostParts = 4;
 
 struct Assignment {
   Chunk chunk;

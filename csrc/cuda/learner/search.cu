@@ -8,6 +8,28 @@ namespace {
 
 constexpr int kThreads = 256;
 
+// Calls store(line, place, load(line, place)) for all places of all lines. A thread's loads leave
+// together, which they could not do between stores that might touch the same memory.
+template <class Load, class Store>
+__device__ void transfer(int32_t lines, int32_t length, const Load& load, const Store& store) {
+  constexpr int kEach = 4;
+  const int32_t count = lines * length;
+  const auto line_of = [&](int32_t index) { return uint32_t(index) / length; };
+  strided(threadIdx.x, count, kEach * kThreads, [&](int32_t first) {
+    int64_t values[kEach];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int32_t index = lesser(first + i * kThreads, count - 1);
+      values[i] = load(line_of(index), index - line_of(index) * length);
+    }
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int32_t index = first + i * kThreads;
+      if (index < count) store(line_of(index), index - line_of(index) * length, values[i]);
+    }
+  });
+}
+
 struct BlockTeam {
   static constexpr int32_t size = kThreads;
   int32_t rank;
@@ -50,12 +72,9 @@ struct BlockTeam {
   template <class Term>
   __device__ void prefixes(int64_t* prefix, int32_t lines, int32_t length, const Term& term) const {
     const int64_t stride = length + 1;
-    for (int32_t place = rank; place < length; place += size) {
-#pragma unroll 4
-      for (int32_t line = 0; line < lines; ++line) {
-        prefix[line * stride + place + 1] = term(line, place);
-      }
-    }
+    transfer(lines, length, term, [&](int32_t line, int32_t place, int64_t value) {
+      prefix[line * stride + place + 1] = value;
+    });
     sync();
     for (int32_t line = rank / kWarp; line < lines; line += size / kWarp) {
       int64_t* const sums = prefix + line * stride + 1;
@@ -68,13 +87,16 @@ struct BlockTeam {
 
 __device__ void subtract(const HistogramView& parent, const HistogramView& smaller, int32_t planes,
                          const LaidFeature& laid) {
-  for (int32_t bin = threadIdx.x; bin < laid.bins; bin += kThreads) {
-    const int32_t cell = laid.first_cell + bin;
-    parent.counts[cell] -= smaller.counts[cell];
-    for (int32_t plane = 0; plane < planes; ++plane) {
-      parent.set(plane, cell, parent.sum(plane, cell) - smaller.sum(plane, cell));
-    }
-  }
+  transfer(
+      planes + 1, laid.bins,
+      [&](int32_t line, int32_t bin) {
+        const int32_t cell = laid.first_cell + bin;
+        return parent.word(line, planes, cell) - smaller.word(line, planes, cell);
+      },
+      [&](int32_t line, int32_t bin, int64_t rest) {
+        if (line < planes) return parent.set(line, laid.first_cell + bin, rest);
+        parent.counts[laid.first_cell + bin] = rest;
+      });
 }
 
 template <class Real>
@@ -105,7 +127,7 @@ __global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_LANES lane
     Split split;
     if (place < setup.tree_features && may_use(setup, work.nodes, node, laid.feature, place)) {
       const auto histogram = [sums, planes, cell = laid.first_cell](int32_t plane, int32_t bin) {
-        return plane == planes ? int64_t{sums.counts[cell + bin]} : sums.sum(plane, cell + bin);
+        return sums.word(plane, planes, cell + bin);
       };
       split =
           FeatureSearch<Real, BlockTeam, decltype(histogram)>(

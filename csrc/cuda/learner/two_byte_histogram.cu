@@ -6,7 +6,7 @@
 namespace treemill {
 namespace {
 
-constexpr int kThreads = 1024, kRowsEach = 2, kGroupFeatures = kSlotGroup / 2;
+constexpr int kThreads = 512, kRowsEach = 2, kGroupFeatures = kSlotGroup / 2;
 
 struct Sweep {
   Chunk chunk;
@@ -87,7 +87,7 @@ __device__ void sum_run(const Workspace& work, const Sweep& sweep, uint32_t* tab
   __syncthreads();
 }
 
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kThreads, 2)
     two_byte_kernel(TREEMILL_LANES lanes, Band band, bool is_root) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
@@ -134,8 +134,8 @@ void sum_two_byte_features(const Step& step, const Band& band) {
     return lesser(work.most.two_byte_run, work.most.layout.two_byte) * work.most.two_byte_bins;
   });
   launch(two_byte_kernel,
-         {squad.blocks(bins ? squad.multiprocessors() : 0), kThreads, 3 * bins * sizeof(uint32_t),
-          step.stream},
+         {squad.blocks(bins ? 2 * squad.multiprocessors() : 0), kThreads,
+          3 * bins * sizeof(uint32_t), step.stream},
          squad.lanes(), band, step.is_root);
 }
 

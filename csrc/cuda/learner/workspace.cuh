@@ -34,10 +34,14 @@ struct HistogramView {
   __device__ Sum* line(int32_t plane) const {
     return reinterpret_cast<Sum*>(counts + cells) + plane * cells;
   }
-  __device__ int64_t sum(int32_t plane, int64_t cell) const {
-    if (wide) return line<int64_t>(plane)[cell];
-    const uint32_t word = line<uint32_t>(plane)[cell];
-    return !unit && plane % 2 ? int64_t{word} : int64_t{int32_t(word)};
+  // A plane's sum, or for the line after the last plane the count. It has no branch on which a
+  // load would have to wait.
+  __device__ int64_t word(int32_t at, int32_t planes, int64_t cell) const {
+    const bool is_count = at == planes, is_wide = wide & !is_count;
+    const int32_t* const from = counts + (is_count ? cell : cells + ((at * cells + cell) << wide));
+    const int32_t low = from[0], high = from[is_wide];
+    const bool is_unsigned = !unit && at % 2;
+    return int64_t{is_wide ? high : is_unsigned ? 0 : low >> 31} << 32 | uint32_t(low);
   }
   __device__ void set(int32_t plane, int64_t cell, int64_t sum) const {
     if (wide) {
@@ -250,8 +254,10 @@ struct Workspace {
   __device__ LeafSums sums() const { return {nodes, value_planes, leaf_sums, branch_sums}; }
 };
 
-// A block has a multiprocessor to itself, since each pays to add its large tables to the pool.
-inline int32_t two_byte_table_bytes(const Card& card) { return card.shared_bytes - 1024; }
+// Two blocks with such tables share a multiprocessor of the largest cards.
+inline int32_t two_byte_table_bytes(const Card& card) {
+  return lesser(card.shared_bytes - 1024, 108 << 10);
+}
 
 // What one warp needs to search a list: the prefixes of a SearchScratch.
 TREEMILL_INLINE int64_t list_scratch_words(const Setup& setup, const Capacities& most) {

@@ -239,7 +239,12 @@ def test_a_stored_model_explains_evaluates_and_scores_the_same_columns(tmp_path)
     assert_array_equal(model.explain(table), model.explain(flat()))
     assert model.evaluate(table) == model.evaluate(flat())
     stage = tm.Score(table, tmp_path / "out", keep=["e", "user"], explain=1)
-    scores = pq.read_table(stage.run(model, device="cpu"))
+    # Before 26, pyarrow cannot read a null among lists of a fixed size, whoever wrote it.
+    scores = (
+        pytest.importorskip("polars")
+        .read_parquet(stage.run(model, device="cpu") / "*.parquet")
+        .to_arrow()
+    )
     assert scores.select(["e", "user"]).to_pylist() == table.select(["e", "user"]).to_pylist()
     assert_array_equal(scores["prediction"], model.predict(flat()))
 
