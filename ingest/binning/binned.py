@@ -13,6 +13,7 @@ from treemill.device import CPU, Device, DeviceName, choose_device, device_of
 from treemill.errors import ConfigError
 from treemill.ingest.binning.binning import Binning, Cuts
 from treemill.ingest.binning.file import Sets, load_bins, save_bins
+from treemill.ingest.binning.placement import lacks_room
 from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.subsets import choose_labels, own_positions, subset
 from treemill.ingest.dataset.marks import is_trained, is_validated
@@ -156,6 +157,14 @@ class BinnedDataset:
         target = choose_device(device)
         with CPU.active():
             return cls.of_sets(*load_bins(path))._on(target)
+
+    def make_room(self, outputs: int, *, beside_a_copy: bool = False) -> None:
+        """Spill the bins if the GPU could not otherwise train so many outputs."""
+        every = [rows.bins for rows in self.sets.values()]
+        copied = self.train.bins.unchecked.nbytes * beside_a_copy
+        if lacks_room(self.device, sum(bins.rows for bins in every), outputs, copied):
+            for bins in every:
+                bins.spill()
 
     def check(self) -> Self:
         """Check now the bins that lie in a file, which would otherwise wait until they are used."""

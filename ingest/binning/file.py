@@ -86,7 +86,9 @@ def _restored(entry: dict[str, Any], arrays: Arrays, binning: Binning) -> Binned
     require_fit(np.array_equal(bins.features[:, 1], binning.bin_counts), "bins")
     checks = [partial(_codes_fit, bins.columns, rows)]
     if bins.lists is not None:
-        checks.append(partial(_entries_fit, bins.lists, _list_bins(bins, schema), rows))
+        checks.append(
+            partial(_entries_fit, bins.lists, _list_bins(bins, schema), rows, bins.unchecked)
+        )
 
     def codes_fit(chunk: Array, start: int) -> bool:
         return all(check(chunk, start) for check in checks)
@@ -150,13 +152,22 @@ def _list_bins(bins: BinMatrix, schema: Schema) -> NDArray[np.int64]:
 
 
 def _entries_fit(
-    lists: NDArray[np.int64], bins: NDArray[np.int64], rows: int, chunk: Array, start: int
+    lists: NDArray[np.int64],
+    bins: NDArray[np.int64],
+    rows: int,
+    whole: Array,
+    chunk: Array,
+    start: int,
 ) -> bool:
-    """Do as `_codes_fit` does for the rows and bins in lists."""
-    edges = np.clip(lists - start // 8, 0, len(chunk) // 8)
-    entries = chunk[8 * edges[0] : 8 * edges[-1]].view(np.uint64)
-    limits = np.repeat(bins, np.diff(edges))
-    return bool(((entries >> 16 < rows) & (entries & 0xFFFF < limits)).all())
+    """Do as `_codes_fit` does for the bins in lists, and for their rows, which must rise."""
+    edges = np.clip(lists, start // 8, (start + len(chunk)) // 8)
+    words, first, end = whole.view(np.uint64), edges[0], edges[-1]
+    entries, limits = words[first:end], np.repeat(bins, np.diff(edges))
+    if not len(entries):
+        return True
+    rises = entries >> 16 > np.append(words[first - 1], entries[:-1]) >> 16
+    rises[lists[(lists >= first) & (lists < end)] - first] = True
+    return bool((rises & (entries >> 16 < rows) & (entries & 0xFFFF < limits)).all())
 
 
 def _is_below(packed: Array, bits: int, codes: int) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from treemill import _cpu
 from treemill.device import CPU, Array, Device, copy_into, device_of, free_bytes, to_host
 from treemill.errors import DataError, DeviceError
+from treemill.gpu_memory import piece_bytes
 from treemill.ingest.binning.placement import moved_bins, zero_bins
 from treemill.ingest.binning.rows import BinMatrix
 from treemill.ingest.encoding.column_views import ColumnViews
@@ -17,6 +19,7 @@ from treemill.ingest.encoding.upload import on_device
 
 _PADDING = 256
 """Columns start at multiples of this, so lists are padded to one."""
+_RUN_BYTES, _BYTES_A_FEATURE = 256 << 20, 40
 
 
 def bits_for(codes: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -84,8 +87,18 @@ def read_bins(
     matrix: BinMatrix, features: NDArray[np.int64], rows: NDArray[np.int64]
 ) -> NDArray[np.uint16]:
     """Return some bins on the host, shaped (features, rows)."""
-    bins = device_of(matrix.data).native.read_bins(matrix.native(), features, rows)
-    return np.reshape(bins, (len(features), len(rows)))
+    backend, native = device_of(matrix.data).native, matrix.native()
+    bins = np.empty((len(features), len(rows)), np.uint16)
+    for run in feature_runs(np.full(len(features), 2 * len(rows))):
+        bins[run] = np.reshape(backend.read_bins(native, features[run], rows), bins[run].shape)
+    return bins
+
+
+def feature_runs(sizes: NDArray[np.int64]) -> list[slice]:
+    """Divide features whose results take so many bytes into runs that a GPU has room for."""
+    runs = (sizes + _BYTES_A_FEATURE).cumsum() // piece_bytes(_RUN_BYTES)
+    ends = [*(np.flatnonzero(np.diff(runs)) + 1).tolist(), len(sizes)]
+    return [slice(*own) for own in pairwise([0, *ends])]
 
 
 def unpack(matrix: BinMatrix) -> NDArray[np.uint16]:

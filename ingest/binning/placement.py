@@ -10,11 +10,27 @@ from treemill.ingest.encoding.allocation import is_spilled, spilled_zeros, zeros
 
 LEAST_BYTES_A_ROW = 48
 """To train one output: a score, its derivatives, the grower's lists, and one group of slots."""
+_BYTES_AN_OUTPUT = 12
 
 
 def left_by_bins(free: int, size: int, rows: int) -> int:
     """Return what bins of `size` bytes and their training leave; if negative, they are spilled."""
     return free * 7 // 8 - size - rows * LEAST_BYTES_A_ROW
+
+
+def lacks_room(device: Device, rows: int, outputs: int, copied: int = 0) -> bool:
+    """Say whether a GPU has too little free to train so many outputs, and for `copied` bytes."""
+    more = copied + rows * (outputs - 1) * _BYTES_AN_OUTPUT
+    return device != CPU and left_by_bins(free_bytes(device), more, rows) < 0
+
+
+def spilled(data: Array) -> Array:
+    """Return a GPU's bins in the host's memory."""
+    if is_spilled(data):
+        return data
+    copy = spilled_zeros(device_of(data), len(data))
+    copy_into(copy, data)
+    return copy
 
 
 def zero_bins(device: Device, size: int, rows: int) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from treemill import _cpu
 from treemill.device import CPU, Array, Device, device_of
 from treemill.ingest.binning.kept import KeptColumns
-from treemill.ingest.binning.placement import moved_bins
+from treemill.ingest.binning.placement import moved_bins, spilled
 from treemill.ingest.dataset.marks import Folds
 from treemill.ingest.encoding.allocation import moved
 from treemill.mapped_bytes import MappedBytes
@@ -56,6 +56,10 @@ class BinMatrix:
     def unchecked(self) -> Array:
         """`data` with no wait for a file to be checked: for its size and its device only."""
         return self.mapped.unchecked if self.mapped else self.data
+
+    def spill(self) -> None:
+        """Move a GPU's bins to the host in place, so that the card's memory is free at once."""
+        vars(self)["data"] = spilled(self.data)
 
     def native(self) -> _cpu.BinMatrix:
         """Return the backend's view of these bins."""

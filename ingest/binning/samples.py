@@ -1,11 +1,13 @@
 """Samples of binned rows, which are the same however many workers share the rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
-from treemill.device import CPU, device_of, to_host
+from treemill.device import CPU, copy_into, device_of, to_host
 from treemill.ingest.binning.binning import Binning
-from treemill.ingest.binning.packing import Packer, read_bins, take_values
+from treemill.ingest.binning.packing import Packer, feature_runs, read_bins, take_values
 from treemill.ingest.binning.rows import BinMatrix, BinnedRows
 from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.encoding.presence import spread_rows
@@ -19,10 +21,17 @@ def sampled_rows(rows: BinnedRows, wanted: int) -> NDArray[np.int64]:
 
 def count_bins(matrix: BinMatrix, positions: NDArray[np.int64]) -> NDArray[np.int64]:
     """Count the rows at `positions` in each bin. The features' bins lie end to end."""
-    device = device_of(matrix.data)
-    counts = device.xp.zeros(int(matrix.features[:, 1].sum()), np.int64)
-    device.native.count_bins(matrix.native(), device.send(positions), counts)
-    return np.asarray(to_host(counts))
+    device, sizes = device_of(matrix.data), matrix.features[:, 1]
+    counts, placed, done = np.zeros(int(sizes.sum()), np.int64), device.send(positions), 0
+    for run in feature_runs(8 * sizes):
+        own = counts[done : (done := done + int(sizes[run].sum()))]
+        found = own if device == CPU else device.xp.zeros(len(own), np.int64)
+        device.native.count_bins(
+            replace(matrix, features=matrix.features[run]).native(), placed, found
+        )
+        if found is not own:
+            copy_into(own, found)
+    return counts
 
 
 def encoded_rows(

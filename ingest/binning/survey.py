@@ -23,6 +23,7 @@ from treemill.ingest.encoding.floats import to_floats
 _SAMPLE_CELLS = 3 << 24
 _FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 13, 1 << 18
 _RESERVE_ROWS, _RESERVE_SEED = _FEWEST_SAMPLED // 2, 1
+_MOST_SORTING_BYTES = 64 << 20
 _ZERO_KEY = 1 << 31
 
 
@@ -117,9 +118,10 @@ class Survey:
             with view_matrix(reserve.values).described() as batch:
                 CPU.native.fill_sample(batch, keys, slots, 1, 0)
             return self._divide(CPU, keys, slots, columns)
-        # Sorting takes the sample a few times over. The host does it if some GPU lacks the room.
+        # The host sorts the sample if some GPU lacks the room.
         size = 4 * self._width * self._slots
-        fits = self._device == CPU or all(collective.gather(free_bytes(self._device) > 3 * size))
+        size += min(5 * size, _MOST_SORTING_BYTES)
+        fits = self._device == CPU or all(collective.gather(free_bytes(self._device) > size))
         device = self._device if fits else CPU
         sample = self._samples.pop(device, None)
         if sample is None:

@@ -155,3 +155,43 @@ def test_a_size_that_makes_no_sense_is_refused(wide, size):
 @pytest.mark.parametrize("size", ["4GB", "4 gb", "0.5GiB", "512M", 4e9, np.int64(1 << 30)])
 def test_the_cpu_ignores_the_limit(wide, size):
     assert_same_model(wide.run(device="cpu", gpu_memory=size), wide.run(device="cpu"))
+
+
+@pytest.mark.gpu
+def test_bins_make_room_for_many_classes_even_if_they_were_on_the_card(monkeypatch):
+    rows = table("multiclass", 1000, outputs=9)
+    data, stage = binned(rows).to("cuda"), tm.Train(num_iterations=1, num_leaves=3)
+    monkeypatch.setattr(placement, "free_bytes", lambda device: 100 * 1000)
+    stage.run(data)
+    assert not data.spilled_bytes
+    stage, held = stage.model_copy(update={"objective": "multiclass"}), CUDA.native.held_bytes()
+    assert_same_model(stage.run(data), stage.run(binned(rows), device="cpu"))
+    assert CUDA.native.held_bytes() <= held - data.spilled_bytes < held
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mebibytes", [3, 5, 8, 11])
+@pytest.mark.parametrize("shape", ["many values", "many classes", "many columns"])
+def test_every_limit_above_the_least_is_kept(shape, mebibytes):
+    rng, stage = np.random.default_rng(0), tm.Train(num_iterations=1, num_leaves=3)
+    x, y = rng.random((3000, 160), np.float32), rng.integers(20, size=3000)
+    if shape == "many classes":
+        x, stage = x[:, :9], tm.Train(objective="multiclass", num_iterations=1, num_leaves=3)
+    if shape == "many columns":
+        x = sparse.random_array((3000, 20_000), density=1e-4, rng=0, format="csr")
+    pipeline, held = tm.Pipeline(tm.Read(x, label=y), tm.Bin(), stage), CUDA.native.held_bytes()
+    model = pipeline.run(device="cuda", gpu_memory=held + (mebibytes << 20))
+    expected = pipeline.run(device="cpu")
+    assert_same_model(model, expected)
+    assert_array_equal(model.profile.counts, expected.profile.counts)
+    assert_array_equal(model.profile.sample, expected.profile.sample)
+
+
+@pytest.mark.gpu
+def test_little_room_never_takes_more_than_ample_room(monkeypatch):
+    x = np.random.default_rng(0).integers(3, size=(20_000, 2))
+    data = tm.Bin().run(tm.Read(x, label=x[:, 0]).run(), device="cuda")
+    stage = tm.Train(num_iterations=1, num_leaves=8)
+    ample = trained_with_peak(stage, data)[1]
+    monkeypatch.setattr(grower, "_room", lambda device: 0)
+    assert trained_with_peak(stage, data)[1] <= ample

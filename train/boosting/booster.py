@@ -39,6 +39,7 @@ class Booster:
         problem = Problem.pose(settings, labels[0], initial, classes)
         if initial:
             check_continuation(initial, problem, data)
+        data.make_room(problem.outputs.count)
         self._train, *scored = map(problem.scored, labels)
         self.valid = dict(zip(valid, scored, strict=True))
         judged = self.valid if settings.metrics else {}

@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from treemill.collective import Collective
 from treemill.context import Context
-from treemill.device import CPU, free_bytes, thread_limit
+from treemill.device import CPU, Device, free_bytes, thread_limit
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.train.boosting.checkpoint import Journal
 from treemill.train.boosting.cohort import Cohort
@@ -27,6 +28,11 @@ _ROUNDS_BETWEEN_STOPS = {"cpu": 4, "cuda": 16}
 """With several cohorts. Each stop empties the GPU's queue, and makes the rest regroup."""
 
 
+def room_for_courses(device: Device, collective: Collective) -> int:
+    """Return how many bytes the open courses may take, on every worker."""
+    return min(collective.gather(free_bytes(device))) * 2 // 3
+
+
 class BoostingLoop:
     """Trains one stage's models. Every worker must make the same calls."""
 
@@ -39,8 +45,7 @@ class BoostingLoop:
                 "memory and stream to it, which is slower and gives the same model."
             )
         self._journal, self._turn_end = Journal(context), 0
-        self.room = min(self._collective.gather(free_bytes(device))) * 2 // 3
-        """How many bytes the open courses may take."""
+        self._room = room_for_courses(device, self._collective)
         threads = min(self._collective.gather(thread_limit() or 1))
         self._enough = _MODELS_A_THREAD * threads if device == CPU else _MOST_AT_ONCE
 
@@ -63,7 +68,7 @@ class BoostingLoop:
     def _admit(self, waiting: Sequence[Cohort]) -> dict[Cohort, list[Course]]:
         """Choose whole cohorts that fit in memory, or else those courses of one that lag."""
         admitted: dict[Cohort, list[Course]] = {}
-        room, count = self.room, 0
+        room, count = self._room, 0
         for cohort in waiting:
             room -= sum(course.size for course in cohort.courses)
             count += len(cohort.courses)
@@ -78,7 +83,7 @@ class BoostingLoop:
         lagging = [c for c in cohort.courses if not c.has_begun]
         lagging = lagging or [c for c in cohort.courses if c.rounds == cohort.rounds]
         self._turn_end = min(cohort.last, max(cohort.end, 2 * cohort.rounds, _LEAST_TURN))
-        return {cohort: lagging[: min(max(self.room // lagging[0].size, 1), _MOST_AT_ONCE)]}
+        return {cohort: lagging[: min(max(self._room // lagging[0].size, 1), _MOST_AT_ONCE)]}
 
     def _goal(self, cohort: Cohort, courses: list[Course]) -> int:
         """Return the round up to which some open courses go, as far as is known."""

@@ -21,8 +21,8 @@ from treemill.train.settings import TrainSettings
 def fit(settings: TrainSettings, data: BinnedDataset, context: Context) -> Model:
     """Train a model on the device that holds `data`. Every worker returns the same one."""
     check_settings(settings, data.schema, validated=bool(data.valid or data.folds))
+    plan = FoldPlan(settings, data, context.collective)
     loop = BoostingLoop(data, context)
-    plan = FoldPlan(settings, data, context.collective, loop.room)
     if not data.folds:
         final = plan.on_all_rows("model", settings)
         _show_rounds(loop, "Training", [final], context)

@@ -13,6 +13,7 @@ from treemill.ingest.dataset.stream import HELD_OUT
 from treemill.train.boosting.cohort import Cohort
 from treemill.train.boosting.columns import TrainedColumns
 from treemill.train.boosting.course import Course
+from treemill.train.boosting.loop import room_for_courses
 from treemill.train.boosting.problem import Problem
 from treemill.train.boosting.statistics import MOST_TARGETS
 from treemill.train.model.cross_validation import CROSS_VALIDATED
@@ -28,7 +29,7 @@ class FoldPlan:
     """Cohorts that need the same columns of the same rows share them."""
 
     def __init__(
-        self, settings: TrainSettings, data: BinnedDataset, collective: Collective, room: int
+        self, settings: TrainSettings, data: BinnedDataset, collective: Collective
     ) -> None:
         """All cohorts have the objective, the constraints and the initial model of `settings`."""
         if data.folds and CROSS_VALIDATED in data.valid:
@@ -41,11 +42,12 @@ class FoldPlan:
         labels.require_finite(unless_bounds=settings.make_objective().takes_bounds)
         self.problem = Problem.pose(settings, labels, self.initial)
         self.problem.objective.check_labels(labels)
+        data.make_room(self.problem.outputs.count, beside_a_copy=data.folds > 0)
         self._rows, self._bytes = map(
             max, zip(*collective.gather((data.train.bins.rows, data.nbytes)), strict=True)
         )
         # Few rows are worth keeping for later cohorts. Many go with the last course that uses them.
-        is_small = 64 * self._bytes * (data.folds + 1) < room
+        is_small = 64 * self._bytes * (data.folds + 1) < room_for_courses(data.device, collective)
         kind = dict if is_small else WeakValueDictionary
         self._folds: MutableMapping[int, BinnedDataset] = kind()
         self._columns: MutableMapping[Any, TrainedColumns] = kind()

@@ -80,7 +80,12 @@ Workspace CudaGrower::shared_workspace() {
 // further lanes, whose number this returns.
 int64_t CudaGrower::share_room(Workspace& work) {
   const LayoutCounts& most = planner_.most();
-  int64_t room = input_.room - (work.distributed ? HistogramExchange::bytes(work) : 0);
+  // The tables of features are made a second time for kept columns.
+  const int64_t tables =
+      setup_.features * (input_.valid.size() * sizeof(FeatureView) +
+                         (1 + work.spilled) * (sizeof(FeatureInfo) + 4 * setup_.group_words));
+  int64_t room = input_.room - tables - ring_.bytes();
+  if (work.distributed) room -= HistogramExchange::bytes(work);
   fit_histograms(work, room - SlotRows::bytes(most, setup_.rows, kSlotGroup));
   if (work.distributed) set_places(work, least_of_all(work.most.places, input_.all_reduce));
   const int64_t bytes = place_arrays(work, nullptr);

@@ -13,6 +13,7 @@ class RecordRing {
   // Where this round's trees go, TreeRecord::bytes apart. May wait for an earlier round.
   uint8_t* open_round(int32_t round);
   GrownTrees take();
+  int64_t bytes() const { return memory_.size(); }
 
  private:
   struct Half {

@@ -87,9 +87,12 @@ void set_places(Workspace& work, int32_t places) {
 }
 
 void fit_histograms(Workspace& work, int64_t room) {
-  while (work.most.places > 2 && place_arrays(work, nullptr) > room) {
-    set_places(work, greater(work.most.places * 3 / 4, 2));
+  Workspace fewer = work;
+  while (fewer.most.places > 2 && place_arrays(fewer, nullptr) > room) {
+    set_places(fewer, greater(fewer.most.places * 3 / 4, 2));
   }
+  // Listing both children takes four more bytes a row, which may be more than the places did.
+  if (place_arrays(fewer, nullptr) < place_arrays(work, nullptr)) work = fewer;
 }
 
 int64_t place_arrays(Workspace& work, uint8_t* memory) {

@@ -172,13 +172,16 @@ def test_saved_lists_load_on_either_device(listed, tmp_path, monkeypatch, least_
 
 
 @pytest.mark.parametrize("least_mapped", [1, file.LEAST_MAPPED])
-@pytest.mark.parametrize("fault", ["row", "bin", "start", "owner", "default"])
+@pytest.mark.parametrize("fault", ["row", "bin", "start", "owner", "default", "order", "repeat"])
 def test_unsound_lists_are_refused(listed, tmp_path, monkeypatch, least_mapped, fault):
     monkeypatch.setattr(file, "LEAST_MAPPED", least_mapped)
     bins = listed.train.bins
     data, lists, features = bins.data.copy(), bins.lists.copy(), bins.features.copy()
     if fault in ("row", "bin"):
         data.view(np.uint64)[lists[-1] - 1] = bins.rows << 16 if fault == "row" else 400
+    if fault in ("order", "repeat"):
+        pair = data.view(np.uint64)[lists[np.diff(lists).argmax()] :][:2]
+        pair[:] = pair[[1, int(fault == "repeat")]]
     lists[-1] += 1000 * (fault == "start")
     features[-1, 0] += fault == "owner"
     features[-1, 3] += 500 * (fault == "default")
