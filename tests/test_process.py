@@ -110,7 +110,7 @@ def test_200_trainings_leave_no_memory_behind(device):
 
 @pytest.mark.gpu
 def test_too_little_gpu_memory_is_an_error_that_leaves_nothing(tmp_path):
-    # 4,096 histograms of a million cells for each of 64 targets take terabytes.
+    # Even one histogram, of a million cells for each of 64 targets, takes half a gigabyte.
     x = np.random.default_rng(0).random((60_000, 16), np.float32)
     pipeline = tm.Pipeline(
         tm.Read(x, label=np.tile(x, 4)),
@@ -120,7 +120,7 @@ def test_too_little_gpu_memory_is_an_error_that_leaves_nothing(tmp_path):
     )
     before = held_bytes("cuda")[1] - Device("cuda").xp.get_default_memory_pool().total_bytes()
     with pytest.raises(tm.DeviceError, match=r"too little GPU memory.*num_leaves"):
-        pipeline.run(device="cuda")
+        pipeline.run(device="cuda", gpu_memory=Device("cuda").native.held_bytes() + (400 << 20))
     after = held_bytes("cuda")[1] - Device("cuda").xp.get_default_memory_pool().total_bytes()
     assert after <= before
     assert not list(tmp_path.iterdir())

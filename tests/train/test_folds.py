@@ -112,7 +112,7 @@ def test_workers_change_nothing(device, objective):
 def test_folds_that_must_take_turns_in_memory_give_the_same_model(monkeypatch):
     bins, opened = bins_of(frame(), tm.Split(folds=3)), []
     expected = STOPPING.run(bins, device="cpu")
-    monkeypatch.setattr(loop, "free_bytes", lambda device: 1)
+    monkeypatch.setattr("treemill.train.crossing.plan.free_bytes", lambda device: 1)
     monkeypatch.setattr(loop, "_LEAST_TURN", 2)
     real = loop.SideBySide
     monkeypatch.setattr(

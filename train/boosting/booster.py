@@ -39,7 +39,8 @@ class Booster:
         problem = Problem.pose(settings, labels[0], initial, classes)
         if initial:
             check_continuation(initial, problem, data)
-        data.make_room(problem.outputs.count)
+        if is_fold or columns.statistics:  # These bins are a copy, for which no room was made.
+            data.make_room(problem.outputs.count)
         self._train, *scored = map(problem.scored, labels)
         self.valid = dict(zip(valid, scored, strict=True))
         judged = self.valid if settings.metrics else {}

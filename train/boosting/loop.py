@@ -9,9 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from treemill.collective import Collective
 from treemill.context import Context
-from treemill.device import CPU, Device, free_bytes, thread_limit
+from treemill.device import CPU, thread_limit
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.train.boosting.checkpoint import Journal
 from treemill.train.boosting.cohort import Cohort
@@ -28,15 +27,11 @@ _ROUNDS_BETWEEN_STOPS = {"cpu": 4, "cuda": 16}
 """With several cohorts. Each stop empties the GPU's queue, and makes the rest regroup."""
 
 
-def room_for_courses(device: Device, collective: Collective) -> int:
-    """Return how many bytes the open courses may take, on every worker."""
-    return min(collective.gather(free_bytes(device))) * 2 // 3
-
-
 class BoostingLoop:
     """Trains one stage's models. Every worker must make the same calls."""
 
-    def __init__(self, data: BinnedDataset, context: Context) -> None:
+    def __init__(self, data: BinnedDataset, context: Context, room: int) -> None:
+        """The open courses may take `room` bytes."""
         device = data.device
         self._device, self._collective = device, context.collective
         if spilled := sum(self._collective.gather(data.spilled_bytes)):
@@ -45,7 +40,7 @@ class BoostingLoop:
                 "memory and stream to it, which is slower and gives the same model."
             )
         self._journal, self._turn_end = Journal(context), 0
-        self._room = room_for_courses(device, self._collective)
+        self._room = room
         threads = min(self._collective.gather(thread_limit() or 1))
         self._enough = _MODELS_A_THREAD * threads if device == CPU else _MOST_AT_ONCE
 

@@ -22,7 +22,7 @@ def fit(settings: TrainSettings, data: BinnedDataset, context: Context) -> Model
     """Train a model on the device that holds `data`. Every worker returns the same one."""
     check_settings(settings, data.schema, validated=bool(data.valid or data.folds))
     plan = FoldPlan(settings, data, context.collective)
-    loop = BoostingLoop(data, context)
+    loop = BoostingLoop(data, context, plan.room)
     if not data.folds:
         final = plan.on_all_rows("model", settings)
         _show_rounds(loop, "Training", [final], context)

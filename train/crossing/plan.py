@@ -7,13 +7,13 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from treemill.collective import Collective
+from treemill.device import free_bytes
 from treemill.errors import ConfigError
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.dataset.stream import HELD_OUT
 from treemill.train.boosting.cohort import Cohort
 from treemill.train.boosting.columns import TrainedColumns
 from treemill.train.boosting.course import Course
-from treemill.train.boosting.loop import room_for_courses
 from treemill.train.boosting.problem import Problem
 from treemill.train.boosting.statistics import MOST_TARGETS
 from treemill.train.model.cross_validation import CROSS_VALIDATED
@@ -43,11 +43,13 @@ class FoldPlan:
         self.problem = Problem.pose(settings, labels, self.initial)
         self.problem.objective.check_labels(labels)
         data.make_room(self.problem.outputs.count, beside_a_copy=data.folds > 0)
+        self.room = min(collective.gather(free_bytes(data.device))) * 2 // 3
+        """How many bytes the open courses may take."""
         self._rows, self._bytes = map(
             max, zip(*collective.gather((data.train.bins.rows, data.nbytes)), strict=True)
         )
         # Few rows are worth keeping for later cohorts. Many go with the last course that uses them.
-        is_small = 64 * self._bytes * (data.folds + 1) < room_for_courses(data.device, collective)
+        is_small = 64 * self._bytes * (data.folds + 1) < self.room
         kind = dict if is_small else WeakValueDictionary
         self._folds: MutableMapping[int, BinnedDataset] = kind()
         self._columns: MutableMapping[Any, TrainedColumns] = kind()

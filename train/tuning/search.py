@@ -49,7 +49,7 @@ class Search:
     def __init__(self, settings: TuneSettings, data: BinnedDataset, context: Context) -> None:
         self._settings, self._context = settings, context
         self._plan = FoldPlan(settings.with_chosen({}), data, context.collective)
-        self._loop = BoostingLoop(data, context)
+        self._loop = BoostingLoop(data, context, self._plan.room)
         self._hessian, self._growth = _typical_hessian(self._plan), _growth(self._plan)
         self._trials: list[Trial] = []
         self._judge: FoldJudge | None = None

@@ -11,9 +11,7 @@ TREEMILL_INLINE int32_t tiles_of(int32_t slots, int32_t tile_slots) {
 
 // Each is a task for every chunk, as a tile is. With none, this is 1.
 TREEMILL_INLINE int32_t two_byte_runs(const Capacities& most, const LayoutCounts& layout) {
-  if (!layout.two_byte) return 1;
-  const int32_t first = first_two_byte(layout) / 2;
-  return (first + layout.two_byte - 1) / most.two_byte_run - first / most.two_byte_run + 1;
+  return layout.two_byte ? (layout.two_byte - 1) / most.two_byte_run + 1 : 1;
 }
 
 constexpr int32_t kSmallShare = 8192;  // Rows for each multiprocessor.

@@ -58,33 +58,32 @@ Workspace CudaGrower::shared_workspace() {
   }
   valid_sets_ = Buffer(sets);
   const BinMatrix& bins = input_.train.bins;
-  Workspace work{setup_,
-                 capacities_for(setup_, input_, planner_),
-                 {},
-                 bins.data.data,
-                 valid_sets_.data(),
-                 int32_t(sets.size()),
-                 int32_t(most_rows),
-                 input_.train.scores.data,
-                 input_.refit.leaf_of_row.data,
-                 input_.refit.values.data,
-                 bool(input_.all_reduce),
-                 backend::is_spilled(bins.data.data)};
-  if (work.most.lists) {
-    work.lists.entries = reinterpret_cast<const ListEntry*>(bins.data.data) + bins.lists[0];
-  }
-  return work;
+  return {setup_,
+          capacities_for(setup_, input_, planner_),
+          {},
+          bins.data.data,
+          valid_sets_.data(),
+          int32_t(sets.size()),
+          int32_t(most_rows),
+          input_.train.scores.data,
+          input_.refit.leaf_of_row.data,
+          input_.refit.values.data,
+          bool(input_.all_reduce),
+          backend::is_spilled(bins.data.data) || !bins.lists.empty()};
 }
 
 // The room goes first to the histograms, then to the rows of slots, to spilled columns, and last to
 // further lanes, whose number this returns.
 int64_t CudaGrower::share_room(Workspace& work) {
   const LayoutCounts& most = planner_.most();
+  const BinMatrix& bins = input_.train.bins;
+  const bool spilled = backend::is_spilled(bins.data.data);
   // The tables of features are made a second time for kept columns.
   const int64_t tables =
       setup_.features * (input_.valid.size() * sizeof(FeatureView) +
-                         (1 + work.spilled) * (sizeof(FeatureInfo) + 4 * setup_.group_words));
+                         (1 + spilled) * (sizeof(FeatureInfo) + 4 * setup_.group_words));
   int64_t room = input_.room - tables - ring_.bytes();
+  if (!bins.lists.empty()) room -= lists_.open(work, bins);
   if (work.distributed) room -= HistogramExchange::bytes(work);
   fit_histograms(work, room - SlotRows::bytes(most, setup_.rows, kSlotGroup));
   if (work.distributed) set_places(work, least_of_all(work.most.places, input_.all_reduce));
@@ -93,8 +92,8 @@ int64_t CudaGrower::share_room(Workspace& work) {
   rows_ = SlotRows(most, setup_.rows, width);
   work.layout = rows_.view();
   room -= SlotRows::bytes(most, setup_.rows, width);
-  if (work.spilled) keep_columns(room), work.setup = setup_;
-  if (work.distributed || work.spilled || planner_.varies_by_tree()) return 1;
+  if (spilled) keep_columns(room), work.setup = setup_;
+  if (work.distributed || work.needs_turns || planner_.varies_by_tree()) return 1;
   const int64_t lanes =
       lesser(kLaneRows / greater(setup_.rows, 1), lesser(kLaneBytes / bytes, 1 + room / bytes));
   return clamped<int64_t>(lanes, 1, lesser<int64_t>(kMostLanes, setup_.trees_per_round));

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "cuda/learner/exchange.cuh"
+#include "cuda/learner/list_space.cuh"
 #include "cuda/learner/records.cuh"
 #include "cuda/learner/slot_rows.cuh"
 #include "cuda/learner/steps.cuh"
@@ -39,6 +40,7 @@ class CudaGrower : public Grower {
   OwnedSetup setup_{input_};
   const LayoutPlanner planner_;
   SlotRows rows_;
+  ListSpace lists_;
   Buffer<uint8_t> kept_columns_;
   RecordRing ring_{setup_};
   std::vector<Buffer<FeatureView>> valid_views_;

@@ -264,19 +264,21 @@ __device__ void drain(const Workspace& work, const Assignment& task, int32_t cel
   }
 }
 
-template <bool kIsRoot>
+// Only the general kernel takes part of a row, or rows that have two-byte features too.
+template <bool kIsRoot, bool kGeneral>
 __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_LANES lanes, Band band) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
   Control& control = *work.control;
   const LayoutCounts layout = control.layout;
   const int32_t tile_slots = control.tile_slots;
-  const int32_t end = lesser(band.end, layout.slots);
-  const uint32_t tiles = tiles_of(greater(end - band.first, 0), tile_slots),
-                 sweeps = tiles * control.passes;
+  if (!kGeneral) band = {};
+  const int32_t end = kGeneral ? greater(lesser(band.end, layout.slots), band.first) : layout.slots;
+  const uint32_t tiles = tiles_of(end - band.first, tile_slots), sweeps = tiles * control.passes;
   // Chunks that were sized for two-byte features may be too few for the slots to fill the card.
   const uint32_t whole = sweeps * control.chunks;
-  const uint32_t parts = layout.two_byte && whole ? clamped(gridDim.x / whole, 1u, kMostParts) : 1;
+  const uint32_t parts =
+      kGeneral && layout.two_byte && whole ? clamped(gridDim.x / whole, 1u, kMostParts) : 1;
   const uint32_t tasks = whole * parts;
   for (uint32_t index = blockIdx.x; index < tasks;) {
     const int32_t pass = index % sweeps / tiles, offset = index % tiles * tile_slots;
@@ -303,14 +305,21 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_LANES l
   }
 }
 
+auto kernel_for(bool is_root, bool general) {
+  if (general) return is_root ? histogram_kernel<true, true> : histogram_kernel<false, true>;
+  return is_root ? histogram_kernel<true, false> : histogram_kernel<false, false>;
+}
+
 size_t table_bytes(int32_t tables) { return tables * kTableWords * sizeof(uint32_t); }
 
 }  // namespace
 
 void prepare_histograms() {
   const size_t bytes = lesser<size_t>(table_bytes(3), current_card().shared_bytes);
-  allow_shared_bytes(histogram_kernel<true>, bytes);
-  allow_shared_bytes(histogram_kernel<false>, bytes);
+  for (const bool is_root : {false, true}) {
+    for (const bool general : {false, true})
+      allow_shared_bytes(kernel_for(is_root, general), bytes);
+  }
 }
 
 void sum_slots(const Step& step, const Band& band) {
@@ -327,7 +336,10 @@ void sum_slots(const Step& step, const Band& band) {
            : small                         ? most.multiprocessors
                                            : most.histogram_blocks;
   });
-  launch(step.is_root ? histogram_kernel<true> : histogram_kernel<false>,
+  const bool general = squad.most([&](const Workspace& work) {
+    return work.most.layout.two_byte || band.first || band.end < work.most.layout.slots;
+  });
+  launch(kernel_for(step.is_root, general),
          {squad.blocks(blocks), kThreads, table_bytes(squad.first().most.tables), step.stream},
          squad.lanes(), band);
 }

@@ -4,6 +4,7 @@
 // default bin, so only a segment of min_data_in_leaf entries can hold one. A warp sums such a
 // segment by bin, gives the default bin the rest of the node's total, and searches that.
 #include "common/learner/search.hpp"
+#include "cuda/learner/list_space.cuh"
 #include "cuda/learner/steps.cuh"
 #include "cuda/learner/warp_search.cuh"
 #include "cuda/loops.cuh"
@@ -50,12 +51,12 @@ __device__ const Node& node_of(const Workspace& work, int32_t line) {
 }
 
 __device__ ListEntry* grouped_range(const Workspace& work, const FeatureView& view) {
-  return work.lists.grouped + (view.entries() - work.lists.entries);
+  return work.lists->grouped + (view.entries() - work.lists->entries);
 }
 
 __global__ void __launch_bounds__(kThreads) open_lines_kernel(TREEMILL_LANES lanes) {
   const Workspace& work = lanes.own();
-  const ListWork& lists = work.lists;
+  const ListWork& lists = *work.lists;
   constexpr Team kBlock{kThreads};
   const int32_t lines = 2 * work.control->jobs;
   if (threadIdx.x == 0) *lists.segment_count = 0;
@@ -80,9 +81,9 @@ __global__ void __launch_bounds__(kThreads) line_kernel(TREEMILL_LANES lanes, bo
     const int32_t row = lesser<int64_t>(group * kWarp + lane_of_warp(), rows - 1);
     const bool is_row = row == group * kWarp + lane_of_warp();
     const int32_t own = is_row && control.bag.holds(row)
-                            ? work.lists.line_of_bucket[is_root ? 0 : work.buckets[row]]
+                            ? work.lists->line_of_bucket[is_root ? 0 : work.buckets[row]]
                             : kNoLine;
-    if (is_row) work.lists.line_of_row[row] = own;
+    if (is_row) work.lists->line_of_row[row] = own;
     for (int32_t index = 0; index < control.passes; ++index) {
       const Pass& pass = work.passes[index];
       const uint32_t word = pass.word(row);
@@ -91,7 +92,7 @@ __global__ void __launch_bounds__(kThreads) line_kernel(TREEMILL_LANES lanes, bo
         const int32_t low = warp_sum(own == line ? pass.low_half(word) : 0);
         const int32_t count = __popc(__ballot_sync(kAllLanes, own == line));
         if (lane_of_warp()) continue;
-        int64_t* const totals = work.lists.totals + int64_t{line} * (planes + 1);
+        int64_t* const totals = work.lists->totals + int64_t{line} * (planes + 1);
         pass.emit(high, low, [&](int32_t plane, int64_t sum) { atomic_add(totals + plane, sum); });
         if (index == 0) atomic_add(totals + planes, count);
       }
@@ -106,7 +107,8 @@ __device__ void group_lines(const Workspace& work, int32_t feature, int32_t plac
   const Setup& setup = work.setup;
   const FeatureView view = setup.info[feature].view;
   const int lane = lane_of_warp();
-  const auto own_line = [&](int64_t row) { return work.lists.line_of_row[row] - first_line; };
+  const uint16_t* const line_of_row = work.lists->line_of_row;
+  const auto own_line = [&](int64_t row) { return line_of_row[row] - first_line; };
   strided(lane, count, kWarp, [&](uint32_t i) { cursors[i] = 0; });
   __syncwarp();
   each_entry(view.entries(), view.bits, own_line, [&](ListEntry, uint32_t line) {
@@ -121,10 +123,10 @@ __device__ void group_lines(const Workspace& work, int32_t feature, int32_t plac
     const int32_t end = placed + warp_prefix(kept ? found : 0);
     const uint32_t votes = __ballot_sync(kAllLanes, kept);
     const uint64_t next = __shfl_sync(
-        kAllLanes, votes && !lane ? atomicAdd(work.lists.segment_count, __popc(votes)) : 0, 0);
+        kAllLanes, votes && !lane ? atomicAdd(work.lists->segment_count, __popc(votes)) : 0, 0);
     if (kept) {
-      work.lists.segments[next + __popc(votes & ((1u << lane) - 1))] = {feature, line, end - found,
-                                                                        found};
+      work.lists->segments[next + __popc(votes & ((1u << lane) - 1))] = {feature, line, end - found,
+                                                                         found};
     }
     if (i < count) cursors[i] = kept ? end - found : -1;
     placed = __shfl_sync(kAllLanes, end, kWarp - 1);
@@ -202,7 +204,7 @@ __device__ void sum_segment(const Workspace& work, const Segment& segment, int64
     high = warp_sum(high), low = warp_sum(low);
     if (lane_of_warp()) continue;
     const auto add_rest = [&](int32_t line, int64_t listed) {
-      const int64_t total = work.lists.totals[int64_t{segment.line} * (planes + 1) + line];
+      const int64_t total = work.lists->totals[int64_t{segment.line} * (planes + 1) + line];
       add(line, view.coding.default_bin, total - listed);
     };
     pass.emit(high, low, add_rest);
@@ -227,19 +229,19 @@ template <class Real>
 __global__ void __launch_bounds__(kThreads, 6) segment_kernel(TREEMILL_LANES lanes) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(int64_t, shared);
-  const int64_t words = list_scratch_words(work.setup, work.most);
+  const int64_t words = work.lists->scratch_words;
   int64_t* const sums =
-      (work.most.list_words ? work.lists.scratch + blockIdx.x * kListWarps * words : shared) +
+      (work.lists->scratch ? work.lists->scratch + blockIdx.x * kListWarps * words : shared) +
       threadIdx.x / kWarp * words;
-  each_by_warp(*work.lists.segment_count, [&](int64_t index) {
-    const Segment segment = work.lists.segments[index];
+  each_by_warp(*work.lists->segment_count, [&](int64_t index) {
+    const Segment segment = work.lists->segments[index];
     sum_segment(work, segment, sums);
     const auto unread = [](int32_t, int32_t) { return int64_t{0}; };
     const Split split = FeatureSearch<Real, WarpTeam, decltype(unread)>(
                             work.setup, work.planes, node_of(work, segment.line), segment.feature,
                             {lane_of_warp()}, unread, sums)
                             .run_numeric();
-    if (split.exists() && !lane_of_warp()) offer(work.lists.choices[segment.line], split);
+    if (split.exists() && !lane_of_warp()) offer(work.lists->choices[segment.line], split);
     __syncwarp();
   });
 }
@@ -248,7 +250,7 @@ __global__ void __launch_bounds__(kThreads, 6) segment_kernel(TREEMILL_LANES lan
 
 void search_lists(const Step& step) {
   const Squad& squad = step.squad;
-  if (!squad.first().most.lists) return;
+  if (!squad.first().lists) return;
   const auto grid = [&](int64_t warps, size_t shared_bytes = 0) {
     return Grid{squad.blocks_for(warps, kListWarps, 16), kThreads, shared_bytes, step.stream};
   };
@@ -257,10 +259,12 @@ void search_lists(const Step& step) {
   launch(group_kernel, grid(squad.most([](const Workspace& work) { return work.setup.features; })),
          squad.lanes());
   // Each block has scratch memory of its own, so the tree with the least sets the limit.
-  const int64_t room = -squad.most([](const Workspace& work) { return -work.most.list_blocks; });
-  const int64_t segments = squad.most([](const Workspace& work) { return work.most.segments; });
+  const int64_t room =
+      -squad.most([](const Workspace& work) { return -work.lists_on_host->most_blocks; });
+  const int64_t segments =
+      squad.most([](const Workspace& work) { return work.lists_on_host->most_segments; });
   const size_t words = squad.most([](const Workspace& work) {
-    return work.most.list_words ? 0 : kListWarps * list_scratch_words(work.setup, work.most);
+    return work.lists_on_host->scratch ? 0 : kListWarps * work.lists_on_host->scratch_words;
   });
   launch(squad.first().setup.rules.float32_gain ? segment_kernel<float> : segment_kernel<double>,
          grid(lesser(segments, room * kListWarps), words * sizeof(int64_t)), squad.lanes());

@@ -5,6 +5,7 @@
 // yet, and their children may then push others out. When no contender is left to expand, they are
 // the tree.
 #include "cuda/learner/chunks.cuh"
+#include "cuda/learner/list_space.cuh"
 #include "cuda/learner/steps.cuh"
 
 namespace treemill {
@@ -78,8 +79,8 @@ __device__ void settle(const Workspace& work, int32_t job_index, int32_t side) {
   const Split* const candidates = work.candidates + line * work.most.layout.features;
   const int32_t index = best_of(candidates, layout.features);
   Split best = candidates[index];
-  if (work.most.lists && work.lists.choices[line].split.beats(best)) {
-    best = work.lists.choices[line].split;
+  if (work.lists && work.lists->choices[line].split.beats(best)) [[unlikely]] {
+    best = work.lists->choices[line].split;
   }
   if (!best.exists()) return;
   if (lane == 0) {
@@ -246,15 +247,15 @@ __device__ void finish(const Workspace& work, Team team, int32_t branches, int32
   team.each(int64_t{leaves} * (setup.values.size() + 1), [&](int64_t i) { work.leaf_sums[i] = 0; });
 }
 
+template <bool kRebuilds>
 __device__ void plan(const Workspace& work, Team team, int32_t& free_places) {
   Control& control = *work.control;
   const Node* const nodes = work.nodes;
   const int32_t branches = work.setup.rules.num_leaves - 1, expansions = control.expansions;
   const int32_t known = control.contenders, searched = 2 * control.jobs;
   team.each(expansions + 1, [&](int32_t i) { work.routes[i] = {}; });
-  const bool rebuilds = work.most.rebuilds;
   const auto release = [&](int32_t node) {
-    if (rebuilds) return;
+    if (kRebuilds) return;
     work.free_places[atomicAdd(&free_places, 1)] = work.marks[node].histogram.place;
   };
 
@@ -279,7 +280,7 @@ __device__ void plan(const Workspace& work, Team team, int32_t& free_places) {
       [&](int32_t node, int32_t place) { work.open[place] = node; });
   // The first unexpanded contender is certain to be in the tree, and there is room for all such.
   const int32_t room = lesser(unexpanded, greater(work.most.speculations - expansions, 1));
-  const int32_t routed = rebuilds ? lesser(room, work.most.places / 2) : room;
+  const int32_t routed = kRebuilds ? lesser(room, work.most.places / 2) : room;
   if (routed < unexpanded) [[unlikely]] {
     keep_first(work, team, work.open, unexpanded, routed, [](int32_t) {});
   }
@@ -295,10 +296,10 @@ __device__ void plan(const Workspace& work, Team team, int32_t& free_places) {
         return children_can_split(work.setup, nodes[work.open[i]]) ? work.open[i] : -1;
       },
       [&](int32_t node, int32_t job) {
-        rebuilds ? add_lone_jobs(work, node, 2 * job)
-                 : add_job(work, node, job, work.free_places[free_places - 1 - job]);
+        kRebuilds ? add_lone_jobs(work, node, 2 * job)
+                  : add_job(work, node, job, work.free_places[free_places - 1 - job]);
       });
-  const int32_t jobs = parents << rebuilds;
+  const int32_t jobs = parents << kRebuilds;
 
   const bool finished = jobs == 0 && routed == unexpanded;
   if (threadIdx.x == 0) {
@@ -326,6 +327,7 @@ __device__ bool is_last_block(int32_t* arrivals) {
 }
 
 // A warp settles each node. The rest needs few threads, and more would only delay its barriers.
+template <bool kRebuilds>
 __global__ void __launch_bounds__(kMostThreads) plan_kernel(TREEMILL_LANES lanes, Team team) {
   const Workspace& work = lanes.own();
   __shared__ int32_t free_places;
@@ -341,7 +343,8 @@ __global__ void __launch_bounds__(kMostThreads) plan_kernel(TREEMILL_LANES lanes
   if (work.setup.rules.bagging_fraction < 1 && warp == 0 && control.expansions == 0) {
     count_root(work);
   }
-  if (is_last_block(&control.arrivals) && threadIdx.x < team.size) plan(work, team, free_places);
+  if (is_last_block(&control.arrivals) && threadIdx.x < team.size)
+    plan<kRebuilds>(work, team, free_places);
 }
 
 }  // namespace
@@ -353,8 +356,9 @@ void plan_expansions(const Step& step) {
   const int64_t nodes = 2 * (step.is_exact ? squad.first().most.jobs : step.most_jobs);
   const unsigned threads = lesser<int64_t>(nodes * kWarp, kMostThreads);
   const Team team{lesser<uint32_t>(round_up(4 * nodes, kWarp), threads)};
-  launch(plan_kernel, {squad.blocks_for(2 * step.most_jobs, kWarp, 1), threads, 0, step.stream},
-         squad.lanes(), team);
+  launch(squad.first().most.rebuilds ? plan_kernel<true> : plan_kernel<false>,
+         {squad.blocks_for(2 * step.most_jobs, kWarp, 1), threads, 0, step.stream}, squad.lanes(),
+         team);
 }
 
 }  // namespace treemill

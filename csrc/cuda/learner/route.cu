@@ -67,7 +67,7 @@ __device__ uint32_t test_columns(const Workspace& work, const Route (&taken)[kRo
 }
 
 // Gives each of a thread's rows the job that lists it, or -1. Padding rows move like any other.
-template <int kRowsEach>
+template <int kRowsEach, bool kGeneral>
 __device__ void move_rows(const Workspace& work, const Sweep& sweep, const Route* routes,
                           uint32_t first_row, int32_t (&jobs)[kRowsEach]) {
   uint16_t* const buckets = work.buckets + first_row;
@@ -79,7 +79,7 @@ __device__ void move_rows(const Workspace& work, const Sweep& sweep, const Route
   for (int i = 0; i < kRowsEach; ++i) {
     taken[i] = bit_cast<Route>(reinterpret_cast<const uint4*>(routes)[own_buckets[i]]);
   }
-  if (work.turns) {
+  if (kGeneral && work.turns) {
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
       rights |= (work.turns[first_row / kWarp + i] >> first_row % kWarp & 1) << i;
@@ -92,7 +92,7 @@ __device__ void move_rows(const Workspace& work, const Sweep& sweep, const Route
     const bool right = rights >> i & 1;
     if ((right || sweep.first) && !sweep.only_counts)
       buckets[i * kWarp] = right * taken[i].right_bucket;
-    jobs[i] = taken[i].job_for(right);
+    jobs[i] = taken[i].job_for(right, kGeneral);
   }
 }
 
@@ -107,7 +107,8 @@ __device__ void unlist(const Workspace& work, uint32_t first_row, int32_t (&jobs
   }
 }
 
-template <int kRowsEach>
+// Only the general kernel takes turns that were found before, or lists both children.
+template <int kRowsEach, bool kGeneral = false>
 __global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_LANES lanes, Sweep sweep) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(Route, shared_routes);
@@ -136,7 +137,7 @@ __global__ void __launch_bounds__(kThreads, 2) route_kernel(TREEMILL_LANES lanes
     const uint32_t first_row = tile + threadIdx.x / kWarp * kWarp * kRowsEach + threadIdx.x % kWarp;
     int32_t jobs[kRowsEach] = {}, places[kRowsEach];
     const bool inside = first_row < uint32_t(round_up(work.setup.rows, kRowPadding));
-    if (inside) move_rows(work, sweep, routes, first_row, jobs);
+    if (inside) move_rows<kRowsEach, kGeneral>(work, sweep, routes, first_row, jobs);
     if (!all_jobs) continue;
     if (bagged || tile + tile_rows > uint32_t(work.setup.rows)) unlist(work, first_row, jobs);
 
@@ -188,8 +189,10 @@ void route_rows(const Step& step) {
   // A thread's rows take turns, so it has few unless all threads have enough.
   const int64_t resident = 2 * squad.multiprocessors(), rows = squad.most_rows();
   const int64_t wanted = ceil_div(rows, resident * kThreads);
-  const int rows_each = wanted <= 2 ? 2 : wanted <= 4 ? 4 : 8;
-  const auto kernel = rows_each == 2   ? route_kernel<2>
+  const bool general = squad.first().turns || squad.first().most.rebuilds;
+  const int rows_each = general ? 4 : wanted <= 2 ? 2 : wanted <= 4 ? 4 : 8;
+  const auto kernel = general          ? route_kernel<4, true>
+                      : rows_each == 2 ? route_kernel<2>
                       : rows_each == 4 ? route_kernel<4>
                                        : route_kernel<8>;
   const int64_t movers = lesser(ceil_div(rows, kThreads * rows_each), resident);

@@ -100,7 +100,7 @@ __device__ void subtract(const HistogramView& parent, const HistogramView& small
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kThreads, 2) search_kernel(TREEMILL_LANES lanes) {
+__global__ void __launch_bounds__(kThreads, 3) search_kernel(TREEMILL_LANES lanes) {
   const Workspace& work = lanes.own();
   TREEMILL_DYNAMIC_SHARED(int64_t, shared);
   const Setup& setup = work.setup;

@@ -10,6 +10,7 @@ constexpr int kThreads = kWarp * kTileSlots / kSlotsEach;
 constexpr int kRowStride = kWarp + 1, kWarpStride = kRowsEach * kRowStride + 4;
 
 // A two-byte column is two digits, of which the second points one byte further.
+template <bool kAnyTwoByte>
 __device__ uint4 load_codes(const Digit& digit, int64_t group) {
   uint4 packed{};
   if (digit.bits == 8) packed = __ldcs(reinterpret_cast<const uint4*>(digit.column) + group);
@@ -17,7 +18,7 @@ __device__ uint4 load_codes(const Digit& digit, int64_t group) {
     const uint2 half = __ldcs(reinterpret_cast<const uint2*>(digit.column) + group);
     packed.x = half.x, packed.y = half.y;
   }
-  if (digit.bits == 16) {
+  if (kAnyTwoByte && digit.bits == 16) {
     const uint32_t high = reinterpret_cast<uintptr_t>(digit.column) % 2,
                    pick = 0x6420 + 0x1111 * high;
     const uint4* const from = reinterpret_cast<const uint4*>(digit.column - high) + 2 * group;
@@ -46,6 +47,7 @@ __device__ void add_digit(const Digit& digit, uint4 packed, uint32_t (&words)[4]
   if (digit.bits == 2) add([&](int i) { return spread_codes(bytes[0] >> i * 8, 2); });
 }
 
+template <bool kAnyTwoByte>
 __global__ void __launch_bounds__(kThreads, 4)
     slot_rows_kernel(DeviceLayout layout, Band band, int32_t row_bytes) {
   __shared__ uint32_t staged[kThreads / kWarp * kWarpStride];
@@ -72,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     }
 #pragma unroll
     for (int i = 0; i < kSlotsEach; ++i) {
-      packed[i] = load_codes(digit[i], first_row / kRowsEach + lane);
+      packed[i] = load_codes<kAnyTwoByte>(digit[i], first_row / kRowsEach + lane);
     }
 #pragma unroll
     for (int i = 0; i < kSlotsEach; ++i) add_digit(digit[i], packed[i], words[i]);
@@ -100,7 +102,7 @@ struct Offsets {
   int64_t features, slots, digits, recipes, end;
 
   explicit Offsets(const LayoutCounts& most)
-      : features(round_up(sizeof(LayoutCounts), 16)),
+      : features(round_up(sizeof(PlacedCounts), 16)),
         slots(features + most.features * sizeof(LaidFeature)),
         digits(slots + round_up(used_bytes(most) * sizeof(Slot), 16)),
         recipes(digits + (most.features + most.two_byte) * sizeof(Digit)),
@@ -127,7 +129,7 @@ SlotRows::SlotRows(const LayoutCounts& most, int64_t rows, int32_t width)
       slot_rows_(rows_ * width) {
   const Offsets at(most);
   const uint8_t* const base = tables_.data();
-  view_ = {reinterpret_cast<const LayoutCounts*>(base),
+  view_ = {reinterpret_cast<const PlacedCounts*>(base),
            reinterpret_cast<const LaidFeature*>(base + at.features),
            reinterpret_cast<const Slot*>(base + at.slots),
            reinterpret_cast<const Digit*>(base + at.digits),
@@ -137,10 +139,17 @@ SlotRows::SlotRows(const LayoutCounts& most, int64_t rows, int32_t width)
 
 void SlotRows::fill(Layout layout) {
   used_ = used_bytes(layout.counts);
-  row_bytes_ = layout.counts.row_bytes = lesser(row_bytes_for(used_), width_);
   moving_ = used_ > width_ ? lesser(width_, +kTileSlots) : 0;
   kept_ = moving_ ? width_ - moving_ : used_, loaded_ = 0;
-  layout.slots.resize(used_ - 2 * layout.counts.two_byte);
+  two_byte_from_ = used_ - 2 * layout.counts.two_byte;
+  PlacedCounts counts{layout.counts, width_, 0};
+  if (moving_) {
+    counts.row_bytes = width_;
+  } else {
+    counts.two_byte_row_bytes = round_up(used_ - two_byte_from_, kSlotGroup);
+    counts.two_byte_shift = (rows_ - 1) * two_byte_from_;
+  }
+  layout.slots.resize(two_byte_from_);
   for (const uint8_t* column : layout.two_byte_columns) {
     for (const uint8_t* half : {column, column + 1}) {
       layout.slots.push_back({int32_t(layout.digits.size()), 1});
@@ -154,13 +163,15 @@ void SlotRows::fill(Layout layout) {
     tables.resize(reinterpret_cast<const uint8_t*>(place) - tables_.data());
     tables.insert(tables.end(), bytes, bytes + table.size() * sizeof(T));
   };
-  append(view_.counts, std::vector{layout.counts});
+  append(view_.counts, std::vector{counts});
   append(view_.features, layout.features);
   append(view_.slots, layout.slots);
   append(view_.digits, layout.digits);
   append(view_.recipes, layout.recipes);
   tables_.upload(tables);
-  copy({0, lesser(used_, width_), 0});
+  if (moving_) return copy({0, width_, 0}, 0, width_);
+  copy({0, counts.slots, 0}, 0, counts.row_bytes);
+  copy({two_byte_from_, used_, 0}, rows_ * two_byte_from_, counts.two_byte_row_bytes);
 }
 
 // The band that the last visit left on the card comes first.
@@ -168,7 +179,7 @@ void SlotRows::for_each_band(const std::function<void(const Band&)>& visit) {
   if (kept_) visit({0, kept_, 0});
   const int32_t bands = moving_ ? ceil_div(used_ - kept_, moving_) : 0;
   for (int32_t turn = 0; turn < bands; ++turn) {
-    if (turn) copy(moving_band(loaded_ = (loaded_ + 1) % bands));
+    if (turn) copy(moving_band(loaded_ = (loaded_ + 1) % bands), 0, width_);
     visit(moving_band(loaded_));
   }
 }
@@ -178,9 +189,12 @@ Band SlotRows::moving_band(int32_t index) const {
   return {first, lesser(first + moving_, used_), kept_};
 }
 
-void SlotRows::copy(const Band& band) const {
+void SlotRows::copy(const Band& band, int64_t offset, int32_t row_bytes) const {
   const unsigned blocks = rows_ / kBlockRows * ceil_div(band.end - band.first, kTileSlots);
-  launch(slot_rows_kernel, {blocks, kThreads}, view_, band, row_bytes_);
+  DeviceLayout layout = view_;
+  layout.slot_rows += offset;
+  launch(band.end > two_byte_from_ ? slot_rows_kernel<true> : slot_rows_kernel<false>,
+         {blocks, kThreads}, layout, band, row_bytes);
 }
 
 }  // namespace treemill

@@ -27,13 +27,13 @@ class SlotRows {
   void for_each_band(const std::function<void(const Band&)>& visit);
 
  private:
-  void copy(const Band& band) const;
+  void copy(const Band& band, int64_t offset, int32_t row_bytes) const;
   Band moving_band(int32_t index) const;
 
   int64_t rows_ = 0;
   int32_t width_ = 0;
   bool is_whole_ = true;
-  int32_t used_ = 0, row_bytes_ = 0;  // Of the current layout.
+  int32_t used_ = 0, two_byte_from_ = 0;  // Of the current layout.
   int32_t kept_ = 0, moving_ = 0, loaded_ = 0;
   Buffer<uint8_t> tables_, slot_rows_;
   DeviceLayout view_{};

@@ -18,7 +18,7 @@ TreeKind kind_of(const Workspace& work) {
           bool(work.refitted),
           setup.rules.float32_gain,
           bool(work.turns),
-          bool(work.most.lists)};
+          bool(work.lists)};
 }
 
 Squad::Squad(std::span<const Workspace* const> trees) : size_(trees.size()) {

@@ -93,21 +93,21 @@ __global__ void __launch_bounds__(kThreads, 2)
   TREEMILL_DYNAMIC_SHARED(uint32_t, tables);
   __shared__ uint32_t next;
   Control& control = *work.control;
-  const LayoutCounts layout = control.layout;
-  // Places count pairs of bytes, from the start of the whole row.
+  const PlacedCounts layout = *work.layout.counts;
+  // Places count pairs of bytes, from the start of the whole row. Runs start at whole groups.
   const int32_t zero = first_two_byte(layout) / 2, each = work.most.two_byte_run;
   const int32_t first = greater(zero, band.first / 2);
   const int32_t end = lesser(zero + layout.two_byte, band.end / 2);
-  const int32_t runs = first < end ? (end - 1) / each - first / each + 1 : 0;
+  const int32_t runs = first < end ? (end - first - 1) / each + 1 : 0;
+  const uint8_t* const rows = work.layout.slot_rows + layout.two_byte_shift;
   const uint32_t tasks = control.chunks * runs;
   for (uint32_t task = blockIdx.x; task < tasks; task = next) {
-    const int32_t start = (first / each + task % runs) * each, from = greater(start, first);
-    const int32_t group = start - start % kGroupFeatures;
+    const int32_t from = first + task % runs * each, group = from - from % kGroupFeatures;
     Sweep sweep{chunk_at(work, task / runs, is_root),
-                work.layout.slot_rows + (band.at + 2 * group - band.first),
-                layout.row_bytes,
+                rows + (band.at + 2 * group - band.first),
+                layout.two_byte_row_bytes,
                 from - group,
-                lesser(start + each, end) - group,
+                lesser(from + each, end) - group,
                 work.layout.features + (layout.features - layout.two_byte + from - zero),
                 {},
                 is_root};

@@ -5,8 +5,6 @@ namespace treemill {
 namespace {
 
 constexpr int64_t kMostExpansions = UINT16_MAX;  // So that a bucket's number takes 16 bits.
-constexpr int64_t kSharedSearchWords = 47 * 1024 / 8;
-constexpr int64_t kMostSearchWords = int64_t{1} << 24;
 
 void size_tree(const GrowthRules& rules, Capacities& most) {
   const int64_t leaves = rules.num_leaves, deepest = int64_t{1} << lesser(rules.max_depth, 30);
@@ -44,22 +42,6 @@ void size_two_byte_runs(const Card& card, Capacities& most) {
   while (most.two_byte_run * most.two_byte_bins > room) most.two_byte_run /= 2;
 }
 
-void size_lists(const Setup& setup, const BinMatrix& bins, Capacities& most) {
-  if (bins.lists.empty()) return;
-  for (const FeatureCoding& coding : bins.features) {
-    if (!coding.listed()) continue;
-    const int64_t length = bins.lists[~coding.column + 1] - bins.lists[~coding.column];
-    const int64_t nodes = lesser<int64_t>(length / setup.rules.min_data_in_leaf, 2 * most.places);
-    ++most.lists, most.segments += nodes;
-    if (nodes) most.list_bins = greater(most.list_bins, coding.bins);
-  }
-  most.list_entries = bins.lists.back() - bins.lists.front();
-  const int64_t words = list_scratch_words(setup, most);
-  most.list_words = words * kListWarps > kSharedSearchWords ? words : 0;
-  most.list_blocks =
-      clamped<int64_t>(kMostSearchWords / (words * kListWarps), 1, 12 * most.multiprocessors);
-}
-
 }  // namespace
 
 Capacities capacities_for(const Setup& setup, const GrowerInput& input,
@@ -72,7 +54,6 @@ Capacities capacities_for(const Setup& setup, const GrowerInput& input,
   size_tree(setup.rules, most);
   size_search(setup, input, most);
   size_two_byte_runs(card, most);
-  size_lists(setup, input.train.bins, most);
   const bool half_is_spare = planes % 2 && setup.rules.gradient_bits != 32;
   most.tables = !half_is_spare && card.shared_bytes >= 3 * table_bytes ? 3 : 2;
   most.histogram_blocks =
@@ -98,11 +79,7 @@ void fit_histograms(Workspace& work, int64_t room) {
 int64_t place_arrays(Workspace& work, uint8_t* memory) {
   const Setup& setup = work.setup;
   const Capacities& most = work.most;
-  int64_t bytes = 0;
-  const auto place = [&]<class T>(T*& array, int64_t count) {
-    array = memory ? reinterpret_cast<T*>(memory + bytes) : nullptr;
-    bytes += round_up(count * sizeof(T), 256);
-  };
+  Placer place{memory};
   const int64_t planes = setup.splits.size(), leaves = setup.rules.num_leaves;
   const int64_t nodes = 2 * most.expansions + 1, searches = 2 * most.jobs;
   // Global counts say which child is smaller, and it may hold all of one worker's rows.
@@ -133,28 +110,18 @@ int64_t place_arrays(Workspace& work, uint8_t* memory) {
   place(work.cursors, most.jobs);
   place(work.buckets, padded_rows);
   place(work.entries, entries);
-  if (work.spilled || most.lists) place(work.turns, padded_rows / kWarp + 1);
+  if (work.needs_turns) place(work.turns, padded_rows / kWarp + 1);
 
   place(work.pool, most.places * most.histogram_words);
   place(work.candidates, searches * most.layout.features);
   place(work.candidate_categories, searches * most.searched * setup.category_limit);
   place(work.search_scratch, most.search_blocks * most.search_words);
-  if (ListWork& lists = work.lists; most.lists) {
-    place(lists.line_of_bucket, most.expansions + 1);
-    place(lists.line_of_row, setup.rows);
-    place(lists.totals, searches * (planes + 1));
-    place(lists.choices, searches);
-    place(lists.grouped, most.list_entries);
-    place(lists.segments, most.segments);
-    place(lists.segment_count, 1);
-    place(lists.scratch, most.list_blocks * kListWarps * most.list_words);
-  }
 
   place(work.leaf_of_bucket, most.expansions + 1);
   place(work.leaf_nodes, leaves);
   place(work.leaf_sums, leaves * (setup.values.size() + 1));
   place(work.branch_sums, setup.rules.path_smooth > 0 ? nodes * (setup.values.size() + 1) : 0);
-  return bytes;
+  return place.bytes;
 }
 
 }  // namespace treemill

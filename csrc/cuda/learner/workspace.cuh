@@ -14,7 +14,7 @@ namespace treemill {
 
 constexpr int32_t kTileSlots = 32;  // One block sums this many slots, one to a bank.
 constexpr int32_t kTableWords = 256 * kTileSlots;
-constexpr int32_t kListWarps = 4;
+constexpr int64_t kSharedSearchWords = 47 * 1024 / 8, kMostSearchWords = 1 << 24;
 constexpr int32_t kLeastChunkRows = 768, kMostChunkRows = 65535;
 
 // A place in the pool. Sums take 32 bits unless they could overflow in its first node.
@@ -91,8 +91,9 @@ struct alignas(16) Route {
     return word - (uint32_t{first_left} << 16) > span;
   }
   // Where both children are listed, the right one has the next job.
-  __device__ int32_t job_for(bool right) const {
-    return flags & (right ? kListsRight : kListsLeft) ? job + (right & flags & kListsLeft) : -1;
+  __device__ int32_t job_for(bool right, bool may_list_both) const {
+    const int32_t own = job + (may_list_both && right && flags & kListsLeft);
+    return flags & (right ? kListsRight : kListsLeft) ? own : -1;
   }
 };
 
@@ -119,12 +120,9 @@ struct Control {
   bool finished;
 };
 
-// On the GPU a row's slots are followed by its two-byte features: from an even place, and from a
-// whole group if the row takes no more sectors for that.
+// On the GPU a row's slots are followed by its two-byte features.
 TREEMILL_INLINE int32_t first_two_byte(const LayoutCounts& layout) {
-  const int32_t even = layout.slots + layout.slots % 2, whole = round_up(even, kSlotGroup);
-  const int32_t bytes = 2 * layout.two_byte;
-  return row_bytes_for(whole + bytes) == row_bytes_for(even + bytes) ? whole : even;
+  return layout.slots ? row_bytes_for(layout.slots) : 0;
 }
 TREEMILL_INLINE int32_t used_bytes(const LayoutCounts& layout) {
   return layout.two_byte ? first_two_byte(layout) + 2 * layout.two_byte : layout.slots;
@@ -135,8 +133,15 @@ struct Band {
   int32_t first = 0, end = INT32_MAX, at = 0;
 };
 
+// Whole rows keep their two-byte features in an array of their own, so that neither kernel fetches
+// the other's bytes. A band's byte of those lies `two_byte_shift` further than it would.
+struct PlacedCounts : LayoutCounts {
+  int32_t two_byte_row_bytes;
+  int64_t two_byte_shift;
+};
+
 struct DeviceLayout {
-  const LayoutCounts* counts;
+  const PlacedCounts* counts;
   const LaidFeature* features;
   const Slot* slots;
   const Digit* digits;
@@ -158,8 +163,6 @@ struct Capacities {
   int32_t jobs, places;
   bool rebuilds;  // Too few places to keep parents' histograms, so each child is a job of its own.
   int32_t two_byte_bins, two_byte_run;  // A block sums so many such features, of up to these bins.
-  int32_t lists, list_bins, list_blocks;
-  int64_t list_entries, segments, list_words;  // The last is 0 if shared memory holds the scratch.
   int32_t searched, search_bins;  // The features that FeatureSearch takes, and their most bins.
   int32_t search_blocks;
   int32_t set_words;  // The length of a node's bit set of codes.
@@ -171,29 +174,7 @@ struct Capacities {
   bool by_depth() const { return speculations == expansions; }
 };
 
-// A list's entries in one node, which lie together from `first` of the list's own range.
-struct alignas(16) Segment {
-  int32_t feature, line, first, count;
-};
-
-// The best split that a node has found among the lists.
-struct ListedChoice {
-  Split split;
-  unsigned long long gain = 0;  // The bits of the highest that has been claimed.
-  int32_t lock = 0;
-};
-
-// What listed.cu works in. A line is that of a node's candidates.
-struct ListWork {
-  const ListEntry* entries;
-  uint16_t *line_of_bucket, *line_of_row;
-  int64_t* totals;  // (lines, planes + 1)
-  ListedChoice* choices;
-  ListEntry* grouped;
-  Segment* segments;
-  unsigned long long* segment_count;
-  int64_t* scratch;
-};
+struct ListWork;
 
 struct Workspace {
   Setup setup;
@@ -205,7 +186,7 @@ struct Workspace {
   float* scores;
   int32_t* leaf_of_row;  // These two are null unless the objective refits the leaves.
   const double* refitted;
-  bool distributed, spilled;
+  bool distributed, needs_turns;
 
   Control* control;
   int32_t* magnitudes;
@@ -237,7 +218,7 @@ struct Workspace {
   Split* candidates;  // (jobs, 2, features)
   uint16_t* candidate_categories;
   int64_t* search_scratch;
-  ListWork lists;
+  const ListWork *lists, *lists_on_host;  // Null if no feature has a list.
 
   uint16_t* leaf_of_bucket;
   int32_t* leaf_nodes;
@@ -259,17 +240,24 @@ inline int32_t two_byte_table_bytes(const Card& card) {
   return lesser(card.shared_bytes - 1024, 108 << 10);
 }
 
-// What one warp needs to search a list: the prefixes of a SearchScratch.
-TREEMILL_INLINE int64_t list_scratch_words(const Setup& setup, const Capacities& most) {
-  return int64_t{setup.splits.size() + 1} * (most.list_bins + 1);
-}
-
 Capacities capacities_for(const Setup& setup, const GrowerInput& input,
                           const LayoutPlanner& planner);
 
 // Lowers the places, so that the workspace takes at most `room` bytes if any number lets it.
 void fit_histograms(Workspace& work, int64_t room);
 void set_places(Workspace& work, int32_t places);
+
+// Lays arrays end to end in one block. With no block it only counts the bytes.
+struct Placer {
+  uint8_t* memory;
+  int64_t bytes = 0;
+
+  template <class T>
+  void operator()(T*& array, int64_t count) {
+    array = memory ? reinterpret_cast<T*>(memory + bytes) : nullptr;
+    bytes += round_up(count * sizeof(T), 256);
+  }
+};
 
 // Points the workspace's arrays into `memory`, which may be null, and returns the bytes they take.
 int64_t place_arrays(Workspace& work, uint8_t* memory);
