@@ -1,6 +1,6 @@
 """The Read stage."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
@@ -20,7 +20,7 @@ from treemill.ingest.dataset.checks import (
 from treemill.ingest.dataset.column_choice import ColumnChoice, expanded, with_labels_expanded
 from treemill.ingest.dataset.column_tree import ColumnTree, columns_of, without
 from treemill.ingest.dataset.dataset import Dataset, make_stream
-from treemill.ingest.dataset.features import draft_features
+from treemill.ingest.dataset.features import draft_features, numbered_drafts
 from treemill.ingest.dataset.garbage import collector_paused
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.partition_choice import Condition, Latest, PartitionChoice
@@ -29,6 +29,7 @@ from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.sources.files.listing import source_stamps
 from treemill.ingest.sources.foreign_columns import is_mapping
+from treemill.ingest.sources.in_memory import SparseSource
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
@@ -185,9 +186,13 @@ class Read(Stage):
         listed: frozenset[str],
         arrays: Collection[str],
         context: Context,
-    ) -> tuple[tuple[Feature, ...], frozenset[str]]:
+    ) -> tuple[Sequence[Feature], frozenset[str]]:
         """Check the chosen columns. Return their features, and all that are categorical."""
         source, roles = choice.tree.source, choice.roles
+        takes_all = self.features is None and not self.exclude and set(roles.names) <= set(arrays)
+        if isinstance(source, SparseSource) and not source.named and source.types and takes_all:
+            check_leaks({role: getattr(self, role) for role in ROLES}, source.types)
+            return numbered_drafts(choice.tree, declared), declared
         leaves = choice.leaves()
         inner = [leaf for leaf in leaves if leaf.place]
         declared |= {leaf.name for leaf in inner if leaf.is_among(declared)}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Literal, Self, TypeAlias, get_args
 
+from treemill.ingest.numbered_features import singled_out
 from treemill.limits import MOST_COLUMNS
 
 Kind: TypeAlias = Literal["number", "category", "time", "duration"]
@@ -110,7 +111,7 @@ def inputs_of(derived: Sequence[Derived], wanted: Iterable[str]) -> list[str]:
 class Schema:
     """The features in the model's order, and the labels."""
 
-    features: tuple[Feature, ...]
+    features: Sequence[Feature]
     labels: tuple[str, ...] = ("label",)
     label_values: tuple[str | bool, ...] | None = None
     """For text or boolean labels, the sorted values; such a label is stored as its position."""
@@ -138,12 +139,12 @@ class Schema:
     @property
     def partly_binned(self) -> list[int]:
         """The positions of the features that have more categories than bins."""
-        return [i for i, feature in enumerate(self.features) if feature.binned is not None]
+        return [i for i, feature in singled_out(self.features) if feature.binned is not None]
 
     @property
     def category_counts(self) -> dict[int, int]:
         """For each categorical feature's position, how many of its categories have a bin."""
-        numbered = enumerate(self.features)
+        numbered = singled_out(self.features)
         return {i: len(f.binned_categories) for i, f in numbered if f.kind == "category"}
 
     @property
@@ -165,7 +166,7 @@ class Schema:
     @property
     def nested(self) -> tuple[Feature, ...]:
         """The features that lie inside structs or lists."""
-        return tuple(feature for feature in self.features if feature.place)
+        return tuple(feature for _, feature in singled_out(self.features) if feature.place)
 
     @property
     def text_columns(self) -> frozenset[str]:
@@ -230,7 +231,10 @@ class Schema:
 
     def identity(self) -> list[Any]:
         """Return, as plain values, what decides a prediction: no names and no storage types."""
-        return [f.origin if f.kind == "time" else list(f.categories) for f in self.features]
+        identity: list[Any] = [[]] * len(self.features)
+        for position, own in singled_out(self.features):
+            identity[position] = own.origin if own.kind == "time" else list(own.categories)
+        return identity
 
 
 def _feature_to_json(feature: Feature, expression: str | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from treemill.ingest.binning.rows import BinnedRows
 from treemill.ingest.binning.samples import count_bins, sampled_rows
 from treemill.ingest.dataset.stream import TRAINING
 from treemill.ingest.encoding.presence import Presence
+from treemill.ingest.numbered_features import singled_out, with_changes
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.tables.buffers import numpy_numbers
 from treemill.limits import MOST_BINS
@@ -63,15 +64,13 @@ def with_presence(schema: Schema, sets: Sets, collective: Collective, *, reused:
         if (reused or name is not TRAINING) and (loss := presence.loss(where)):
             losses.append(loss)
         if name is TRAINING:
-            found = presence.shares
-            rounded = {share: round(share, 4) for share in set(found)}
-            # Where categories were dropped, counting them has given the exact share.
-            features = tuple(
-                f
-                if f.present == share or (f.dropped and not reused)
-                else f.but(present=rounded[share])
-                for f, share in zip(features, found, strict=True)
-            )
+            shares, changes = presence.shares, {}
+            lacking = {i: features[i] for i in presence.lacking}
+            for i, own in (dict(singled_out(features)) | lacking).items():
+                # Where categories were dropped, counting them has given the exact share.
+                if own.present != (share := round(shares[i], 4)) and (reused or not own.dropped):
+                    changes[i] = own.but(present=share)
+            features = with_changes(features, changes)
     return replace(schema, features=features, losses=tuple(losses))
 
 

@@ -1,6 +1,6 @@
 """Binning features that are nearly always zero, at the cost of their other values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress, pairwise
 from typing import TypeVar
@@ -20,9 +20,9 @@ from treemill.ingest.dataset.stream import TRAINING, Batch, RowStream, SetName
 from treemill.ingest.encoding.column_views import view_matrix
 from treemill.ingest.encoding.features import FeatureViewer
 from treemill.ingest.encoding.floats import to_floats
+from treemill.ingest.numbered_features import NumberedFeatures, singled_out, with_changes
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.sources.compressed import CompressedLines, by_column
-from treemill.ingest.sources.source import Compressed
 
 ENTRY_BYTES = 8
 _ROWS_AN_ENTRY = 32
@@ -66,18 +66,24 @@ class RareFeatures:
     def _choose(self) -> None:
         schema, streams = self._dataset.schema, self._dataset.streams
         derived = {column.name for column in schema.derived}
-        is_number = [
-            own.kind == "number" and own.dtype != "null" and own.name not in derived
-            for own in schema.features
-        ]
-        names = list(compress(schema.names, is_number))
-        places = {stream: _places(own, names) for stream, own in self._sources.items()}
+        is_number = np.ones(len(schema.features), bool)
+        for position, own in singled_out(schema.features):
+            if own.kind != "number" or own.dtype == "null" or own.name in derived:
+                is_number[position] = False
+        places = {stream: self._places(stream, is_number) for stream in self._sources}
         columns = {stream: by_column(own.matrix) for stream, own in self._sources.items()}
         counts = np.diff(columns[streams[0]].starts)[places[streams[0]]]
         is_rare = rare_among(counts, streams[0].source.rows)
-        self.is_rare[np.array(is_number, bool)] = is_rare
+        self.is_rare[is_number] = is_rare
         if is_rare.any():
             self._entries = {s: _stored(own, places[s][is_rare]) for s, own in columns.items()}
+
+    def _places(self, stream: RowStream, chosen: NDArray[np.bool_]) -> Positions:
+        """Return where a set's matrix has some of the features."""
+        schema, positions = self._dataset.schema, self._sources[stream].positions
+        if isinstance(schema.features, NumberedFeatures) and not stream.source.named:
+            return np.flatnonzero(chosen)
+        return np.fromiter(map(positions.__getitem__, compress(schema.names, chosen)), np.int64)
 
     def others(self, values: Sequence[T]) -> tuple[T, ...]:
         """Of a value for each feature, return those of the features that are not rare."""
@@ -90,10 +96,8 @@ class RareFeatures:
 
     def among(self, others: Schema) -> Schema:
         """Return a schema of the other features with the rare ones in their places."""
-        features = list(self._dataset.schema.features)
-        for position, own in zip(np.flatnonzero(~self.is_rare), others.features, strict=True):
-            features[position] = own
-        return replace(others, features=tuple(features))
+        changes = dict(zip(np.flatnonzero(~self.is_rare).tolist(), others.features, strict=True))
+        return replace(others, features=with_changes(self._dataset.schema.features, changes))
 
     def cuts(self, others: Cuts, survey: Survey) -> tuple[Cuts, list[int]]:
         """Return all features' cuts, and the rare ones that lost bins by rounding to float32."""
@@ -141,10 +145,6 @@ class RareFeatures:
 
         pieces = stream.map_share(numbers, [], self._collective, lambda _: 0)
         return np.concatenate([np.zeros(0, np.int64), *pieces])
-
-
-def _places(source: Compressed, names: Iterable[str]) -> Positions:
-    return np.fromiter(map(source.positions.__getitem__, names), np.int64)
 
 
 def _stored(columns: CompressedLines, chosen: Positions) -> _cpu.StoredEntries:

@@ -1,11 +1,12 @@
 """Which kind of feature a column becomes."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import pyarrow as pa
 
 from treemill.errors import DataError
-from treemill.ingest.dataset.column_tree import Node
+from treemill.ingest.dataset.column_tree import ColumnTree, Node
+from treemill.ingest.numbered_features import NumberedFeatures
 from treemill.ingest.schema import Feature, Kind
 from treemill.ingest.tables.arrow_types import family, value_type
 from treemill.ingest.tables.periods import is_period
@@ -37,6 +38,13 @@ def draft_features(columns: Iterable[Node], categorical: Collection[str]) -> tup
         else:
             features.append(draft.but(name=name, place=place, kind="category"))
     return tuple(features)
+
+
+def numbered_drafts(tree: ColumnTree, categorical: Collection[str]) -> Sequence[Feature]:
+    """Do as `draft_features` does for every column of a matrix."""
+    (usual,), declared = draft_features(tree.roots(["f0"]), ()), tree.roots(categorical)
+    own = {int(feature.name[1:]): feature for feature in draft_features(declared, categorical)}
+    return NumberedFeatures(usual, len(tree.source.types), own)
 
 
 def spell(dtype: pa.DataType) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Collect no cycles meanwhile. That would take a third of `Read`'s time on a wide matrix."""
+    """Collect no cycles meanwhile. That would take a third of `Read`'s time on a wide table."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -74,13 +74,19 @@ class Presence:
         """Each feature's share of rows with a value."""
         return list((self._present / max(self._rows, 1)).clip(0, 1).tolist())
 
+    @property
+    def lacking(self) -> list[int]:
+        """The positions of the features whose share is below 1 by more than a rounding."""
+        return list(np.flatnonzero(self._present < max(self._rows, 1) * (1 - 1e-9)).tolist())
+
     def loss(
         self, where: str, unseen: Callable[[Feature], Iterable[Category]] = lambda feature: ()
     ) -> str | None:
         """Return a warning if columns have lost their meaning. `unseen` finds values to show."""
         if not self.can_judge(self._sampled):
             return None
-        pairs = zip(self._features, self.shares, strict=True)
+        shares = self.shares
+        pairs = ((self._features[position], shares[position]) for position in self.lacking)
         lost = [(f, share) for f, share in pairs if _has_lost(f, share, self._sampled)]
         if not lost:
             return None

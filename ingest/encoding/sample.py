@@ -65,7 +65,7 @@ class RowSampler:
         """Return what `watcher` has seen, once the batch is encoded."""
         values = np.concatenate([np.zeros((0, len(self._coded)), np.float32), *watcher.pieces])
         unseen = np.count_nonzero(values != values, axis=0) * self._coded
-        for position in np.flatnonzero(unseen):
+        for position in np.flatnonzero(unseen).tolist():
             column = batch.frame.column(self._features[position].name)
             unseen[position] -= _count_missing(column, watcher.rows)
         return SampledPart(watcher.rows + batch.first_row, values, unseen)

@@ -1,5 +1,7 @@
 """A sparse matrix gives its dense form's model."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -8,6 +10,7 @@ from scipy import sparse
 import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.train.sweep import OBJECTIVES, assert_same_model, combination
+from treemill.ingest.schema import Feature
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:No tree has a split", "ignore:Column .* categories", "ignore:Values are missing"
@@ -261,3 +264,27 @@ def test_rows_that_cannot_be_scored_are_refused_as_dense_ones_are(container):
         trained(x, y).predict(container(x)[1])
     with pytest.raises(tm.DataError, match="held dates or times"):
         trained({"a": y, "never split": np.zeros(50, "M8[s]")}, y).predict(container(x))
+
+
+def test_a_sparse_matrix_s_features_act_as_the_dense_one_s_tuple(words):
+    x, y = words[0].astype(np.float32), words[1]
+    x[::50, 140] = np.nan
+    own, expected = (
+        trained(rows, y, {"categorical": [149]}).schema for rows in (sparse.csr_array(x), x)
+    )
+    assert own.features[140].present == 0.98 and own.features[-1].kind == "category"
+    assert own == expected and expected == own and hash(own) == hash(expected)
+    assert own.features[np.int64(3) : -1 : 7] == expected.features[3:-1:7]
+    assert (None,) + own.features + (None,) == (None, *expected.features, None)  # noqa: RUF005
+    assert pickle.loads(pickle.dumps(own.features)) == expected.features
+    assert own.to_json() == expected.to_json() and repr(own) == repr(expected)
+    with pytest.raises(IndexError):
+        own.features[150]
+
+
+def test_training_and_predicting_make_no_object_for_each_column(monkeypatch):
+    x = sparse.random_array((500, 5000), density=0.01, rng=0, format="csr")
+    made, real = [], Feature.but
+    monkeypatch.setattr(Feature, "but", lambda own, **new: made.append(own) or real(own, **new))
+    trained(x, x.sum(axis=1), {"valid": 0.2}).predict(x)
+    assert len(made) < 500

@@ -26,10 +26,9 @@ def feature_rules(settings: TrainSettings, schema: Schema, cuts: Cuts | None) ->
         settings.monotone_constraints or settings.interaction_constraints,
     )
     names = {name: position for position, name in enumerate(schema.names)} if is_constrained else {}
-    categorical = [
-        feature.kind == "category" and not (cuts and len(cuts[position]))
-        for position, feature in enumerate(schema.features)
-    ]
+    categorical = [False] * count
+    for place in schema.category_counts:
+        categorical[place] = not (cuts and len(cuts[place]))
 
     def position(feature: str | int, setting: str) -> int:
         if isinstance(feature, str) and feature not in names:

@@ -17,6 +17,8 @@ from treemill.ingest.binning.rows import BinMatrix, BinnedRows
 
 def with_ordinals(data: BinnedDataset, positions: Sequence[int]) -> BinnedDataset:
     """Return a copy of `data` with those features recoded; itself if they already are."""
+    if not positions:
+        return data
     features, cuts = list(data.schema.features), list(data.cuts)
     new_bins = {}
     for position in positions:

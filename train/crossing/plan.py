@@ -90,7 +90,7 @@ class FoldPlan:
     def _size(self, settings: TrainSettings) -> int:
         """Estimate a course's memory: its bins by column and by row, its rows, its histograms."""
         outputs, features = self.problem.outputs.count, self.data.schema.features
-        tables = sum(feature.kind == "category" for feature in features) + _PAIRS
+        tables = len(self.data.schema.category_counts) + _PAIRS
         added = tables * (min(outputs, MOST_TARGETS) + 1) * bool(settings.category_statistics)
         # The histograms of lists take no more than a few times their entries.
         packed = self.data.train.bins.features[~self.data.train.bins.is_listed]

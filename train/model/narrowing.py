@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from treemill.ingest.numbered_features import singled_out
 from treemill.ingest.sources.foreign_columns import library_of
 from treemill.train.model.contents import ModelContents
 
@@ -29,7 +30,7 @@ class NarrowModel:
         if schema.derived or schema.nested or whole.statistics:
             return None
         split = forest.feature[~forest.is_leaf].astype(np.int64)
-        checked = [place for place, own in enumerate(schema.features) if own.kind != "number"]
+        checked = [place for place, own in singled_out(schema.features) if own.kind != "number"]
         kept = np.union1d(split, [0, *checked])
         features = tuple(schema.features[position] for position in kept.tolist())
         model = replace(
