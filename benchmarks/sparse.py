@@ -5,6 +5,7 @@
     sparse.py treemill-gpu xgboost-gpu lightgbm --threads 16
 
 Each engine warms up in a process of its own, trains 30 trees of depth 6 and prints a JSON line.
+One that runs out of time gives the steps that it finished, and the seconds spent in the next.
 `peak_mb` is that process's peak above what it held with the matrix made.
 """
 
@@ -86,13 +87,14 @@ def megabytes(field: str) -> int:
     return int(found[1]) // 1024
 
 
-def measure(engine: str, case: dict[str, int], train_rows: Any, test_rows: Any) -> None:
+def measure(engine: str, case: dict[str, int], train_rows: Any, test_rows: Any, steps: Any) -> None:
     bin_rows, train, predict = ENGINES[engine](case["threads"])
     train(bin_rows(*word_counts(2000, 200, 5)))
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the generator's peak.
     before, record = megabytes("VmRSS"), {"engine": engine, **case}
 
     def timed(name: str, work: Callable[..., Any], *given: Any) -> Any:
+        steps.put((record, name, time.time()))
         start, result = time.perf_counter(), work(*given)
         record[name] = round(time.perf_counter() - start, 2)
         return result
@@ -118,14 +120,17 @@ def main() -> None:
     x, y = word_counts(options.rows + 20_000, options.columns, options.entries)
     sets = [(x[part], y[part]) for part in (slice(options.rows), slice(options.rows, None))]
     for engine in options.engines:
-        child = multiprocessing.get_context("fork").Process(
-            target=measure, args=(engine, case, *sets)
-        )
+        forking = multiprocessing.get_context("fork")
+        steps = forking.SimpleQueue()
+        child = forking.Process(target=measure, args=(engine, case, *sets, steps))
         child.start()
         child.join(options.timeout)
         if child.exitcode != 0:
-            fault = "failed" if child.exitcode else f"unfinished after {options.timeout} s"
-            print(json.dumps({"engine": engine, **case, "error": fault}), flush=True)
+            record, step, began = {"engine": engine, **case}, "the warm-up", time.time()
+            while not steps.empty():
+                record, step, began = steps.get()
+            fault = "failed in" if child.exitcode else f"stopped {time.time() - began:.1f} s into"
+            print(json.dumps(record | {"error": f"{fault} {step}"}), flush=True)
             child.kill()
             child.join()
 

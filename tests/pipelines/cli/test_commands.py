@@ -246,6 +246,15 @@ def test_inspect_shows_each_column(treemill):
     assert re.search(r"colour .*categor", output)
 
 
+def test_gpu_memory_reaches_inspect_and_run(treemill):
+    assert (
+        "With 4.0 GB of GPU memory, everything fits" in treemill("inspect data --gpu-memory 4GB")[1]
+    )
+    assert treemill("run job.yaml --gpu-memory 4GB")[0] == 0
+    code, _, errors = treemill("run job.yaml --gpu-memory 4")
+    assert code == 2 and "A plain number counts bytes" in " ".join(errors.split())
+
+
 def test_inspect_describes_a_model_an_export_and_another_librarys_file(treemill):
     treemill("run job.yaml --set export.formats=[lightgbm]")
     for path in ("out", "out/model.treemill", "out/model.txt"):
