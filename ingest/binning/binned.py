@@ -162,7 +162,7 @@ class BinnedDataset:
         """Spill the bins if the GPU could not otherwise train so many outputs."""
         every = [rows.bins for rows in self.sets.values()]
         copied = self.train.bins.unchecked.nbytes * beside_a_copy
-        if lacks_room(self.device, sum(bins.rows for bins in every), outputs, copied):
+        if lacks_room(self.device, copied, sum(bins.rows for bins in every), outputs):
             for bins in every:
                 bins.spill()
 
