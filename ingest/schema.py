@@ -64,11 +64,8 @@ class Feature:
 
     @classmethod
     def draft(cls, kind: Kind, dtype: str) -> Self:
-        """Return a feature to name with `but`. It has every value until `Bin` has counted.
-
-        It leaves defaults to the class, to save memory.
-        """
-        return object.__new__(cls).but(name="", kind=kind, dtype=dtype, exact=True, present=1.0)
+        """Return a feature to name with `but`. It leaves defaults to the class, to save memory."""
+        return object.__new__(cls).but(name="", kind=kind, dtype=dtype, exact=True)
 
     def but(self, **changes: Any) -> Self:
         """Do as `dataclasses.replace` does, several times as fast: there may be millions."""

@@ -44,7 +44,7 @@ def numbered_drafts(tree: ColumnTree, categorical: Collection[str]) -> Sequence[
     """Do as `draft_features` does for every column of a matrix."""
     (usual,), declared = draft_features(tree.roots(["f0"]), ()), tree.roots(categorical)
     own = {int(feature.name[1:]): feature for feature in draft_features(declared, categorical)}
-    return NumberedFeatures(usual, len(tree.source.types), own)
+    return NumberedFeatures(usual.but(present=1.0), len(tree.source.types), own)
 
 
 def spell(dtype: pa.DataType) -> str:

@@ -328,3 +328,9 @@ def test_so_do_lists_mappings_and_choices():
 def test_a_lone_surrogate_is_a_data_error(source):
     with pytest.raises(tm.DataError, match=r"caf\\udce9|'x'"):
         binned(source)
+
+
+def test_no_share_of_values_is_claimed_before_the_rows_are_counted():
+    dataset = tm.Read({"x": [1.0, None], "y": [0, 1]}, label="y").run()
+    assert dataset.schema.features[0].present is None
+    assert tm.Bin().run(dataset, device="cpu").schema.features[0].present == 0.5
