@@ -199,7 +199,7 @@ def _mailing(name: str, collective: GpuCollective) -> Iterator[deque[Any]]:
             # Dask cancels the task when the client does, and when the client is gone.
             while not finished.wait(POLL_SECONDS) and task.state != "cancelled":
                 send()
-        except OSError as error:
+        except Exception as error:  # A client that has closed meanwhile fails in several ways.
             logging.getLogger("treemill").warning("The scheduler is out of reach: %s", error)
         finally:
             if not finished.is_set():

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Queue, Security
 
 import treemill as tm
 from tests.pipelines.faults import LOOPBACK
+from treemill.pipelines.cluster import worker
 
 ROUNDS = {"num_iterations": 4, "num_leaves": 12}
 PUBLIC = {
@@ -264,6 +265,24 @@ def test_threads_of_the_clients_process_serve_as_workers_until_none_is_left(data
         client.retire_workers(list(client.nthreads()))
         with pytest.raises(tm.ClusterError, match="no workers"):
             pipeline(data).run(client=client, timeout=1)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_worker_whose_client_fails_says_so_without_a_traceback(data, monkeypatch, caplog):
+    failed, put = threading.Event(), Queue.put
+
+    def put_or_fail(queue, value):
+        if threading.current_thread().name == "treemill-watcher" and not failed.is_set():
+            failed.set()
+            raise AttributeError("'NoneType' object has no attribute 'queue_put'")
+        put(queue, value)
+
+    monkeypatch.setattr(Queue, "put", put_or_fail)
+    monkeypatch.setattr(worker, "POLL_SECONDS", 0.001)
+    options = LOOPBACK | {"protocol": "tcp", "set_as_default": False}
+    with Client(processes=False, n_workers=1, threads_per_worker=1, **options) as client:
+        compare(client, pipeline(data, num_iterations=50))
+    assert "The scheduler is out of reach: 'NoneType'" in caplog.text
 
 
 def test_an_adaptive_cluster_with_no_workers_starts_some(data):
