@@ -98,10 +98,9 @@ def _fault(stage: Stage, steps: list[Step], inputs: tuple[int, ...]) -> str | No
         gives = (steps[end].stage.gives for end in before.inputs)
         if fault := stage.branches_fault(dict(zip(before.stage.branches, gives, strict=True))):
             return fault
-    origin = _origin(steps, inputs)
-    if origin and (fault := stage.origin_fault(steps[origin[0]].stage)):
+    if fault := _origin_fault(stage, steps, inputs):
         return fault
-    if stage.is_gate() and origin:
+    if stage.is_gate() and (origin := _origin(steps, inputs)):
         for step in steps:
             if step.stage.replaced_folders() and _origin(steps, step.inputs) == origin:
                 gate, writer = type(stage).__name__, type(step.stage).__name__
@@ -109,6 +108,18 @@ def _fault(stage: Stage, steps: list[Step], inputs: tuple[int, ...]) -> str | No
                     f"{gate}'s gate comes after {writer} has written. Put {gate} before {writer}."
                 )
     return stage.input_fault(given)
+
+
+def _origin_fault(stage: Stage, steps: list[Step], inputs: tuple[int, ...]) -> str | None:
+    """What suits none of some branches cannot suit a stage that is like them."""
+    if not (origin := _origin(steps, inputs)):
+        return None
+    maker = steps[origin[0]]
+    if maker.stage.is_like_branches and isinstance((fork := steps[maker.inputs[0]]).stage, Branch):
+        faults = [_origin_fault(stage, steps, (end,)) for end in fork.inputs]
+        if all(faults):
+            return faults[0]
+    return stage.origin_fault(maker.stage)
 
 
 def _origin(steps: list[Step], inputs: tuple[int, ...]) -> tuple[int, ...]:

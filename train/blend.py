@@ -22,6 +22,7 @@ class Blend(Stage):
 
     takes: ClassVar[type] = Mapping
     gives: ClassVar[type] = Model
+    is_like_branches: ClassVar[bool] = True
     code_version: ClassVar[str] = __version__
 
     weights: dict[str, Weight] | tuple[Weight, ...] | None = None

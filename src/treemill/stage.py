@@ -42,6 +42,8 @@ class Stage(PickledByExportedName, BaseModel):
     """How many of the leading fields may be given without their names."""
     keeps_input: ClassVar[bool] = False
     """Whether a next stage that cannot take this one's output gets its input instead."""
+    is_like_branches: ClassVar[bool] = False
+    """Whether its output is of the sort that a `Branch`'s lists gave it, as a blend is."""
     advice: ClassVar[Mapping[str, str]] = {}
     """What to tell someone who gives a setting that other libraries have, by its name."""
     code_version: ClassVar[str | None] = None

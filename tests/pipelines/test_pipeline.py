@@ -151,3 +151,19 @@ def test_a_stage_and_a_pipeline_refuse_the_threads_that_predict_does(data, threa
 def test_a_metric_that_cannot_judge_the_objective_is_refused_before_training(trainer, asked):
     with pytest.raises(tm.ConfigError, match="cannot judge 'regression'"):
         tm.Pipeline(tm.Read("a/", label="y"), *trainer, tm.Evaluate("b/", **asked))
+
+
+def test_so_is_one_that_can_judge_no_member_of_a_blend():
+    def judged(*objectives):
+        branch = tm.Branch(**{own: [tm.Train(objective=own)] for own in objectives})
+        return (
+            tm.Read("a/", label="y"),
+            tm.Bin(),
+            branch,
+            tm.Blend(),
+            tm.Evaluate("b/", metric="cox"),
+        )
+
+    with pytest.raises(tm.ConfigError, match="cannot judge 'regression'"):
+        tm.Pipeline(*judged("regression", "huber"))
+    assert len(tm.Pipeline(*judged("poisson", "cox")).stages) == 5
