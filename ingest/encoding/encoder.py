@@ -10,6 +10,7 @@ import numpy as np
 from treemill.cached import cached_property
 from treemill.device import CPU, CUDA, Array, Device, device_of, to_host
 from treemill.errors import ConfigError
+from treemill.gpu_memory import piece_bytes
 from treemill.ingest.dataset.matching import match_columns
 from treemill.ingest.dataset.stream import Batch, RowStream
 from treemill.ingest.encoding.column_views import ColumnViews
@@ -134,7 +135,7 @@ class Encoder:
 
 
 def _in_pieces(columns: ColumnViews, device: Device, width: int) -> Iterator[Array]:
-    step = max(1, ENCODED_BYTES[device.kind] // (4 * width))
+    step = max(1, piece_bytes(ENCODED_BYTES[device.kind]) // (4 * width))
     for first, count in spans(0, columns.span, step):
         rows = columns if count == columns.span else columns.slice(first, first + count)
         yield to_floats(rows, device)

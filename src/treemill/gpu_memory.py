@@ -7,13 +7,14 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from treemill.errors import ConfigError
+from treemill.threads import default_threads
 
 Size: TypeAlias = int | str
 """A number of bytes, or text such as '4GB' or '512MiB'."""
 
 _LEAST = 1 << 20
 _UNLIMITED = 1 << 62
-_PIECES = 64
+_FEWEST_PIECES, _PIECES_A_THREAD = 64, 4
 _DRIVERS_SHARE, _DRIVERS_MOST = 16, 128 << 20
 """The driver rounds blocks up, and takes memory for kernels and for its tables of pages."""
 
@@ -71,8 +72,11 @@ def is_limited() -> bool:
 
 
 def piece_bytes(wanted: int) -> int:
-    """Return how large a passing block should be, of which many threads may have one each."""
-    return min([wanted, *(own.usable // _PIECES for own in tuple(_limits))])
+    """Return how large a passing block should be, of which every thread may have a few."""
+    if not (limits := tuple(_limits)):
+        return wanted
+    pieces = max(_FEWEST_PIECES, _PIECES_A_THREAD * default_threads())
+    return min(wanted, *(own.usable // pieces for own in limits))
 
 
 def spare_bytes() -> int:

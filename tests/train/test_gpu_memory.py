@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -133,6 +134,24 @@ def test_bins_beyond_the_limit_stream_and_the_log_says_so(wide, caplog):
     assert CUDA.native.take_peak_bytes() - before <= 7 << 20
     assert caplog.text.count("7.8 MiB of bins do not fit on the GPU") == 1
     assert_same_model(model, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("formats", ["report", pytest.param("triton", marks=pytest.mark.hardware)])
+def test_a_whole_job_keeps_to_the_limit_and_writes_the_same_scores(wide, formats, tmp_path):
+    x, y = wide.stages[0].source, wide.stages[0].label
+
+    def job(folder, **options):
+        judge, export = tm.Evaluate(x, label=y), tm.Export(folder / "out", formats=formats)
+        stages = *wide.stages, judge, export, tm.Score(x, folder / "scores", explain=2)
+        scores = pq.read_table(tm.Pipeline(*stages).run(device="cuda", **options))
+        return scores, tm.load(folder / "out").evaluation
+
+    expected = job(tmp_path / "free")
+    CUDA.native.take_peak_bytes()
+    before = CUDA.native.held_bytes()
+    assert job(tmp_path / "limited", gpu_memory=before + (7 << 20)) == expected
+    assert CUDA.native.take_peak_bytes() - before <= 7 << 20
 
 
 @pytest.mark.gpu

@@ -5,11 +5,13 @@ from typing import ClassVar, Self
 import numpy as np
 
 from treemill.device import Array, Device
+from treemill.gpu_memory import piece_bytes
 from treemill.train.model.contents import ModelContents
 from treemill.train.model.engines import EngineInput, NativeEngine
 from treemill.train.model.prediction import Prediction
 
-_PIECE_BYTES = 128 << 20  # A row's results can be far larger than the row.
+_PIECE_BYTES = 512 << 20  # A row's results can be far larger than the row.
+_COPIES = 4  # The results, their sums at twice the size, and the rows by column.
 
 
 class ShapEngine(NativeEngine):
@@ -53,7 +55,7 @@ def explaining(
         lambda ready, matrix, _: ready.explain(matrix, rounds).reshape(len(matrix), width),
         width,
         np.float32,
-        most_rows=max(1, _PIECE_BYTES // (4 * width)),
+        most_rows=max(1, piece_bytes(_PIECE_BYTES) // (_COPIES * 4 * width)),
     )
 
 
