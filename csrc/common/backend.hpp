@@ -36,7 +36,6 @@ void set_ceiling(size_t bytes);  // The card gives `allocate` no more than this 
 void zero(void* memory, size_t bytes);
 void upload(void* to, const void* host, size_t bytes);  // `host` may be reused on return.
 void download(void* host, const void* from, size_t bytes);
-void copy(void* to, const void* from, size_t bytes);
 void synchronize();
 
 // Host memory that kernels can reach, though only as fast as the bus. `release` takes it too.

@@ -45,7 +45,6 @@ void upload(void* to, const void* host, size_t bytes) {
 }
 
 void download(void* host, const void* from, size_t bytes) { upload(host, from, bytes); }
-void copy(void* to, const void* from, size_t bytes) { upload(to, from, bytes); }
 void synchronize() {}
 
 void upload_in_parts(void* to, int64_t bytes, const FillPart& fill) {

@@ -65,10 +65,6 @@ void download(void* host, const void* from, size_t bytes) {
   if (bytes) check(cudaMemcpy(host, from, bytes, cudaMemcpyDeviceToHost));
 }
 
-void copy(void* to, const void* from, size_t bytes) {
-  if (bytes) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, nullptr));
-}
-
 void synchronize() { check(cudaStreamSynchronize(nullptr)); }
 
 }  // namespace backend

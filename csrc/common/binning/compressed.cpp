@@ -25,14 +25,6 @@ void require_sound(bool holds) {
       "The sparse matrix's indices do not fit its shape. Its check_format() says what is wrong.");
 }
 
-template <class Work>
-void for_each_column(int64_t columns, const Work& work) {
-  parallel_tasks(ceil_div(columns, kTaskColumns), [&](int64_t task, int) {
-    const int64_t first = task * kTaskColumns, end = lesser(columns, first + kTaskColumns);
-    for (int64_t column = first; column < end; ++column) work(column);
-  });
-}
-
 template <class Value>
 bool scatter(const CompressedRows& from, const CompressedColumns& to, Block& block) {
   std::vector<int32_t> last_rows(block.cursors.size(), -1);
@@ -108,9 +100,11 @@ bool transpose_entries(const CompressedRows& from, const CompressedColumns& to) 
     }
   });
   to.starts[0] = 0;
-  for_each_column(columns, [&](int64_t column) {
-    int64_t& total = to.starts[column + 1] = 0;
-    for (Block& block : blocks) total += std::exchange(block.cursors[column], total);
+  parallel_ranges(columns, kTaskColumns, [&](int64_t first, int64_t end, int) {
+    for (int64_t column = first; column < end; ++column) {
+      int64_t& total = to.starts[column + 1] = 0;
+      for (Block& block : blocks) total += std::exchange(block.cursors[column], total);
+    }
   });
   std::partial_sum(to.starts.data, to.starts.data + columns + 1, to.starts.data);
 

@@ -47,20 +47,18 @@ __device__ inline Division divide(const Capacities& most, const Control& control
   return {kTileSlots, int32_t(clamped<float>(work / (2 * blocks), least, kMostChunkRows))};
 }
 
+__device__ inline Chunk part_of(const Chunk& chunk, int32_t part, int32_t parts, bool sole) {
+  const int32_t each = chunk.rows / parts, longer = chunk.rows % parts;
+  return {chunk.first + part * each + lesser(part, longer), each + (part < longer), chunk.histogram,
+          sole};
+}
+
 __device__ inline Chunk nth_chunk(const NodeJob& job, int32_t index, bool sole) {
-  const int32_t each = job.rows / job.chunks, longer = job.rows % job.chunks;
-  return {job.first_entry + index * each + lesser(index, longer), each + (index < longer),
-          job.histogram[0], sole};
+  return part_of({job.first_entry, job.rows, job.histogram[0]}, index, job.chunks, sole);
 }
 
 __device__ inline Chunk chunk_at(const Workspace& work, int32_t index, bool is_root) {
   return is_root ? nth_chunk(work.jobs[0], index, false) : work.chunks[index];
-}
-
-__device__ inline Chunk part_of(const Chunk& chunk, int32_t part, int32_t parts) {
-  const int32_t each = chunk.rows / parts, longer = chunk.rows % parts;
-  return {chunk.first + part * each + lesser(part, longer), each + (part < longer),
-          chunk.histogram};
 }
 
 // Features of over 256 bins are always added to a cleared histogram.

@@ -104,7 +104,8 @@ void CudaGrower::keep_columns(int64_t room) {
   BinMatrix& bins = input_.train.bins;
   if (room <= 0) return;
   kept_columns_ = Buffer<uint8_t>(lesser(room, bins.data.size));
-  backend::copy(kept_columns_.data(), bins.data.data, kept_columns_.size());
+  check(cudaMemcpyAsync(kept_columns_.data(), bins.data.data, kept_columns_.size(),
+                        cudaMemcpyDefault, nullptr));
   const int64_t shift = intptr_t(kept_columns_.data()) - intptr_t(bins.data.data);
   for (StoredColumn& column : bins.columns) {
     const int64_t end = column.offset + round_up(bins.rows, kRowPadding) * column.bits / 8;

@@ -283,15 +283,15 @@ __global__ void __launch_bounds__(kThreads, 2) histogram_kernel(TREEMILL_LANES l
   for (uint32_t index = blockIdx.x; index < tasks;) {
     const int32_t pass = index % sweeps / tiles, offset = index % tiles * tile_slots;
     const uint32_t own = index / sweeps;
-    const Assignment task{parts == 1
-                              ? chunk_at(work, own, kIsRoot)
-                              : part_of(chunk_at(work, own / parts, kIsRoot), own % parts, parts),
-                          work.passes[pass],
-                          band.first + offset,
-                          lesser(tile_slots, end - band.first - offset),
-                          band.at + offset,
-                          pass == 0,
-                          pass == control.count_pass};
+    const Assignment task{
+        parts == 1 ? chunk_at(work, own, kIsRoot)
+                   : part_of(chunk_at(work, own / parts, kIsRoot), own % parts, parts, false),
+        work.passes[pass],
+        band.first + offset,
+        lesser(tile_slots, end - band.first - offset),
+        band.at + offset,
+        pass == 0,
+        pass == control.count_pass};
     fill<kIsRoot>(work, task, layout.row_bytes, tables);
     if (threadIdx.x == 0 && tasks > gridDim.x) index = gridDim.x + atomicAdd(&control.next_task, 1);
     drain(work, task, layout.cells, tables);
