@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,19 +13,19 @@ from treemill.errors import ConfigError
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.tables.buffers import arrow_numbers, arrow_texts
 from treemill.ingest.tables.frames import Piece
+from treemill.train.model.contents import ModelContents
 from treemill.train.model.explanation import ShapEngine, explaining
-from treemill.train.model.model import Model
-from treemill.train.model.prediction import BatchPredictor
+from treemill.train.model.prediction import BatchPredictor, Predictor
 
 
 class Reasons:
-    """Gives each output's strongest contributions, or all of them. Threads may share it."""
+    """Gives each output's `count` strongest contributions, or all. Threads may share it."""
 
     def __init__(
-        self, model: Model, explain: int | Literal["all"], unseen: Unseen, device: Device
+        self, predictor: Predictor, count: int | None, unseen: Unseen, device: Device
     ) -> None:
-        names = [feature.name for feature in model.schema.features]
-        self._count = None if explain == "all" else min(explain, len(names))
+        model, self._count = predictor.model, count
+        names = model.schema.names
         self._rounds, self._names = range(model.rounds), arrow_texts([*names, None])
         self.schema = pa.schema(list(self._fields(model, names)))
         if twice := [name for name, uses in Counter(self.schema.names).items() if uses > 1]:
@@ -37,8 +36,8 @@ class Reasons:
         wanted = explaining(model, self._rounds)
         if self._count is not None:
             wanted = replace(wanted, work=self._strongest, width=len(self.schema))
-        engine = model.engine(wanted.engine, device)
-        self._job = BatchPredictor(wanted, model.encoder(unseen), engine, CPU)
+        engine = predictor.engine(wanted.engine, device)
+        self._job = BatchPredictor(wanted, predictor.encoder(unseen), engine, CPU)
 
     def columns(self, frame: Piece) -> Iterator[pa.Array]:
         """Yield the columns of `schema` for some rows."""
@@ -49,7 +48,7 @@ class Reasons:
             else:
                 yield arrow_numbers(values)
 
-    def _fields(self, model: Model, names: list[str]) -> Iterator[tuple[str, pa.DataType]]:
+    def _fields(self, model: ModelContents, names: list[str]) -> Iterator[tuple[str, pa.DataType]]:
         for output in [f"_{name}" for name in model.output_names] if model.outputs > 1 else [""]:
             if self._count is None:
                 yield from ((f"contribution{output}_{name}", pa.float32()) for name in names)
@@ -64,7 +63,10 @@ class Reasons:
         A feature that contributes nothing is no reason, and gets the position after the last.
         """
         values = to_host(engine.explain(matrix, self._rounds))[..., :-1]
+        features = values.shape[-1]
+        if (lacking := (self._count or 0) - features) > 0:  # A sparse matrix's unused columns.
+            values = np.pad(values, [(0, 0), (0, 0), (0, lacking)])
         places = np.argsort(-np.abs(values), kind="stable")[..., : self._count]
         strongest = np.take_along_axis(values, places, -1)
-        places[strongest == 0] = values.shape[-1]
+        places[strongest == 0] = features
         return np.stack([places, strongest], -1, dtype=np.float32).reshape(len(values), -1)

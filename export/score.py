@@ -38,6 +38,7 @@ from treemill.train.model.model import ENGINES, Model, load
 from treemill.train.model.offsets import batch_offsets, chosen_offsets, offset_stream
 from treemill.train.model.prediction import (
     BatchPredictor,
+    Predictor,
     scoring,
     warn_of_absent_entries,
     warn_of_loss,
@@ -179,8 +180,9 @@ class Score(Stage):
             written = collective.gather(scorer.write_share(draft))
             sample = scorer.sampler.joined(scorer.sampled, collective)
             if collective.rank == 0:
+                sampled = scorer.predictor.model
                 warn_of_absent_entries(model, source)
-                warn_of_loss(sample.presence(model.schema), model.schema, scorer.source)
+                warn_of_loss(sample.presence(sampled.schema), model.schema, scorer.source)
                 files = {name: {"rows": rows} for share in written for name, rows in share.items()}
                 SCORES.write_manifest(
                     draft,
@@ -188,7 +190,7 @@ class Score(Stage):
                     fingerprint=model.fingerprint,
                     raw=self.raw,
                     offsets=scorer.offsets,
-                    drift=drift_of(model, sample).plain(),
+                    drift=drift_of(sampled, sample).plain(),
                 )
         collective.gather(None)  # No worker goes on before the folder is in place.
         return self.output
@@ -208,13 +210,16 @@ class _Scorer:
         self.stage, self.model, self.source, self.context = stage, model, source, context
         several = [f"prediction_{name}" for name in model.output_names]
         names = several if model.outputs > 1 else ["prediction"]
+        whole = Predictor(model)
+        self.predictor = whole if stage.explain == "all" else whole.for_source(source)
         self.reasons = None
         if stage.explain:
-            self.reasons = Reasons(model, stage.explain, stage.unseen, context.device)
+            count = None if stage.explain == "all" else min(stage.explain, len(model.cuts))
+            self.reasons = Reasons(self.predictor, count, stage.unseen, context.device)
         explained = self.reasons.schema if self.reasons else ()
         self.written = pa.schema([*((name, pa.float32()) for name in names), *explained])
         self.keep = list(dict.fromkeys(stage.keep))
-        self.sampler = RowSampler(model.schema, source.rows)
+        self.sampler = RowSampler(self.predictor.model.schema, source.rows)
         self.sampled: list[SampledPart] = []
         self.offsets = chosen_offsets(model, stage.offset, quiet=context.collective.rank > 0) or []
         self._offsets = offset_stream(source, self.offsets, model.outputs) if self.offsets else None
@@ -247,10 +252,10 @@ class _Scorer:
 
     def _tables(self, rows: range, advance: Advance) -> Generator[pa.Table, None, None]:
         """Yield the kept columns and the scores of some rows, in order."""
-        stage, model = self.stage, self.model
+        stage, predictor, model = self.stage, self.predictor, self.predictor.model
         wanted = scoring(model, ENGINES[stage.engine], range(model.rounds), stage.raw)
-        encoder = model.encoder(stage.unseen)
-        job = BatchPredictor(wanted, encoder, model.engine(wanted.engine, self.context.device), CPU)
+        engine = predictor.engine(wanted.engine, self.context.device)
+        job = BatchPredictor(wanted, predictor.encoder(stage.unseen), engine, CPU)
 
         def score(batch: Batch) -> tuple[pa.Table, SampledPart]:
             stored, seen = batch.as_stored(), self.sampler.watch(batch)

@@ -142,12 +142,10 @@ class Bin(Stage):
             stored = BINS_FILE if BINS_FILE.is_kind_of(like) else MODEL_FILE
             binning = stored.load(model_path(like), Binning.from_stored)
         else:
-            binning = Binning(like.schema, tuple(like.cuts))
+            binning = Binning(like.schema, like.cuts)
         held = {
-            "max_bin": max(map(len, binning.cuts)) + 1,
-            "max_categories": max(
-                len(feature.binned_categories) for feature in binning.schema.features
-            ),
+            "max_bin": int(binning.joined_cuts().counts.max()) + 1,
+            "max_categories": max(binning.schema.category_counts.values(), default=0),
         }
         for setting in self.model_fields_set & held.keys():
             if held[setting] > getattr(self, setting):

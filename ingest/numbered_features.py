@@ -7,6 +7,8 @@ from treemill.cached import cached_property
 
 
 class _Nameable(Protocol):
+    @property
+    def name(self) -> str: ...
     def but(self, **changes: Any) -> Self: ...
 
 
@@ -59,6 +61,13 @@ class NumberedFeatures(Sequence[F]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, (self._all,)
+
+
+def names_of(features: Sequence[F]) -> list[str]:
+    """Return the features' names."""
+    if isinstance(features, NumberedFeatures):
+        return [f"f{position}" for position in range(len(features))]
+    return [feature.name for feature in features]
 
 
 def singled_out(features: Sequence[F]) -> Iterable[tuple[int, F]]:

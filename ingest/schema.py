@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from treemill.ingest.numbered_features import singled_out
-from treemill.limits import MOST_COLUMNS
+from treemill.ingest.numbered_features import NumberedFeatures, names_of, singled_out
+from treemill.limits import MOST_COLUMNS, MOST_SPARSE_COLUMNS
 
 Kind: TypeAlias = Literal["number", "category", "time", "duration"]
 Category: TypeAlias = str | int | float
@@ -131,7 +131,7 @@ class Schema:
     @property
     def names(self) -> list[str]:
         """The features' names."""
-        return [feature.name for feature in self.features]
+        return names_of(self.features)
 
     @property
     def partly_binned(self) -> list[int]:
@@ -154,10 +154,10 @@ class Schema:
 
         Where it lacks a struct or a list, its parts may come as columns of their own names.
         """
-        wanted = (
-            f.place.path[0] if f.place and f.place.path[0] in columns else f.name
-            for f in self.features
-        )
+        wanted = self.names
+        for position, own in singled_out(self.features):
+            if own.place and own.place.path[0] in columns:
+                wanted[position] = own.place.path[0]
         return inputs_of(self.derived, wanted)
 
     @property
@@ -168,7 +168,7 @@ class Schema:
     @property
     def text_columns(self) -> frozenset[str]:
         """The inputs that held text, which a CSV file or a folder name cannot show by itself."""
-        text = {feature.name for feature in self.features if feature.is_text}
+        text = {feature.name for _, feature in singled_out(self.features) if feature.is_text}
         for column in reversed(self.derived):
             text.discard(column.name)
             text.update(name for name, dtype in column.inputs if dtype.endswith("string"))
@@ -178,19 +178,26 @@ class Schema:
     def id_columns(self) -> list[str]:
         """The inputs whose numbers are categories, and so must be read exactly."""
         derived = {column.name for column in self.derived}
-        coded = (f for f in self.features if f.kind == "category" and f.exact and not f.is_text)
-        return [feature.name for feature in coded if feature.name not in derived]
+        coded = (f for _, f in singled_out(self.features) if f.kind == "category" and f.exact)
+        return [f.name for f in coded if not f.is_text and f.name not in derived]
 
     def with_roles_of(self, other: "Schema") -> Self:
         """Return these features with the columns on which a model of `other` is judged."""
         roles = ("labels", "weight", "query", "kept", "derived_roles")
         return replace(self, **{role: getattr(other, role) for role in roles})
 
-    def to_json(self) -> dict[str, Any]:
-        """Return plain values that `from_json` turns back into an equal schema."""
+    def to_json(self, *, brief: bool = False) -> dict[str, Any]:
+        """Return plain values that `from_json` turns back into an equal schema.
+
+        With `brief`, a sparse matrix's plain features are described once for all.
+        """
         expressions = {column.name: column.expression for column in self.derived}
-        return {
-            "features": [_feature_to_json(f, expressions.get(f.name)) for f in self.features],
+        listed, numbered = self.features, {}
+        if brief and isinstance(listed, NumberedFeatures):
+            numbered = {"numbered": _feature_to_json(listed.usual, None) | {"count": len(listed)}}
+            listed = list(listed.own.values())
+        return numbered | {
+            "features": [_feature_to_json(f, expressions.get(f.name)) for f in listed],
             "derived": list(map(_derived_to_json, self.derived)),
             "labels": list(self.labels),
             "label_values": None if self.label_values is None else list(self.label_values),
@@ -207,10 +214,12 @@ class Schema:
     def from_json(cls, document: dict[str, Any]) -> Self:
         """Rebuild a schema, refusing nonsense with a ValueError, a KeyError or a TypeError."""
         values, width = document["label_values"], document["matrix_columns"]
-        features = tuple(map(_feature_from_json, document["features"]))
+        features: Sequence[Feature] = tuple(map(_feature_from_json, document["features"]))
         shapes = {(own.path, own.length) for own in (f.place for f in features) if own}
         if len(dict(shapes)) < len(shapes):
             raise ValueError("the features disagree about the length of a list")
+        if "numbered" in document:
+            features = _numbered_from_json(document["numbered"], features)
         weight, query = _all_of(map(document.get, ("weight", "query")), str, type(None))
         return cls(
             features,
@@ -275,6 +284,16 @@ def _feature_from_json(document: dict[str, Any]) -> Feature:
     return Feature(
         name, kind, categories, origin, dtype, order, present, exact, binned, dropped, place
     )
+
+
+def _numbered_from_json(document: dict[str, Any], listed: Sequence[Feature]) -> Sequence[Feature]:
+    usual, (count,) = _feature_from_json(document), _all_of([document["count"]], int)
+    own = {int(feature.name[1:]): feature for feature in listed}
+    is_plain = usual.kind == "number" and not usual.categories and not usual.place
+    are_numbered = all(0 <= i < count and feature.name == f"f{i}" for i, feature in own.items())
+    if not (is_plain and are_numbered and len(own) == len(listed) <= count <= MOST_SPARSE_COLUMNS):
+        raise ValueError("the numbered features are impossible")
+    return NumberedFeatures(usual, count, own)
 
 
 def _place_from_json(document: dict[str, Any]) -> Place:

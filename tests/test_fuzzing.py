@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import treemill as tm
 from tests.train.random_models import edge_rows, random_model
@@ -132,6 +133,17 @@ def test_saved_bins(objective, tmp_path):
     for data in loadable(tmp_path / "bins", lambda path: BinnedDataset.load(path, "cpu")):
         with suppress(tm.DataError, tm.ConfigError):  # The labels may no longer suit.
             train.run(data).validate()
+
+
+def test_a_sparse_matrix_s_model(tmp_path):
+    x = sparse.random_array((200, 6), density=0.3, rng=0, format="csr").ceil()
+    read = tm.Read(x, label=x.sum(axis=1), categorical=[1, 4])
+    train = tm.Train(num_iterations=2, num_leaves=6, min_data_in_leaf=2)
+    tm.Pipeline(read, tm.Bin(), train).run(device="cpu").save(tmp_path / "model")
+    for model in loadable(tmp_path / "model", tm.load):
+        with suppress(tm.DataError):  # The features may now be of another kind.
+            assert np.isfinite(model.predict(x)).all()
+        assert tm.to_lightgbm(model).count("\nTree=") == model.forest.trees
 
 
 def with_bins_mapped(data):

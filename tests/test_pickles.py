@@ -50,7 +50,7 @@ def test_a_pickled_model_is_its_file_and_is_checked_as_one(tmp_path):
     data = pickle.dumps(model)
     assert (tmp_path / "model").read_bytes() in data
     with pytest.raises(tm.DataError, match="Upgrade treemill"):
-        pickle.loads(data.replace(b"treemill model 3", b"treemill model 9"))
+        pickle.loads(data.replace(b"treemill model 4", b"treemill model 9"))
     assert copy.deepcopy(model).fingerprint == model.fingerprint
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -61,7 +61,7 @@ def text_pieces(model: Model) -> Iterator[str]:
     )
 
 
-def feature_names(features: tuple[Feature, ...]) -> list[str]:
+def feature_names(features: Sequence[Feature]) -> list[str]:
     """Return distinct names without the characters that LightGBM cannot hold."""
     wanted = [re.sub(r"""[\s\x00-\x1f"\\,:=\[\]{}]""", "_", f.name) or "_" for f in features]
     taken = {name for name, f in zip(wanted, features, strict=True) if name == f.name}

@@ -13,6 +13,7 @@ from treemill.train.model.review.drift import training_missing
 from treemill.train.model.summary import counted, leading_features
 
 _MOST_OUTPUTS, _MOST_TRIALS, _LONGEST_LIST = 30, 100, 60
+_MOST_COLUMNS = 5000
 
 
 def rows(model: Model) -> str:
@@ -105,6 +106,10 @@ def columns(model: Model) -> str:
     """Return how each feature was treated, how often it had no value, and how much it is used."""
     shares, splits = leading_features(model), model.feature_importance("split")
     derived = {c.name: f"; computed as {c.expression}" for c in model.schema.derived}
+    shown = np.sort(
+        np.argsort([-count for count in splits.values()], kind="stable")[:_MOST_COLUMNS]
+    )
+    distributions = model.distributions
     lines = (
         (
             f.name,
@@ -115,8 +120,8 @@ def columns(model: Model) -> str:
             f"{splits[f.name]:,.0f}",
             f"{shares.get(f.name, 0):.2f}%",
         )
-        for f, cuts, counts in zip(
-            model.schema.features, model.cuts, model.distributions, strict=True
+        for f, cuts, counts in (
+            (model.schema.features[i], model.cuts[i], distributions[i]) for i in shown.tolist()
         )
     )
     headings = ("Column", "Type", "Treated as", "Missing", "Dropped", "Splits", "Gain")
@@ -124,6 +129,8 @@ def columns(model: Model) -> str:
         "Missing and dropped are shares of the training rows. A dropped category was too rare to "
         "keep, and counts as missing."
     )
+    if len(shown) < len(splits):
+        legend += f" These are the {len(shown):,} most used of {len(splits):,} columns."
     return f'<div class="columns">{blocks.table(headings, lines)}</div>' + blocks.paragraph(
         legend, "aside"
     )

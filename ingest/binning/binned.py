@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from treemill.collective import Collective
 from treemill.device import CPU, Device, DeviceName, choose_device, device_of
 from treemill.errors import ConfigError
-from treemill.ingest.binning.binning import Binning, Cuts
+from treemill.ingest.binning.binning import Binning
+from treemill.ingest.binning.cuts import Cuts
 from treemill.ingest.binning.file import Sets, load_bins, save_bins
 from treemill.ingest.binning.placement import lacks_room
 from treemill.ingest.binning.rows import BinnedRows

@@ -18,7 +18,7 @@ from treemill.ingest.schema import Schema
 from treemill.limits import MOST_FOLDS
 from treemill.paths import FilePath
 
-BINS_FILE = FileKind("binned data", version=3)
+BINS_FILE = FileKind("binned data", version=4)
 LEAST_MAPPED = 16 << 20
 """A set's bins of so many bytes stay in the file when it is loaded. Fewer take no time to read."""
 _COUNTS = ("first_row", "first_query", "total_rows")
@@ -37,7 +37,7 @@ def save_bins(path: FilePath, binning: Binning, sets: Sets, folds: int, is_split
         entries.append({"name": name, "rows": int(rows.bins.rows), **counts, **kept})
         arrays |= {f"{number}.{key}": array for key, array in _stored(rows).items()}
     mapped = [n for n, a in arrays.items() if n.endswith(".bins") and a.nbytes >= LEAST_MAPPED]
-    document = {"schema": binning.schema.to_json(), "sets": entries}
+    document = {"schema": binning.schema.to_json(brief=True), "sets": entries}
     BINS_FILE.save(path, document | {"folds": folds, "is_split": is_split}, arrays, mapped)
 
 

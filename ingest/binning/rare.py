@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress, pairwise
+from itertools import compress
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from treemill import _cpu
 from treemill.collective import Collective
 from treemill.device import CPU, to_host
-from treemill.ingest.binning.binning import Binning, Cuts
+from treemill.ingest.binning.binning import Binning
+from treemill.ingest.binning.cuts import Cuts, JoinedCuts
 from treemill.ingest.binning.packing import with_lists
 from treemill.ingest.binning.rows import BinMatrix
 from treemill.ingest.binning.survey import Survey
@@ -109,9 +110,7 @@ class RareFeatures:
             uses[rows] = _TRAINED
         uses[survey.sampled_rows(self._collective)] *= _SAMPLED
         joined, counts, merged = self._entries[stream].cuts(uses, survey.max_bin)
-        rare = [joined[a:b] for a, b in pairwise([0, *counts.cumsum(dtype=np.int64).tolist()])]
-        kinds = iter(others), iter(rare)
-        cuts = tuple(map(next, map(kinds.__getitem__, self.is_rare.tolist())))
+        cuts = JoinedCuts(joined, counts).among(others, self.is_rare)
         return cuts, np.flatnonzero(self.is_rare)[merged > 0].tolist()
 
     def bins(self, others: BinMatrix, name: SetName, binning: Binning) -> BinMatrix:
@@ -121,16 +120,13 @@ class RareFeatures:
         stream = next(own for own in self._dataset.streams if name in own.sets)
         places, rows = np.full(stream.source.rows, -1, np.int32), self._rows(stream, name)
         places[rows] = np.arange(len(rows))
-        cuts, starts = binning.joined_cuts()
-        counts = np.diff(starts)
-        cuts, counts = cuts[np.repeat(self.is_rare, counts)], counts[self.is_rare]
-        starts = np.append(0, counts.cumsum())
-        below_zero = np.diff(np.flatnonzero(cuts < 0).searchsorted(starts))
+        cuts = binning.joined_cuts().chosen(self.is_rare)
+        below_zero = np.diff(np.flatnonzero(cuts.values < 0).searchsorted(cuts.starts))
         features = np.empty((len(self.is_rare), 4), np.int64)
         features[~self.is_rare] = others.features
-        codings = ~np.arange(self.count), counts + 2, 0, 1 + below_zero
+        codings = ~np.arange(self.count), cuts.counts + 2, 0, 1 + below_zero
         features[self.is_rare] = np.column_stack(np.broadcast_arrays(*codings))
-        lists = self._entries[stream].lists(places, cuts, starts)
+        lists = self._entries[stream].lists(places, cuts.values, cuts.starts)
         self._unbinned.remove(name)
         if self._unbinned.isdisjoint(stream.sets):
             del self._entries[stream]

@@ -38,10 +38,10 @@ def encoded_rows(
     binning: Binning, rows: BinnedRows, positions: NDArray[np.int64]
 ) -> NDArray[np.float32]:
     """Return the features of some rows, each number as the highest that its bin holds."""
-    features, (cuts, starts) = binning.schema.features, binning.joined_cuts()
+    features, cuts = binning.schema.features, binning.joined_cuts()
     bins = read_bins(rows.bins, np.arange(len(features)), positions).T.copy()
-    values = np.append(cuts, np.float32(0)).take(starts[:-1] - 1 + bins, mode="clip")
-    values[bins > np.diff(starts)], values[bins == 0] = np.inf, np.nan
+    values = np.append(cuts.values, np.float32(0)).take(cuts.starts[:-1] - 1 + bins, mode="clip")
+    values[bins > cuts.counts], values[bins == 0] = np.inf, np.nan
     coded = list(binning.schema.category_counts)
     values[:, coded] = np.where(bins[:, coded], bins[:, coded] - 1.0, np.nan)
     if rows.codes is not None:

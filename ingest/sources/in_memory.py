@@ -68,6 +68,7 @@ class DenseSource(Source):
 class SparseSource(DenseSource):
     """A SciPy or CuPy sparse matrix. Frames are a few rows of the wanted columns, made dense."""
 
+    is_sparse = True
     most_columns = MOST_SPARSE_COLUMNS
 
     def __init__(self, values: Any, names: Sequence[str] = ()) -> None:

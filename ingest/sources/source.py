@@ -86,6 +86,7 @@ class Source:
     rows: int
     name: str = "the data"
     device: Device = CPU
+    is_sparse: bool = False
     named: bool = True
     """False for a matrix, whose columns get the names f0, f1 and so on."""
     boundaries: Sequence[int] = ()
@@ -276,7 +277,7 @@ class NamedMatrix(Source):
     def __init__(self, matrix: Source, names: Sequence[str]) -> None:
         self.matrix, self.own_names = matrix, dict(zip(names, matrix.types, strict=True))
         self.rows, self.name, self.device = matrix.rows, matrix.name, matrix.device
-        self.boundaries = matrix.boundaries
+        self.boundaries, self.is_sparse = matrix.boundaries, matrix.is_sparse
         self.types = dict(zip(names, matrix.types.values(), strict=True))
 
     def frames(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[Frame]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from treemill.archive import FileKind
 from treemill.paths import FilePath, local_path
 
-MODEL_FILE = FileKind("model", version=3)
+MODEL_FILE = FileKind("model", version=4)
 
 MODEL_FILE_NAME = "model.treemill"
 """What an export folder calls the file."""

@@ -1,8 +1,10 @@
 """A sparse matrix gives its dense form's model."""
 
+import json
 import pickle
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -10,6 +12,7 @@ from scipy import sparse
 import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.train.sweep import OBJECTIVES, assert_same_model, combination
+from treemill.ingest.binning.cuts import JoinedCuts
 from treemill.ingest.schema import Feature
 
 pytestmark = pytest.mark.filterwarnings(
@@ -282,9 +285,87 @@ def test_a_sparse_matrix_s_features_act_as_the_dense_one_s_tuple(words):
         own.features[150]
 
 
-def test_training_and_predicting_make_no_object_for_each_column(monkeypatch):
+def test_no_step_before_export_makes_an_object_for_each_column(monkeypatch, tmp_path):
     x = sparse.random_array((500, 5000), density=0.01, rng=0, format="csr")
     made, real = [], Feature.but
     monkeypatch.setattr(Feature, "but", lambda own, **new: made.append(own) or real(own, **new))
-    trained(x, x.sum(axis=1), {"valid": 0.2}).predict(x)
-    assert len(made) < 500
+    monkeypatch.setattr(JoinedCuts, "__iter__", lambda cuts: pytest.fail("an array for each"))
+    y = x.sum(axis=1)
+    tm.Bin().run(tm.Read(x, label=y, valid=0.2).run(), device="cpu").save(tmp_path / "bins")
+    bins = tm.BinnedDataset.load(tmp_path / "bins", "cpu")
+    tm.Train(num_iterations=5, min_data_in_leaf=5).run(bins).save(tmp_path / "model")
+    model = tm.load(tmp_path / "model")
+    model.predict(x), model.evaluate(x, label=y)
+    tm.Score(x, tmp_path / "scores", explain=3).run(model, device="cpu")
+    assert len(made) < 500 and (tmp_path / "model").read_bytes().count(b'"name"') < 500
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float32, np.float64])
+def test_a_sparse_matrix_s_model_and_bins_come_back_whole(words, dtype, tmp_path):
+    x, y = words[0].astype(dtype), words[1]
+    if x.dtype.kind == "f":
+        x[::50, 140] = np.nan
+    read = tm.Read(sparse.csr_array(x), label=y, categorical=[0, 149])
+    tm.Bin().run(read.run(), device="cpu").save(tmp_path / "bins")
+    bins = tm.BinnedDataset.load(tmp_path / "bins", "cpu")
+    tm.Train(num_iterations=5, num_leaves=12, min_data_in_leaf=5).run(bins).save(tmp_path / "model")
+    model, expected = tm.load(tmp_path / "model"), trained(x, y, {"categorical": [0, 149]})
+    assert model.schema == expected.schema and model.fingerprint == expected.fingerprint
+    for cuts in (model.cuts, bins.cuts, pickle.loads(pickle.dumps(bins.cuts))):
+        np.testing.assert_equal(() + cuts + (), expected.cuts)  # noqa: RUF005
+        np.testing.assert_equal(
+            (cuts[-2], cuts[3:-1:7]), (expected.cuts[-2], expected.cuts[3:-1:7])
+        )
+        assert repr(cuts) == repr(expected.cuts)
+
+
+@pytest.mark.parametrize(
+    ("values", "counts", "ascend"),
+    [
+        ([1, 2, 0, 5], [0, 2, 0, 2, 0], True),
+        ([1, 2, 0, 5], [1, 3], False),
+        ([1, 2, 5, 5], [2, 2], False),
+        ([1, np.nan], [2], False),
+        ([], [0], True),
+    ],
+)
+def test_joined_cuts_must_rise_only_within_a_feature(values, counts, ascend):
+    assert JoinedCuts(np.float32(values), np.array(counts)).ascend() == ascend
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("explain", [None, 2, 140, "all"])
+def test_score_writes_the_dense_matrix_s_file(words, named, explain, device, tmp_path):
+    x, y = words
+    table = {f"f{149 - i}": column for i, column in enumerate(x.T)}
+    model = trained(table if named else x, y.round().clip(-1, 1), objective="multiclass")
+    for name, rows in (("sparse", sparse.csr_array(x)), ("dense", x)):
+        tm.Score(rows, tmp_path / name, keep=["f148"], explain=explain).run(model, device=device)
+    assert pq.read_table(tmp_path / "sparse") == pq.read_table(tmp_path / "dense")
+    drift = json.loads((tmp_path / "sparse/_manifest.json").read_text())["drift"]
+    assert (len(drift["columns"]) == 150) == (explain == "all")
+
+
+def test_evaluate_gives_the_dense_figures_and_drift_for_the_columns_that_count(words, device):
+    x, y = words
+    model, shifted = trained(x, y, {"categorical": [149]}), x.copy()
+    shifted[:, root := model.forest.feature[0]] += 3
+    options = {"label": y, "by": "f148", "weight": "f0", "filter": "f147 < 1", "device": device}
+    own, expected = (model.evaluate(r, **options) for r in (sparse.csr_array(shifted), shifted))
+    assert own == expected and own.review.groups == expected.review.groups
+    used = {"f149", *(name for name, count in model.feature_importance("split").items() if count)}
+    columns = own.review.drift.columns
+    assert columns == tuple(c for c in expected.review.drift.columns if c.column in used)
+    assert columns[0].column == f"f{root}" and len(columns) == len(used) < 60
+
+
+def test_a_report_lists_the_most_used_of_very_many_columns(words, tmp_path):
+    x, y = words
+    wide = sparse.hstack([sparse.csr_array((len(x), 6000)), sparse.csr_array(x)])
+    model = tm.Evaluate(wide, label=y, baseline=trained(wide, y / 2)).run(trained(wide, y))
+    assert model.evaluation.review.effects.leading[0].feature.startswith("f60")
+    page = (
+        tm.Export(tmp_path / "out", formats=["report"]).run(model).path / "report.html"
+    ).read_text()
+    assert "the 5,000 most used of 6,150 columns" in page and ">f5999<" not in page
+    assert all(f">{name}<" in page for name, n in model.feature_importance("split").items() if n)

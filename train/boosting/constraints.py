@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from treemill.errors import ConfigError, suggestion
-from treemill.ingest.binning.binning import Cuts
+from treemill.ingest.binning.cuts import Cuts
 from treemill.ingest.schema import Schema
 from treemill.train.settings import TrainSettings
 

@@ -12,7 +12,7 @@ class Replay:
     """Adds stored trees to scores exactly as growing them did."""
 
     def __init__(self, forest: Forest, binning: Binning, outputs: int, worker: Worker) -> None:
-        put, (cuts, cut_starts) = worker.device.send, binning.joined_cuts()
+        put, cuts = worker.device.send, binning.joined_cuts()
         self._native, self._per_round = worker.native, outputs // forest.width
         self._trees = worker.native.StoredTrees(
             tree_starts=put(forest.tree_starts),
@@ -23,8 +23,8 @@ class Replay:
             missing_left=put(forest.missing_left.view(np.uint8)),
             threshold=put(forest.threshold),
             value=put(forest.value),
-            cuts=put(cuts),
-            cut_starts=put(cut_starts),
+            cuts=put(cuts.values),
+            cut_starts=put(cuts.starts),
             outputs=outputs,
             leaf_width=forest.width,
         )

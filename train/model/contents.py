@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, Literal, Self, TypeAlias
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 
 from treemill.cached import cached_property
 from treemill.errors import ConfigError
-from treemill.ingest.binning.binning import Binning, Cuts
+from treemill.ingest.binning.binning import Binning
+from treemill.ingest.binning.cuts import Cuts
 from treemill.ingest.encoding.statistics import Statistic
 from treemill.ingest.schema import Feature, Schema
 from treemill.train.links import Link
@@ -56,15 +58,17 @@ class ModelContents:
     """What the `Evaluate` stage found."""
 
     @property
-    def columns(self) -> tuple[Feature, ...]:
+    def columns(self) -> Sequence[Feature]:
         """The columns of an encoded row: the features, then the statistics as numbers."""
         names = (name for own in self.statistics for name in own.names(self.schema))
-        return (*self.schema.features, *map(Feature, names))
+        features = self.schema.features
+        return (*features, *map(Feature, names)) if self.statistics else features
 
     @property
     def column_cuts(self) -> Cuts:
         """The cuts of each of `columns`."""
-        return (*self.cuts, *(cuts for own in self.statistics for cuts in own.cuts))
+        derived = [cuts for own in self.statistics for cuts in own.cuts]
+        return (*self.cuts, *derived) if derived else self.cuts
 
     @property
     def column_owners(self) -> tuple[tuple[int, ...], ...]:
@@ -170,7 +174,7 @@ class ModelContents:
         for own in self.statistics:
             columns = by_column[first : (first := first + len(own.columns))]
             totals[list(own.sources)] += columns.sum() / len(own.sources)
-        return {f.name: t for f, t in zip(self.schema.features, totals.tolist(), strict=True)}
+        return dict(zip(self.schema.names, totals.tolist(), strict=True))
 
     def first_rounds(self, rounds: int) -> Self:
         """Return the model as it was after `rounds` rounds, with the whole history."""
@@ -198,7 +202,9 @@ class ModelContents:
         require(self.outputs > 0 and np.isfinite(self.base_scores).all(), "a base score is wrong")
         require(forest.width in (1, self.outputs), "leaves and outputs differ in number")
         require(forest.trees % self.trees_per_round == 0, "a round is incomplete")
-        known = np.array([len(feature.binned_categories) for feature in features])
+        known = np.zeros(len(features), np.int64)
+        for position, categories in self.schema.category_counts.items():
+            known[position] = categories
         owners = np.repeat(forest.feature, np.diff(forest.category_starts))
         require(forest.categories < known[owners], "a split lists an unknown category")
 

@@ -62,7 +62,7 @@ def parse_model(data: bytes, where: str) -> ModelContents:
 
 def _to_stored(model: ModelContents, with_sample: bool = False) -> tuple[dict[str, Any], Arrays]:
     document: dict[str, Any] = dict(
-        _Description.model_validate(model), schema=model.schema.to_json()
+        _Description.model_validate(model), schema=model.schema.to_json(brief=True)
     )
     document |= {"tuning": model.tuning and model.tuning.model_dump(), "statistics": [], "cv": None}
     arrays = model.forest.to_arrays() | {"base_scores": np.asarray(model.base_scores, np.float32)}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from treemill.ingest.numbered_features import singled_out
 from treemill.ingest.sources.foreign_columns import library_of
 from treemill.train.model.contents import ModelContents
+from treemill.train.model.findings import Profile
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class NarrowModel:
         schema, forest = whole.schema, whole.forest
         if schema.derived or schema.nested or whole.statistics:
             return None
-        split = forest.feature[~forest.is_leaf].astype(np.int64)
+        split = np.unique(forest.feature[~forest.is_leaf])
         checked = [place for place, own in singled_out(schema.features) if own.kind != "number"]
-        kept = np.union1d(split, [0, *checked])
+        kept = np.array(sorted({*split.tolist(), *checked}) or [0], np.int64)
         features = tuple(schema.features[position] for position in kept.tolist())
         model = replace(
             whole,
@@ -43,12 +44,20 @@ class NarrowModel:
                     np.int32
                 ),
             ),
-            profile=None,
+            profile=_profile_of(whole, kept),
         )
         if schema.matrix_columns is None:
             return cls(model, kept, kept, len(schema.features))
         columns = np.array([int(own.name.removeprefix("f")) for own in features])
         return cls(model, kept, columns, schema.matrix_columns)
+
+
+def _profile_of(whole: ModelContents, kept: NDArray[np.int64]) -> Profile | None:
+    if not whole.profile:
+        return None
+    bins = whole.binning.bin_counts
+    is_kept = np.repeat(np.bincount(kept, minlength=len(bins)) > 0, bins)
+    return replace(whole.profile, counts=whole.profile.counts[is_kept], sample=None)
 
 
 def is_sparse(data: object) -> bool:

@@ -27,7 +27,6 @@ from treemill.ingest.encoding.encoder import Encoder, unseen_values
 from treemill.ingest.encoding.features import Unseen
 from treemill.ingest.encoding.presence import Onlooker, Presence
 from treemill.ingest.schema import Schema
-from treemill.ingest.sources.in_memory import SparseSource
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.frames import Piece
@@ -144,9 +143,15 @@ class Predictor:
         """Return the predictor and the data to run: narrower ones for a sparse matrix."""
         if not is_sparse(data) or (narrow := self.narrow) is None or data.shape[1] != narrow.width:
             return self, data
-        own = self._kept(Predictor, None, lambda: Predictor(narrow.model))
         with device_of(getattr(data, "data", None)).current():
-            return own, data.tocsr()[:, narrow.columns]
+            return self._narrower(narrow), data.tocsr()[:, narrow.columns]
+
+    def for_source(self, source: Source) -> "Predictor":
+        """Do likewise for a source whose columns are matched already, and so are read by name."""
+        return self._narrower(self.narrow) if source.is_sparse and self.narrow else self
+
+    def _narrower(self, narrow: NarrowModel) -> "Predictor":
+        return self._kept(Predictor, None, lambda: Predictor(narrow.model))
 
     @cached_property
     def narrow(self) -> NarrowModel | None:
@@ -249,7 +254,7 @@ def warn_of_loss(presence: Presence, schema: Schema, data: Any) -> None:
 
 def warn_of_absent_entries(model: ModelContents, source: Source) -> None:
     """Warn if the library that trained the model would read a sparse source in another way."""
-    if model.parameters.get("library") == "XGBoost" and isinstance(source, SparseSource):
+    if model.parameters.get("library") == "XGBoost" and source.is_sparse:
         warn(
             "XGBoost takes a sparse matrix's absent entries for missing, and here they are zeros. "
             "If it trained this model on a sparse matrix, give a dense one with NaN in their place."

@@ -45,7 +45,7 @@ def test_the_summary_gives_rows_and_memory():
     [
         (lambda raw: raw[:-100], "truncated"),
         (lambda raw: raw[:-100] + b"\xff" + raw[-99:], "altered"),
-        (lambda raw: raw.replace(b"data 3\n", b"data 4\n", 1), "version 4.*Upgrade"),
+        (lambda raw: raw.replace(b"data 4\n", b"data 5\n", 1), "version 5.*Upgrade"),
         (lambda raw: b"", "not a treemill binned data file"),
     ],
 )

@@ -72,7 +72,7 @@ def test_every_truncation_and_changed_byte_is_refused(saved):
 def test_other_files_are_refused_with_the_cause(saved):
     data = saved.read_bytes()
     for content, cause in [
-        (data.replace(b"model 3\n", b"model 4\n", 1), "version 4.*Upgrade"),
+        (data.replace(b"model 4\n", b"model 5\n", 1), "version 5.*Upgrade"),
         (data.replace(b"\n", b"\r\n"), "as binary"),
         (data + b"\n", "checksum"),
         (FileKind("bins", 1).dumps({}, {}), "holds treemill's bins"),

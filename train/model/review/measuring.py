@@ -96,9 +96,10 @@ def review(
     """Measure a model on a source. Every worker must call this, and gets the same."""
     model, context = predictor.model, context.beside(source.device)
     found = _read(predictor, source, selection, unseen, context)
+    sampled = predictor.for_source(source).model
     if context.collective.rank == 0:
         warn_of_absent_entries(model, source)
-        warn_of_loss(found.sample.presence(model.schema), model.schema, source)
+        warn_of_loss(found.sample.presence(sampled.schema), model.schema, source)
     before = None
     if baseline:
         same = _for_baseline(selection, model, baseline)
@@ -111,11 +112,11 @@ def review(
             metrics=yardstick.measure(model, rows, list(yardstick.metrics)),
             by=selection.by,
             groups=tuple(_group(model, found, value, yardstick) for value in found.groups),
-            drift=drift_of(model, found.sample),
+            drift=drift_of(sampled, found.sample),
             baseline=before,
             baseline_fingerprint=baseline.fingerprint if baseline else None,
             plots=plots_of(model, [(rows, found.scores)]) if for_report else (),
-            effects=effects_of(model, found.sample.values) if for_report else None,
+            effects=effects_of(sampled, found.sample.values) if for_report else None,
         )
 
 
@@ -195,7 +196,7 @@ def _read(
         label = model.schema.labels[0] if selection.label is None else selection.label
         source = source.with_text([label] if isinstance(label, str) else [])
     stream = selection.stream(model.schema, source, context.collective)
-    found = score_rows(predictor, stream, selection.by, unseen, context, only)
+    found = score_rows(predictor.for_source(source), stream, selection.by, unseen, context, only)
     labels, objective = found.labels, objective_named(model.objective)
     with CPU.active(context.threads):
         labels.require_finite(unless_bounds=objective.takes_bounds)

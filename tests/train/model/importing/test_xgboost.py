@@ -77,15 +77,17 @@ def test_a_matrix_s_model_takes_values_at_its_thresholds_the_same_way(kind, sett
     assert_close(loaded(booster, path).predict(rows), booster.predict(matrix(rows)))
 
 
-def test_a_sparse_matrix_gets_a_warning_whose_advice_gives_xgboost_s_scores(path, tmp_path):
+@pytest.mark.parametrize("names", [None, ["x", "price", "count"]])
+def test_a_sparse_matrix_gets_a_warning_whose_advice_gives_xgboost_s_scores(names, path, tmp_path):
     x = np.maximum(ROWS[["x", "price", "count"]].to_numpy("f4"), 0)
     rows, y = sparse.csr_matrix(x), labels("real", ROWS)
-    booster = xgboost.train({"nthread": 1}, xgboost.DMatrix(rows, y), 5)
+    given = xgboost.DMatrix(rows, y, feature_names=names)
+    booster = xgboost.train({"nthread": 1}, given, 5)
     model, score = loaded(booster, path), tm.Score(rows, tmp_path / "scores")
     for use in (model.predict, partial(model.evaluate, label=y), lambda _: score.run(model)):
         with pytest.warns(tm.TreemillWarning, match="absent entries"):
             use(rows)
-    assert_close(model.predict(np.where(x == 0, np.nan, x)), booster.predict(xgboost.DMatrix(rows)))
+    assert_close(model.predict(np.where(x == 0, np.nan, x)), booster.predict(given))
 
 
 def test_a_code_that_no_split_lists_is_not_taken_for_missing(path):
