@@ -31,7 +31,7 @@ from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
 from treemill.ingest.tables.arrow_types import require_columns, select
 from treemill.ingest.tables.buffers import arrow_numbers
-from treemill.ingest.tables.frames import held_bytes, to_arrow
+from treemill.ingest.tables.frames import held_bytes, piece_rows, to_arrow
 from treemill.paths import as_paths, is_url
 from treemill.stage import Stage
 from treemill.train.model.model import ENGINES, Model, load
@@ -46,6 +46,8 @@ from treemill.train.model.prediction import (
 from treemill.train.model.review.drift import drift_of
 
 SCORES = FolderKind(SCORES_FORMAT, SCORES_MANIFEST, version=1)
+_REASON_BYTES = 16
+"""About what each written value takes while it is ranked."""
 
 
 class Score(Stage):
@@ -269,9 +271,10 @@ class _Scorer:
 
         # The source has been matched with the model already, and has had its warnings.
         stream = RowStream(self.source, steps=model.schema.derived, nested=model.schema.nested)
+        most = piece_rows(_REASON_BYTES * len(self.written)) if self.reasons else None
         also = [*self.keep, *self.offsets]
         results = stream.map(
-            score, model.schema.names, rows, lambda r: held_bytes(r[0]), stored=also
+            score, model.schema.names, rows, lambda r: held_bytes(r[0]), stored=also, most_rows=most
         )
         for table, seen in results:
             self.sampled.append(seen)

@@ -29,6 +29,7 @@ from treemill.ingest.tables.frames import (
     WholeColumn,
     held_bytes,
     pieces,
+    shortened,
     to_arrow,
     to_batch,
     with_column,
@@ -174,11 +175,13 @@ class RowStream:
         *,
         stored: Sequence[str] = (),
         queries: range | None = None,
+        most_rows: int | None = None,
     ) -> Generator[R, None, None]:
         """Yield in order what `work` makes of each batch, on the thread that decoded it.
 
         Batches have at least `columns`, and `stored` in `as_stored()`. Rows that a filter rules
         out unread are in none. `size` says how much memory a result holds while it waits.
+        Results that are far wider than their rows need `most_rows`, which caps a batch.
         """
         steps, needed = self._plan(columns)
         wanted = set(needed).difference(self.types) if self.nested else set()
@@ -192,7 +195,7 @@ class RowStream:
 
         def numbered(part: Part) -> Iterator[tuple[int, Piece]]:
             first = part.first_row
-            for frame in pieces(part.read(), copied=copied):
+            for frame in shortened(pieces(part.read(), copied=copied), most_rows):
                 yield first, frame
                 first += frame.num_rows
 

@@ -91,6 +91,15 @@ def to_arrow(column: Column | WholeColumn) -> pa.Array:
     return column if isinstance(column, pa.Array) else pa.array(to_host(column))
 
 
+def shortened(whole: Iterable[Piece], most_rows: int | None) -> Iterator[Piece]:
+    """Cut those pieces that have more than `most_rows`."""
+    for piece in whole:
+        if most_rows is None or piece.num_rows <= most_rows:
+            yield piece
+        else:
+            yield from (piece.slice(*span) for span in spans(0, piece.num_rows, most_rows))
+
+
 def pieces(frames: Iterable[Frame], *, copied: int) -> Iterator[Piece]:
     """Cut frames of the same columns into matrices or record batches, short enough to encode.
 

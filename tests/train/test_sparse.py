@@ -12,8 +12,10 @@ from scipy import sparse
 import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.train.sweep import OBJECTIVES, assert_same_model, combination
+from treemill.export.reasons import Reasons
 from treemill.ingest.binning.cuts import JoinedCuts
 from treemill.ingest.schema import Feature
+from treemill.ingest.tables import frames
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:No tree has a split", "ignore:Column .* categories", "ignore:Values are missing"
@@ -293,7 +295,9 @@ def test_no_step_before_export_makes_an_object_for_each_column(monkeypatch, tmp_
     y = x.sum(axis=1)
     tm.Bin().run(tm.Read(x, label=y, valid=0.2).run(), device="cpu").save(tmp_path / "bins")
     bins = tm.BinnedDataset.load(tmp_path / "bins", "cpu")
-    tm.Train(num_iterations=5, min_data_in_leaf=5).run(bins).save(tmp_path / "model")
+    train = tm.Train(num_iterations=5, min_data_in_leaf=5)
+    members = {"trained": train.run(bins), "tuned": tm.Tune(trials=2, max_trees=9).run(bins)}
+    tm.Blend().run(members).save(tmp_path / "model")
     model = tm.load(tmp_path / "model")
     model.predict(x), model.evaluate(x, label=y)
     tm.Score(x, tmp_path / "scores", explain=3).run(model, device="cpu")
@@ -344,6 +348,15 @@ def test_score_writes_the_dense_matrix_s_file(words, named, explain, device, tmp
     assert pq.read_table(tmp_path / "sparse") == pq.read_table(tmp_path / "dense")
     drift = json.loads((tmp_path / "sparse/_manifest.json").read_text())["drift"]
     assert (len(drift["columns"]) == 150) == (explain == "all")
+
+
+def test_many_reasons_for_few_split_columns_come_in_short_batches(words, monkeypatch, tmp_path):
+    x, y = words
+    model, sizes, real = trained(x, y), [], Reasons.columns
+    monkeypatch.setattr(Reasons, "columns", lambda own, f: sizes.append(f.num_rows) or real(own, f))
+    monkeypatch.setattr(frames, "PIECE_BYTES", 1 << 18)
+    tm.Score(sparse.csr_array(x), tmp_path / "scores", explain=150).run(model, device="cpu")
+    assert sum(sizes) == len(x) and max(sizes) * 300 * 4 <= 1 << 18
 
 
 def test_evaluate_gives_the_dense_figures_and_drift_for_the_columns_that_count(words, device):

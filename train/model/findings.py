@@ -86,7 +86,7 @@ class ColumnDrift(Finding):
 
 
 class Drift(Finding):
-    """Every feature's drift in a sample of new rows, the largest first."""
+    """The drift of the features that were read, in a sample of new rows, the largest first."""
 
     sampled_rows: int
     columns: tuple[ColumnDrift, ...]
@@ -157,7 +157,7 @@ class Evaluation(dict[str, float]):
 
     @property
     def drift(self) -> pa.Table:
-        """A row for each feature, the one that differs most from training first."""
+        """A row for each feature that was read, the one that differs most from training first."""
         columns = self.review.drift.columns
         return pa.table({n: [getattr(own, n) for own in columns] for n in ColumnDrift.model_fields})
 

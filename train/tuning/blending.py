@@ -7,7 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from treemill.errors import ConfigError
+from treemill.ingest.binning.cuts import Cuts
 from treemill.ingest.encoding.statistics import Statistic
+from treemill.ingest.numbered_features import singled_out, with_changes
 from treemill.train.model.forest import Forest
 from treemill.train.model.model import Model
 from treemill.train.model.review.profile import blended_profile
@@ -33,16 +35,18 @@ def blended(models: Mapping[str, Model], weights: Mapping[str, float]) -> Model:
     ]
     bases = [models[name].base_scores.astype(float) * share for name, share in shares.items()]
     model = models[leader]
-    features = (
-        max(alike, key=lambda feature: len(feature.binned_categories))
-        for alike in zip(*(own.schema.features for own in (model, *members)), strict=True)
-    )
+    fullest = {
+        position: max(
+            (own.schema.features[position] for own in (model, *members)),
+            key=lambda feature: len(feature.binned_categories),
+        )
+        for position in model.schema.category_counts
+    }
+    features = with_changes(model.schema.features, fullest)
     losses = dict.fromkeys(loss for own in members for loss in own.schema.losses)
     blend = Model(
-        schema=replace(model.schema, features=tuple(features), losses=tuple(losses)),
-        cuts=tuple(
-            np.unique(np.concatenate(own)) for own in zip(*(m.cuts for m in members), strict=True)
-        ),
+        schema=replace(model.schema, features=features, losses=tuple(losses)),
+        cuts=_all_cuts(members),
         forest=Forest.concatenate(forests),
         base_scores=np.array([*map(math.fsum, zip(*bases, strict=True))], np.float32),
         objective=model.objective,
@@ -55,6 +59,13 @@ def blended(models: Mapping[str, Model], weights: Mapping[str, float]) -> Model:
         statistics=tuple(statistics.values()),
     )
     return replace(blend, profile=blended_profile([model, *members], blend.binning))
+
+
+def _all_cuts(members: Sequence[Model]) -> Cuts:
+    if all(own.binning.bins_like(members[0].binning) for own in members[1:]):
+        return members[0].cuts
+    by_feature = zip(*(own.cuts for own in members), strict=True)
+    return tuple(np.unique(np.concatenate(own)) for own in by_feature)
 
 
 def _member(model: Model, share: float, statistics: Sequence[Statistic], width: int) -> Forest:
@@ -74,16 +85,16 @@ def _member(model: Model, share: float, statistics: Sequence[Statistic], width: 
 
 def _check_alike(name: str, model: Model, leader_name: str, leader: Model) -> None:
     def traits(of: Model) -> dict[str, object]:
-        schema = of.schema
+        schema, numbered = of.schema, list(singled_out(of.schema.features))
         return {
             "their features": (
                 schema.names,
-                [(f.kind, f.place) for f in schema.features],
+                [(i, f.kind, f.place) for i, f in numbered if f.place or f.kind != "number"],
                 schema.matrix_columns,
             ),
             "their derived columns": schema.derived,
             "their categories or the origins of their times": schema.identity(),
-            "how they read ids": [feature.exact for feature in schema.features],
+            "how they read ids": [i for i, feature in numbered if not feature.exact],
             "their links": of.link,
             "their outputs": (
                 of.outputs,

@@ -73,7 +73,7 @@ class Search:
 
     def _from_portfolio(self, number: int) -> dict[str, Any]:
         settings, plan = self._settings, self._plan
-        has_categories = any(feature.kind == "category" for feature in plan.data.schema.features)
+        has_categories = bool(plan.data.schema.category_counts)
         chosen = portfolio_settings(number, self._hessian, has_categories)
         is_bound = (
             settings.monotone_constraints or settings.split_outputs or settings.split_gradients

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treemill.ingest.binning.binned import BinnedDataset
 from treemill.ingest.binning.binning import Binning
@@ -68,8 +69,16 @@ def facts_of(labels: Labels, outputs: Outputs) -> SetFacts:
 
 def blended_profile(members: Sequence[ModelContents], blend: Binning) -> Profile | None:
     """Return the first member's profile over a blend's bins, which divide every member's."""
-    if not members[0].profile:
+    if not (leader := members[0].profile):
         return None
+    facts = leader.facts.model_copy(update={"plots": (), "plotted": None})
+    is_alike = blend.bins_like(members[0].binning)
+    return replace(
+        leader, facts=facts, counts=leader.counts if is_alike else _counts(members, blend)
+    )
+
+
+def _counts(members: Sequence[ModelContents], blend: Binning) -> NDArray[np.int64]:
     known = [(own, own.profile.counts) for own in members if own.profile]
     starts = [np.cumsum([0, *own.binning.bin_counts]) for own, _ in known]
     pieces = []
@@ -85,6 +94,4 @@ def blended_profile(members: Sequence[ModelContents], blend: Binning) -> Profile
             )
         pieces.append(np.zeros(size, np.int64))
         pieces[-1][places] = counts[slice(*starts[chosen][position : position + 2])]
-    leader = members[0].profile
-    facts = leader.facts.model_copy(update={"plots": (), "plotted": None})
-    return replace(leader, facts=facts, counts=np.concatenate(pieces))
+    return np.concatenate(pieces)
