@@ -304,7 +304,8 @@ def test_later_stages_keep_the_places():
 
 
 def test_inspect_reports_each_part_and_prints_a_list_on_one_line():
-    report, expected = (inspect(tm.Read(own, label="y")) for own in (nested("i8"), flat()))
+    reads = (tm.Read(own, label="y") for own in (nested("i8"), flat()))
+    report, expected = (inspect(own, gpu_memory="1GB") for own in reads)
     assert report == expected
     console = Console(width=100)
     with console.capture() as shown:
