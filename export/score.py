@@ -38,7 +38,6 @@ from treemill.train.model.model import ENGINES, Model, load
 from treemill.train.model.offsets import batch_offsets, chosen_offsets, offset_stream
 from treemill.train.model.prediction import (
     BatchPredictor,
-    Predictor,
     scoring,
     warn_of_absent_entries,
     warn_of_loss,
@@ -212,7 +211,7 @@ class _Scorer:
         self.stage, self.model, self.source, self.context = stage, model, source, context
         several = [f"prediction_{name}" for name in model.output_names]
         names = several if model.outputs > 1 else ["prediction"]
-        whole = Predictor(model)
+        whole = model.predictor
         self.predictor = whole if stage.explain == "all" else whole.for_source(source)
         self.reasons = None
         if stage.explain:

@@ -12,6 +12,7 @@ import treemill as tm
 from tests.ingest.engine import on_workers
 from tests.train.random_models import edge_rows, leaf, model_of, random_model, split
 from treemill.ingest.schema import Feature
+from treemill.train.model.engines import NativeEngine
 from treemill.train.model.prediction import BatchPredictor
 
 PARTS = {
@@ -197,6 +198,13 @@ def test_a_matrix_is_matched_by_position(tmp_path):
     rows = edge_rows(model, 20)
     scores = pq.read_table(tm.Score(rows, tmp_path / "out").run(model))
     np.testing.assert_array_equal(scores["prediction"], model.predict(rows))
+
+
+def test_scoring_again_builds_no_engine(model, source, tmp_path, device, monkeypatch):
+    first = tm.Score(source, tmp_path / "first", explain=1).run(model, device=device)
+    monkeypatch.setattr(NativeEngine, "__init__", lambda *_, **__: pytest.fail("built anew"))
+    again = tm.Score(source, tmp_path / "again", explain=1).run(model, device=device)
+    assert written(again) == written(first)
 
 
 def test_relative_paths_start_at_a_folder(tmp_path):

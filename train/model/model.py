@@ -93,10 +93,10 @@ class Model(PickledByExportedName, ModelContents):
         ):
             return row
         chosen, offsets = self._choose_rounds(rounds), chosen_offsets(self, offset)
-        predictor, rows = self._predictor.suited_to(data)
+        predictor, rows = self.predictor.suited_to(data)
         if offsets is not None:
             data = self.encoder(unseen).open(data, threads)
-            rows = data if predictor is self._predictor else rows
+            rows = data if predictor is self.predictor else rows
             with data.device.active(threads):
                 offsets = read_offsets(offset_stream(data, offsets, self.outputs))
         wanted = scoring(self, ENGINES[engine], chosen, raw)
@@ -125,13 +125,13 @@ class Model(PickledByExportedName, ModelContents):
         """
         if not isinstance(interactions, bool | np.bool_):
             raise ConfigError(f"interactions is {interactions!r}; choose True or False.")
-        predictor, rows = self._predictor.suited_to(data)
+        predictor, rows = self.predictor.suited_to(data)
         wanted = explaining(predictor.model, self._choose_rounds(rounds), interactions)
         lines = predictor.run(wanted, rows, unseen, device, threads)
         values = shaped(predictor.model, lines, interactions)
         if not is_sparse(data):
             return values
-        narrow, count = self._predictor.narrow, len(self.cuts)
+        narrow, count = self.predictor.narrow, len(self.cuts)
         features = narrow.features if narrow else np.arange(count)
         return sparse_values(to_host(values), features, count, 1 + interactions)
 
@@ -166,7 +166,7 @@ class Model(PickledByExportedName, ModelContents):
         roles = {"label": label, "weight": weight, "query": query, "offset": offset}
         selection = Selection(**roles, keep=keep, by=by, filter=filter)
         return Evaluation(
-            review(self._predictor, source, selection, yardstick, context, unseen=unseen)
+            review(self.predictor, source, selection, yardstick, context, unseen=unseen)
         )
 
     def leaf_indices(
@@ -184,12 +184,12 @@ class Model(PickledByExportedName, ModelContents):
         wanted = Prediction(
             NativeEngine, lambda ready, rows, _: ready.locate(rows, chosen), trees, np.int32
         )
-        predictor, rows = self._predictor.suited_to(data)
+        predictor, rows = self.predictor.suited_to(data)
         return predictor.run(wanted, rows, unseen, device, threads)
 
     def encode(self, data: Any, *, unseen: Unseen = "missing") -> Array:
         """Return the float32 matrix that exported models take, on the device that holds `data`."""
-        encoder = self._predictor.encoder(unseen)
+        encoder = self.predictor.encoder(unseen)
         return encoder.encode(data) if (few := encoder.encode_few(data)) is None else few
 
     def save(self, path: FilePath) -> None:
@@ -198,30 +198,31 @@ class Model(PickledByExportedName, ModelContents):
 
     def encoder(self, unseen: Unseen = "missing") -> Encoder:
         """Return what turns batches into the rows that engines take. It is built once."""
-        return self._predictor.encoder(unseen)
+        return self.predictor.encoder(unseen)
 
     def engine(self, kind: type[E], device: Device) -> E:
         """Return an engine for encoded matrices on `device`. It is built once and then kept."""
-        return self._predictor.engine(kind, device)
+        return self.predictor.engine(kind, device)
 
     @property
     def has_shortcut(self) -> bool:
         """Whether `shortcut` can encode a float32 matrix."""
         numeric = (f.kind in ("number", "category") and not f.is_text for f in self.schema.features)
-        return self._predictor.encoder("missing").takes_matrices and all(numeric)
+        return self.predictor.encoder("missing").takes_matrices and all(numeric)
 
     def shortcut(self, device: Device) -> MatrixEncoder:
         """Return the encoder of float32 matrices on `device`."""
-        return MatrixEncoder(self._predictor.encoder("missing"), device)
+        return MatrixEncoder(self.predictor.encoder("missing"), device)
 
     @cached_property
-    def _predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:
+        """What keeps the encoders and engines that this model has built."""
         # A copy of the fields, since a circle back to the model would delay freeing GPU memory.
         return Predictor(ModelContents(**{f.name: getattr(self, f.name) for f in fields(self)}))
 
     @cached_property
     def _row_scorer(self) -> Callable[[bool, Any], Callable[[Any], Array | None]]:
-        return cache(self._predictor.row_scorer)
+        return cache(self.predictor.row_scorer)
 
     def __getstate__(self) -> bytes:
         """A pickle holds the model's file, which has a version and names no class."""
