@@ -29,7 +29,6 @@ from treemill.ingest.dataset.stream import TRAINING, RowStream
 from treemill.ingest.schema import Feature, Schema
 from treemill.ingest.sources.files.listing import source_stamps
 from treemill.ingest.sources.foreign_columns import is_mapping
-from treemill.ingest.sources.in_memory import SparseSource
 from treemill.ingest.sources.opening import open_source
 from treemill.ingest.sources.options import Delimiter, Filesystem
 from treemill.ingest.sources.source import Source
@@ -190,7 +189,7 @@ class Read(Stage):
         """Check the chosen columns. Return their features, and all that are categorical."""
         source, roles = choice.tree.source, choice.roles
         takes_all = self.features is None and not self.exclude and set(roles.names) <= set(arrays)
-        if isinstance(source, SparseSource) and not source.named and source.types and takes_all:
+        if source.is_sparse and not source.named and source.types and takes_all:
             check_leaks({role: getattr(self, role) for role in ROLES}, source.types)
             return numbered_drafts(choice.tree, declared), declared
         leaves = choice.leaves()

@@ -121,10 +121,7 @@ def matrix_pieces(matrix: Matrix, *, converted: bool) -> Iterator[Matrix]:
     """Do as `pieces` does for one matrix."""
     row = matrix.values.shape[1] * matrix.values.itemsize
     step = piece_rows(row) if converted else _MATRIX_ROWS[device_of(matrix.values).kind]
-    if matrix.num_rows <= step:
-        yield matrix
-    else:
-        yield from (matrix.slice(*span) for span in spans(0, matrix.num_rows, step))
+    return cast("Iterator[Matrix]", shortened([matrix], step))
 
 
 def _batches(table: pa.Table) -> Iterator[pa.RecordBatch]:
